@@ -1,0 +1,105 @@
+"""What a task evaluates: a policy, or a mixture of policies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .types import Array
+
+
+class Policy(ABC):
+    """A rule for acting. Every method takes a batch of observations, in the environment's units."""
+
+    #: Whether the policy is scored by sampling its actions, or by its most likely ones.
+    sampled: bool = False
+    #: The agent's own estimate of the discounted value from the start states.
+    value_estimate: float | None = None
+
+    @abstractmethod
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        """An action for each observation: the most likely one, or a sample if given `rng`."""
+
+    def probs(self, observations: ArrayLike) -> Array:
+        """The probability of each discrete action, shape (N, actions)."""
+        raise NotImplementedError(f"{type(self).__name__} has no action probabilities")
+
+    def q_values(self, observations: ArrayLike) -> Array:
+        """The estimated value of each discrete action, shape (N, actions)."""
+        raise NotImplementedError(f"{type(self).__name__} has no action values")
+
+
+class DiscretePolicy(Policy):
+    """A policy that is defined by its `probs`."""
+
+    @abstractmethod
+    def probs(self, observations: ArrayLike) -> Array: ...
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        probs = self.probs(observations)
+        return np.asarray(probs.argmax(axis=1)) if rng is None else draw(probs, rng)
+
+
+class TablePolicy(DiscretePolicy):
+    """Action probabilities for each numbered state."""
+
+    sampled = True
+
+    def __init__(self, table: Array) -> None:
+        self.table = table
+
+    def probs(self, observations: ArrayLike) -> Array:
+        return np.asarray(self.table[np.asarray(observations)])
+
+
+class Mixture:
+    """Policies of which one is drawn, uniformly, for each episode.
+
+    It has no `act`: drawing anew at every step would be another policy, with another value.
+    """
+
+    def __init__(self, members: Sequence[Policy]) -> None:
+        self.members = tuple(members)
+        self.sampled = any(member.sampled for member in self.members)
+        estimates = [m.value_estimate for m in self.members if m.value_estimate is not None]
+        complete = len(estimates) == len(self.members)
+        self.value_estimate = float(np.mean(estimates)) if complete else None
+
+    def draw(self, rng: np.random.Generator) -> Policy:
+        """The policy to follow for one episode."""
+        return self.members[rng.integers(len(self.members))]
+
+
+def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:
+    return policy.members if isinstance(policy, Mixture) else (policy,)
+
+
+def draw(probs: Array, rng: np.random.Generator) -> Array:
+    """One index from each row of probabilities."""
+    cumulative = probs.cumsum(axis=1)
+    return np.asarray((cumulative <= rng.random((len(probs), 1)) * cumulative[:, -1:]).sum(axis=1))
+
+
+def greedy(scores: Array, tolerance: float = 0.0) -> Array:
+    """Probabilities spread evenly over each row's best scores, so ties favour no action."""
+    best = ~(scores < scores.max(axis=1, keepdims=True) - tolerance)
+    return np.asarray(best / best.sum(axis=1, keepdims=True))
+
+
+def scored_probs(policy: Policy, observations: Array, actions: int) -> Array:
+    """The distribution over discrete actions by which `policy` is scored."""
+    if policy.sampled:
+        return policy.probs(observations)
+    if isinstance(policy, DiscretePolicy):
+        return greedy(policy.probs(observations))
+    return np.asarray(np.eye(actions)[policy.act(observations)])
+
+
+def scored_actions(policy: Policy, observations: Array, rng: np.random.Generator) -> Array:
+    """Actions drawn in the way that `policy` is scored."""
+    if policy.sampled:
+        return policy.act(observations, rng)
+    if isinstance(policy, DiscretePolicy):
+        return draw(greedy(policy.probs(observations)), rng)
+    return policy.act(observations)

@@ -1,0 +1,30 @@
+"""Small questions about Gymnasium spaces."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike
+
+from .errors import InputError
+from .types import Array, Space
+
+
+def count(space: Space) -> int:
+    """The number of elements of a Discrete space."""
+    assert isinstance(space, Discrete)
+    return int(space.n)
+
+
+def as_batch(observations: ArrayLike, space: Space) -> Array:
+    """Observations in the shape that datasets hold them: (N,) indices, or (N, width) floats."""
+    batch = np.asarray(observations)
+    width = space.shape[0] if isinstance(space, Box) else 1
+    if batch.ndim == 0 or batch.size != len(batch) * width:
+        raise InputError(
+            f"expected a batch of observations from {space}, but got shape {batch.shape}. "
+            "For a single observation, pass [observation]"
+        )
+    if isinstance(space, Box):
+        return batch.reshape(len(batch), width)
+    if ((batch < 0) | (batch >= space.n) | (batch % 1 != 0)).any():
+        raise InputError(f"some observations are not in {space}")
+    return batch.reshape(-1).astype(np.int64)

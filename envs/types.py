@@ -1,0 +1,19 @@
+"""Type aliases shared by every part."""
+
+from typing import Annotated, Any
+
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+from pydantic import Field
+
+Array = NDArray[Any]
+Space = Box | Discrete
+
+# Strict, so that `true` or "5" in an experiment file is refused and not quietly converted.
+Count = Annotated[int, Field(strict=True, ge=1)]
+Index = Annotated[int, Field(strict=True, ge=0)]
+Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Finite, Field(gt=0)]
+NonNegative = Annotated[Finite, Field(ge=0)]
+Probability = Annotated[Finite, Field(ge=0, le=1)]
+Discount = Annotated[Finite, Field(ge=0, lt=1)]
