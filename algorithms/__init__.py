@@ -1,0 +1,19 @@
+"""The registry of agents, and what a new one is built from."""
+
+from ..envs.policy import DiscretePolicy, Mixture, Policy
+from .agent import Agent, Pessimism, Progress, Run
+from .linear import bcp, fqi, pevi  # noqa: F401 (importing an agent registers it)
+from .neural import bc, bcq, cql  # noqa: F401
+from .registry import make_agent, register
+
+__all__ = [
+    "Agent",
+    "DiscretePolicy",
+    "Mixture",
+    "Pessimism",
+    "Policy",
+    "Progress",
+    "Run",
+    "make_agent",
+    "register",
+]

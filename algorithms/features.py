@@ -1,0 +1,83 @@
+"""The feature maps φ(s, a) that every linear function class shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
+
+from ..envs.dataset import Dataset
+from ..envs.spaces import count
+from ..envs.streams import stream
+from ..envs.types import Array
+from .scales import standardisation
+
+
+class Features(ABC):
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def values(self, observations: Array, theta: Array) -> Array:
+        """φ(s, a)ᵀθ for every action, shape (N, A)."""
+
+
+@dataclass(frozen=True, eq=False)
+class OneHot(Features):
+    kind = "tabular"
+    states: int
+    actions: int
+
+    def values(self, observations: Array, theta: Array) -> Array:
+        return np.asarray(theta.reshape(self.states, self.actions)[observations])
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Features):
+    kind = "linear"
+    table: Array  # (S, A, d)
+
+    def values(self, observations: Array, theta: Array) -> Array:
+        return np.asarray(self.table[observations] @ theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Fourier(Features):
+    """ψ(s) = √(2/K) cos(sᵀW + b), in a block of its own for each action (Rahimi and Recht 2007).
+
+    ψ(s)ᵀψ(s′) approximates a Gaussian kernel on standardised observations.
+    """
+
+    kind = "fourier"
+    frequencies: Array  # (width, K)
+    phases: Array  # (K,)
+    centre: Array  # (width,)
+    actions: int
+
+    @classmethod
+    def draw(cls, data: Dataset, size: int, bandwidth: float, seed: int) -> Self:
+        rng = stream(seed, "features")
+        centre, spread = standardisation(data.observations)
+        # The distance between two standardised points grows as the root of their width.
+        length = bandwidth * np.sqrt(len(centre)) * spread[:, None]
+        frequencies = rng.standard_normal((len(centre), size)) / length
+        return cls(frequencies, rng.uniform(0, 2 * np.pi, size), centre, count(data.action_space))
+
+    @property
+    def amplitude(self) -> float:
+        return float(np.sqrt(2 / len(self.phases)))
+
+    def of_states(self, observations: ArrayLike) -> Array:
+        """ψ(s), shape (N, K)."""
+        angles = (np.asarray(observations) - self.centre) @ self.frequencies + self.phases
+        return np.asarray(self.amplitude * np.cos(angles))
+
+    def values(self, observations: Array, theta: Array) -> Array:
+        return np.asarray(self.of_states(observations) @ theta.reshape(self.actions, -1).T)
+
+
+def feature_type(data: Dataset) -> type[Features]:
+    if data.features is not None:
+        return Given
+    return OneHot if isinstance(data.observation_space, Discrete) else Fourier

@@ -1,0 +1,1 @@
+"""Agents that are linear in fixed features, and solved without gradient descent."""

@@ -1,0 +1,43 @@
+"""The settings of the linear function class, shared by every agent that uses it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ...envs.dataset import Dataset
+from ...envs.spaces import count
+from ...envs.types import Count, Positive
+from ..agent import Agent, Run
+from ..features import Fourier, Given, OneHot, feature_type
+from ..scales import Default
+from .regression import FourierRegression, GivenRegression, Regression, TabularRegression
+
+# Shrinking toward V_min is itself pessimism, so counts get too little ridge to hide an agent's own.
+_RIDGE = Default(finite=0.003, continuous=0.1)
+
+
+class LinearAgent(Agent):
+    """Uses the data's own features, or else one-hot or random Fourier ones."""
+
+    ridge: Positive | None = None
+    fourier_features: Annotated[Count, Field(le=4096)] = 128
+    bandwidth: Positive = 1.0
+
+    def function_class(self, data: Dataset) -> str:
+        return feature_type(data).kind
+
+    def features(self, run: Run) -> OneHot | Given | Fourier:
+        data = run.data
+        if data.features is not None:
+            return Given(data.features)
+        if feature_type(data) is OneHot:
+            return OneHot(count(data.observation_space), count(data.action_space))
+        return Fourier.draw(data, self.fourier_features, self.bandwidth, run.seed)
+
+    def regression(self, run: Run) -> Regression:
+        features, ridge = self.features(run), _RIDGE.unless(self.ridge, run.data)
+        if isinstance(features, OneHot):
+            return TabularRegression(run.data, run.gamma, ridge, features)
+        if isinstance(features, Given):
+            return GivenRegression(run.data, run.gamma, ridge, features)
+        return FourierRegression(run.data, run.gamma, ridge, features)

@@ -1,0 +1,78 @@
+"""Fitted value iteration, and the noise level that it reveals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...envs.types import Array
+from ..policies import GreedyPolicy
+from .regression import Regression
+
+_TOLERANCE = 1e-4  # of the reward unit
+_MAX_BACKUPS = 5000
+_NOISE_FLOOR = 0.1  # of the reward unit
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Q = prior + φᵀθ − penalty, and its clipped maximum over actions at the support."""
+
+    prior: float
+    theta: Array
+    values: Array
+    backups: int
+
+
+def iterate(
+    regression: Regression, *, prior: float | None, penalty: Array | float = 0.0
+) -> FixedPoint:
+    """Regress r + γ V(s′) until V settles, or until the discount has erased where it began.
+
+    The fit shrinks toward `prior`. None means the mean backup, which is neither high nor low.
+    """
+    gamma, low, high = regression.gamma, regression.v_min, regression.v_max
+    limit = min(_MAX_BACKUPS, 1 + math.ceil(-math.log(_TOLERANCE) / (1 - gamma)))
+    values = np.full(len(regression.start), regression.typical_value)
+    backups = 0
+    while True:
+        backups += 1
+        centre = regression.mean_backup(values) if prior is None else prior
+        theta = regression.fit(values, centre)
+        before, values = (
+            values,
+            np.clip(centre + (regression.q(theta) - penalty).max(axis=1), low, high),
+        )
+        if backups == limit or np.abs(values - before).max() < _TOLERANCE * regression.reward_unit:
+            return FixedPoint(centre, theta, values, backups)
+
+
+def backup_noise(regression: Regression) -> float:
+    """σ: the deviation of a backup of the unpessimistic values about its fit.
+
+    It has a floor, because it is 0 in deterministic data, however little of the task that covers.
+    """
+    measured = regression.residual_deviation(iterate(regression, prior=None).values)
+    return max(measured, _NOISE_FLOOR * regression.reward_unit)
+
+
+def greedy_policy(
+    regression: Regression, fixed: FixedPoint, penalty: Callable[[Array], Array] | None = None
+) -> GreedyPolicy:
+    """Chooses before clipping, which would make all the worst actions look alike."""
+    features, prior, theta = regression.features, fixed.prior, fixed.theta
+    low, high = regression.v_min, regression.v_max
+
+    def unclipped(observations: Array) -> Array:
+        fitted = prior + features.values(observations, theta)
+        return fitted if penalty is None else fitted - penalty(observations)
+
+    policy = GreedyPolicy(
+        regression.observation_space,
+        unclipped,
+        q=lambda observations: np.clip(unclipped(observations), low, high),
+        tolerance=1e-8 * regression.reward_unit,
+    )
+    policy.value_estimate = float(regression.start @ fixed.values)
+    return policy

@@ -1,0 +1,1 @@
+"""Agents trained by gradient descent, many at once, on the stacked trainer."""

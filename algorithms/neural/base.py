@@ -1,0 +1,89 @@
+"""The settings that neural agents share, and how their runs are gathered into stacks."""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from gymnasium.spaces import Box
+from pydantic import Field
+
+from ...envs.dataset import Dataset
+from ...envs.policy import Mixture, Policy
+from ...envs.types import Count, Positive
+from ..agent import Run
+from ..linear.base import LinearAgent
+from ..scales import Default
+from .networks import Network
+from .scorers import linear_scorer, mlp_scorer
+from .trainer import Learner, train
+
+_STEPS = 3000
+_LINEAR_PASSES = 30
+_LINEAR_RATE = Default(finite=0.005, continuous=0.03)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An agent's settings, with each one that was left out filled in for the data."""
+
+    hidden: tuple[int, ...]
+    steps: int
+    batch_size: int
+    learning_rate: float
+
+
+class NeuralAgent(LinearAgent):
+    """`hidden=()` is the class of `bcp`, and the default on finite tasks. Elsewhere it is 2×64."""
+
+    uses_device = True
+
+    hidden: tuple[Annotated[Count, Field(le=8192)], ...] | None = None
+    steps: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Positive | None = None
+
+    @abstractmethod
+    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner: ...
+
+    def plan(self, data: Dataset) -> Plan:
+        hidden = self.hidden
+        if hidden is None:
+            hidden = (64, 64) if isinstance(data.observation_space, Box) else ()
+        batch_size, rate = 256, 1e-3
+        if not hidden:
+            # A table shares nothing between pairs, so each row must be met many times.
+            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (_STEPS * batch_size)), 32)
+            rate = _LINEAR_RATE.unless(None, data)
+        return Plan(
+            hidden, self.steps or _STEPS, self.batch_size or batch_size, self.learning_rate or rate
+        )
+
+    def function_class(self, data: Dataset) -> str:
+        return "mlp" if self.plan(data).hidden else super().function_class(data)
+
+    def scorer(self, runs: Sequence[Run], plan: Plan, role: str) -> Network:
+        """A network with one output for each discrete action."""
+        return mlp_scorer(runs, role, plan.hidden) if plan.hidden else linear_scorer(runs, self)
+
+    def train(self, run: Run) -> Policy | Mixture:
+        return self.train_many([run])[0]
+
+    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
+        stacks: dict[tuple[Plan, Hashable], list[int]] = defaultdict(list)
+        for index, run in enumerate(runs):
+            stacks[self.plan(run.data), _shapes(run.data)].append(index)
+        policies: dict[int, Policy] = {}
+        for (plan, _), indices in stacks.items():
+            members = [runs[index] for index in indices]
+            trained = train(self.learner(members, plan), members, plan.steps, plan.batch_size)
+            policies.update(zip(indices, trained, strict=True))
+        return [policies[index] for index in range(len(runs))]
+
+
+def _shapes(data: Dataset) -> Hashable:
+    spaces = (data.observation_space, data.action_space)
+    sizes = tuple(space.shape if isinstance(space, Box) else int(space.n) for space in spaces)
+    return sizes, None if data.features is None else data.features.shape

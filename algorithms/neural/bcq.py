@@ -1,0 +1,87 @@
+"""Batch-constrained Q-learning: only actions that the behaviour is likely to take are considered."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from ...envs.policy import Policy
+from ...envs.types import Array, Probability
+from ..agent import Pessimism, Run
+from ..registry import register
+from ..scales import Default
+from .base import NeuralAgent, Plan
+from .bc import cloning_loss
+from .q_learning import QFunction, at
+from .replay import Batch
+from .trainer import Learner, Metrics, Optimiser
+
+THRESHOLD = Default(finite=0.2, continuous=0.3)
+_LOGIT_PENALTY = 0.01
+
+
+def allowed_actions(logits: Tensor, threshold: float) -> Tensor:
+    """Where p(a | s) ≥ threshold · max p(· | s). logits and the result (…, A)."""
+    floor = math.log(threshold) if threshold else -math.inf
+    return logits >= logits.amax(dim=-1, keepdim=True) + floor
+
+
+def bcq_loss(q: Tensor, logits: Tensor, actions: Tensor, backups: Tensor) -> Tensor:
+    """mean[Huber(Q(s, a) − y) − log p(a | s)] + 0.01 mean logit².
+
+    q and logits (M, B, A); actions and backups y (M, B); the result (M,).
+    """
+    temporal_difference = huber_loss(at(q, actions), backups, reduction="none").mean(dim=-1)
+    penalty = _LOGIT_PENALTY * logits.square().mean(dim=(-2, -1))
+    return temporal_difference + cloning_loss(logits, actions) + penalty
+
+
+@register("bcq")
+class BCQ(NeuralAgent):
+    """A `threshold` of 0 is double Q-learning, and one of 1 is behaviour cloning."""
+
+    paper = "Fujimoto, Conti, Ghavamzadeh and Pineau 2019"
+    pessimism = Pessimism("threshold", (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7))
+
+    threshold: Probability | None = None
+    target_rate: Probability = 0.05
+
+    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
+        return _DiscreteBCQ(self, runs, plan)
+
+
+class _DiscreteBCQ(Learner):
+    def __init__(self, agent: BCQ, runs: Sequence[Run], plan: Plan) -> None:
+        self.threshold = THRESHOLD.unless(agent.threshold, runs[0].data)
+        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, agent.target_rate)
+        self.behavior = agent.scorer(runs, plan, "behavior")
+        self.optimiser = Optimiser([self.q.network, self.behavior], plan.learning_rate)
+        self.annealed = [self.optimiser]
+
+    def update(self, batch: Batch) -> Metrics:
+        allowed = allowed_actions(
+            self.behavior(batch.next_observations, frozen=True), self.threshold
+        )
+        next_q = self.q(batch.next_observations, frozen=True)
+        backups = self.q.backup(batch, next_q.where(allowed, -math.inf).argmax(dim=-1))
+        logits = self.behavior(batch.observations)
+        # At one step's reward, Huber's corner would make outliers of all terminal rows.
+        gain = self.q.gain
+        loss = bcq_loss(
+            self.q(batch.observations) / gain, logits, batch.actions, backups / gain[:, 0]
+        )
+        self.optimiser.descend(loss)
+        self.q.refresh_target()
+        return {"loss": loss}
+
+    def policy(self, member: int) -> Policy:
+        behavior, threshold = self.behavior.member(member), self.threshold
+
+        def allowed(observations: Array) -> Array:
+            return allowed_actions(
+                torch.from_numpy(behavior.predict(observations)), threshold
+            ).numpy()
+
+        return self.q.policy(member, allowed)

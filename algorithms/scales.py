@@ -1,0 +1,40 @@
+"""The units of a dataset, in which defaults are stated so that they carry over between tasks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from ..envs.dataset import Dataset
+from ..envs.types import Array
+
+
+@dataclass(frozen=True)
+class Default:
+    """A setting's default for numbered states, and for continuous observations."""
+
+    finite: float
+    continuous: float
+
+    def unless(self, given: float | None, data: Dataset) -> float:
+        if given is not None:
+            return given
+        return self.finite if isinstance(data.observation_space, Discrete) else self.continuous
+
+
+def standardisation(observations: Array) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation. A constant column gets a deviation of 1."""
+    mean = observations.mean(axis=0, dtype=np.float64)
+    deviation = observations.std(axis=0, dtype=np.float64)
+    return mean, np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, 1.0)
+
+
+def reward_unit(data: Dataset) -> float:
+    """The width of the reward range, counting the 0 that follows an episode's end."""
+    low, high = data.value_range(0.0)
+    return high - low or 1.0
+
+
+def horizon(data: Dataset, gamma: float) -> float:
+    """The discounted length of an episode, at the data's rate of termination."""
+    return 1 / (1 - gamma * (1 - float(data.terminals.mean())))

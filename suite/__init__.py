@@ -1,0 +1,1 @@
+"""Experiments, the runner, statistics, figures and the command line."""

@@ -1,0 +1,118 @@
+"""The `pessibench` command. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Which kind of pessimism works in offline RL, and under how much data coverage?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+@app.command()
+def run(
+    experiment: Annotated[str, Argument(help="A built-in experiment's name, or a TOML file.")],
+    out: Annotated[Path | None, Option(help="The results folder.  [default: results/NAME]")] = None,
+    seeds: Annotated[int | None, Option(min=1, help="How many seeds.")] = None,
+    agents: Annotated[str | None, Option(help="Only these agents: a,b.")] = None,
+    tasks: Annotated[str | None, Option(help="Only these tasks: x,y.")] = None,
+    workers: Annotated[
+        int | None, Option(min=0, help="Ray workers, or 0 for no Ray.  [default: one a core]")
+    ] = None,
+    address: Annotated[str | None, Option(help="Join this running Ray cluster.")] = None,
+    device: Annotated[Device, Option(help="Where neural agents train.")] = Device.CPU,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check and size it, but run nothing.")
+    ] = False,
+) -> None:
+    """Run or resume an experiment, and report it."""
+    from . import commands
+    from .experiment import load_experiment
+
+    chosen = load_experiment(experiment).narrowed(
+        seeds=seeds, agents=_names(agents), tasks=_names(tasks)
+    )
+    if dry_run:
+        commands.describe(chosen)
+        return
+    raise typer.Exit(
+        commands.run(chosen, out or Path("results", chosen.name), workers, address, device.value)
+    )
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(help="A folder with a runs.csv.")]) -> None:
+    """Remake the leaderboard and figures from the CSV files in a folder."""
+    from .report import report
+
+    report(folder)
+
+
+@app.command("list")
+def list_names(as_json: _Json = False) -> None:
+    """List the agents, tasks and built-in experiments."""
+    from ..algorithms.registry import AGENTS
+    from ..envs.catalog import TASKS
+    from .experiment import built_in_experiments
+
+    names = {"agents": sorted(AGENTS), "tasks": list(TASKS), "experiments": built_in_experiments()}
+    lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
+    print(json.dumps(names) if as_json else "\n".join(lines))
+
+
+@app.command()
+def inspect(
+    data: Annotated[str, Argument(help="A .hdf5, .h5 or .npz file.")],
+    env: Annotated[str | None, Option(help="A Gymnasium id that gives the spaces.")] = None,
+    max_episode_steps: Annotated[
+        int | None, Option(min=1, help="The step limit, for a file that marks no timeouts.")
+    ] = None,
+    terminals_end_episodes: Annotated[
+        bool | None, Option(help="Whether a terminal row is the last of its episode.")
+    ] = None,
+    as_json: _Json = False,
+) -> None:
+    """Check a dataset, and say what it holds."""
+    from .inspection import inspect_data
+
+    facts = inspect_data(data, env, max_episode_steps, terminals_end_episodes)
+    if as_json:
+        print(json.dumps(facts))
+        return
+    warnings = facts.pop("warnings")
+    for name, value in [*facts.items(), *(("warning", warning) for warning in warnings)]:
+        print(
+            f"{name + ':':19}{value:.6g}" if isinstance(value, float) else f"{name + ':':19}{value}"
+        )
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",")]
+
+
+def main() -> None:
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from ..envs.errors import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,96 @@
+"""What the commands do. cli.py only parses arguments, so that `--help` imports none of this."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from time import monotonic
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ..envs.errors import InputError
+from .experiment import Experiment
+from .pool import open_pool
+from .report import report
+from .results import write_results
+from .runner import Advance, run_experiment
+from .store import Store, package_versions
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def run(
+    experiment: Experiment, out: Path, workers: int | None, address: str | None, device: str
+) -> int:
+    """Run or resume an experiment, and report it. Returns the exit status."""
+    device = _resolved_device(device, on_cluster=address is not None)
+    store = Store(out)
+    with open_pool(workers, address) as pool, _progress(experiment) as advance:
+        records = run_experiment(experiment, pool, store, device, advance)
+    manifest = {
+        "experiment": experiment.resolved(),
+        "device": device,
+        "packages": package_versions(),
+    }
+    write_results(out, records, manifest)
+    report(out)
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for status in ("skipped", "diverged", "failed"):
+        if affected := [record for record in records if record["status"] == status]:
+            first = min(affected, key=lambda record: (record["task"], record["agent"]))
+            example = f"{first['agent']} on {first['task']}: {first['message']}"
+            console.print(f"{len(affected)} runs {status}, such as {example}")
+    return int(any(record["status"] == "failed" for record in records))
+
+
+def describe(experiment: Experiment) -> None:
+    """What `run` would do."""
+    for task in experiment.tasks:
+        agents = [agent.label for agent in experiment.agents if agent.runs_on(task)]
+        print(
+            f"{task.label}: {len(task.levels)} levels × {len(experiment.seeds)} seeds × {', '.join(agents)}"
+        )
+    print(f"{experiment.runs:,} runs")
+
+
+def _resolved_device(device: str, *, on_cluster: bool) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and not on_cluster and not torch.cuda.is_available():
+        raise InputError("--device cuda was asked for, but PyTorch finds no GPU")
+    return device
+
+
+@contextmanager
+def _progress(experiment: Experiment) -> Iterator[Advance]:
+    """A bar on a terminal, and now and then a line in a log."""
+    console = Console(stderr=True)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    began = logged = monotonic()
+    done = computed = 0
+    with Progress(*columns, console=console) as progress:
+        bar = progress.add_task("starting", total=experiment.runs)
+        total = experiment.runs
+
+        def advance(runs: int, stored: bool) -> None:
+            nonlocal done, computed, logged
+            done, computed = done + runs, computed + (0 if stored else runs)
+            left = "resuming"
+            if computed:  # stored runs take no time, so they say nothing about the pace
+                seconds = round((monotonic() - began) / computed * (total - done))
+                left = f"{timedelta(seconds=seconds)} left"
+            if done == total:
+                left = f"{computed} computed, {done - computed} reused"
+            progress.update(bar, completed=done, description=left)
+            if not console.is_terminal and monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+                logged = monotonic()
+                console.print(f"{done}/{total} runs, {left}")
+
+        yield advance

@@ -1,0 +1,124 @@
+"""The two jobs that workers do: make a block's datasets, and train and score one agent on them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from ..algorithms import Agent
+from ..envs.dataset import Dataset
+from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
+from ..envs.task import Task
+
+_ROWS_CHECKED = 2000
+
+
+class Cell(NamedTuple):
+    size: int
+    behavior: str
+    seed: int
+
+
+class DataSummary(NamedTuple):
+    data_hash: str
+    transitions: int
+    behavior_return: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["ok", "diverged", "failed", "skipped"]
+    message: str = ""
+    function_class: str = ""
+    scored: str = ""
+    episode_return: float | None = None
+    true_value: float | None = None
+    value_estimate: float | None = None
+    train_seconds: float = 0.0
+    evaluate_seconds: float = 0.0
+
+
+def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset], list[DataSummary]]:
+    with _one_thread():
+        datasets = [task.dataset(size=c.size, behavior=c.behavior, seed=c.seed) for c in cells]
+        returns = {name: task.behavior_return(name) for name in {c.behavior for c in cells}}
+    return datasets, [
+        DataSummary(data.content_hash, len(data), returns[cell.behavior])
+        for data, cell in zip(datasets, cells, strict=True)
+    ]
+
+
+def run_stack(
+    task: Task, datasets: Sequence[Dataset], agent: Agent, seeds: dict[int, int], device: str
+) -> list[Outcome]:
+    """An outcome for each item of `seeds`, which maps a dataset's place to its seed."""
+    chosen = [datasets[place] for place in seeds]
+    try:
+        if reason := agent.refusal(chosen[0]):
+            return [Outcome("skipped", reason)] * len(seeds)
+        with _one_thread():
+            began = time.perf_counter()
+            policies = agent.fit_many(chosen, gamma=task.gamma, seeds=seeds.values(), device=device)
+            share = (time.perf_counter() - began) / len(seeds)
+            return [
+                replace(
+                    _score(task, data, policy, seed),
+                    function_class=agent.function_class(data),
+                    train_seconds=share,
+                )
+                for data, policy, seed in zip(chosen, policies, seeds.values(), strict=True)
+            ]
+    except Exception as error:
+        if len(seeds) == 1:
+            return [Outcome("failed", f"{type(error).__name__}: {error}")]
+        # Alone, so that the member at fault takes no other down with it.
+        return [run_stack(task, datasets, agent, {k: seed}, device)[0] for k, seed in seeds.items()]
+
+
+def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Outcome:
+    began = time.perf_counter()
+    peak = float(np.max([_highest_value(member, data) for member in members_of(policy)]))
+    if np.isnan(peak):
+        return Outcome("diverged", "the policy's outputs are not finite")
+    evaluation = task.evaluate(policy, seed)
+    low, high = data.value_range(task.gamma)
+    # Values far below the range are pessimism. Far above it, they can only have run away.
+    ran_away = peak > high + max(high - low, abs(high))
+    return Outcome(
+        status="diverged" if ran_away else "ok",
+        message=f"Q reached {peak:.3g}, but no value can pass {high:.3g}" if ran_away else "",
+        scored="sampled" if policy.sampled else "greedy",
+        episode_return=evaluation.episode_return,
+        true_value=evaluation.true_value,
+        value_estimate=policy.value_estimate,
+        evaluate_seconds=time.perf_counter() - began,
+    )
+
+
+def _highest_value(policy: Policy, data: Dataset) -> float:
+    """The policy's highest Q at logged pairs: −∞ if it has none, NaN if its numbers have broken."""
+    rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
+    observations, actions = data.observations[rows], data.actions[rows]
+    try:
+        q = policy.q_values(observations)
+    except NotImplementedError:
+        outputs = policy.probs if isinstance(policy, DiscretePolicy) else policy.act
+        return -np.inf if np.isfinite(outputs(observations)).all() else np.nan
+    return float(q[np.arange(len(q)), actions].max()) if np.isfinite(q).all() else np.nan
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """So that sums are taken in one order, and results don't depend on where a job runs."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)

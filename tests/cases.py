@@ -1,0 +1,64 @@
+"""Small problems built by hand, and the place of the real data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+from pessibench.envs import Dataset
+
+ROOT = Path(__file__).parents[1]
+
+
+def real_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the real file {name} is not in ../shared/data")
+    return path
+
+
+def finite_log(rows, states, actions, **declared):
+    """A dataset from (count, s, a, r, s′, terminal) rows. Episodes start in state 0."""
+    table = np.repeat(np.array(rows, dtype=float)[:, 1:], [row[0] for row in rows], axis=0)
+    return Dataset.from_arrays(
+        observations=table[:, 0],
+        actions=table[:, 1],
+        rewards=table[:, 2],
+        next_observations=table[:, 3],
+        terminals=table[:, 4],
+        episode_ids=np.arange(len(table)),
+        initial_observations=[0],
+        observation_space=Discrete(states),
+        action_space=Discrete(actions),
+        **declared,
+    )
+
+
+def trap():
+    """Action 0 pays 0.6 on average. Actions 1 and 2 pay 0.3, but 2 was tried once, and won."""
+    rows = [
+        (600, 0, 0, 1, 0, 1),
+        (400, 0, 0, 0, 0, 1),
+        (120, 0, 1, 1, 0, 1),
+        (280, 0, 1, 0, 0, 1),
+        (1, 0, 2, 1, 0, 1),
+    ]
+    return finite_log(rows, states=1, actions=3, reward_range=(0, 1))
+
+
+def stitching():
+    """Two steps, each paying 1 for action 1. No episode takes it twice, and most steps don't."""
+    rows = []
+    for count, first, second in [(100, 1, 0), (100, 0, 1), (60, 0, 0)]:
+        rows += [(count, 0, first, first, 1, 0), (count, 1, second, second, 1, 1)]
+    return finite_log(rows, states=2, actions=2, reward_range=(0, 1))
+
+
+def rebuilt(data, **changes):
+    """The same log, with some arguments of `from_arrays` changed."""
+    names = (
+        "observations actions rewards next_observations terminals episode_ids initial_observations "
+        "observation_space action_space reward_range can_terminate features"
+    )
+    return Dataset.from_arrays(**({name: getattr(data, name) for name in names.split()} | changes))
