@@ -1,6 +1,7 @@
 """CartPole and Acrobot, with data from hand-written controllers."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,7 +73,7 @@ class ControlTask(Task):
 
     def _collect(self, size: int, behavior: str, seed: int) -> Dataset:
         rng = stream(seed, "data", self.simulator.env_id, behavior)
-        with self.make_env() as env:
+        with closing(self.make_env()) as env:
             return Dataset.from_arrays(
                 **self.simulator.collect(self._behavior(behavior), size, rng),
                 observation_space=env.observation_space,

@@ -39,7 +39,7 @@ def starts(ends: Array) -> Array:
 
 def number(ends: Array) -> Array:
     """Each row's episode, counted from 0."""
-    return np.cumsum(starts(ends)) - 1
+    return np.asarray(np.cumsum(starts(ends)) - 1)
 
 
 def terminal_warnings(terminals: Array, ends: Array, *, ends_declared: bool) -> list[str]:

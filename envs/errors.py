@@ -26,7 +26,7 @@ def explain(error: ValidationError, subject: str, keys: Iterable[str]) -> InputE
         key = str(problem["loc"][0]) if problem["loc"] else ""
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             problems.append(unknown("key", key, known))
-        elif problem["type"] in ("missing", "missing_argument") and len(problem["loc"]) == 1:
+        elif problem["type"].startswith("missing") and len(problem["loc"]) == 1:
             problems.append(f"{key} is missing")
         else:
             reason = problem["msg"].removeprefix("Value error, ")

@@ -1,5 +1,6 @@
 """A task made of the user's own log, and a Gymnasium environment to score policies in."""
 
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -92,7 +93,7 @@ def logged_task(
 
 def describe_env(simulator: Simulator) -> dict[str, Any]:
     """What an environment declares about its logs, as arguments of `load_dataset`."""
-    with simulator.make_env() as env:
+    with closing(simulator.make_env()) as env:
         return {
             "observation_space": env.observation_space,
             "action_space": env.action_space,

@@ -45,7 +45,10 @@ def _read(path: Path) -> dict[str, Any]:
     if suffix not in (".hdf5", ".h5", ".npz"):
         raise InputError("only .hdf5, .h5 and .npz files can be read")
     try:
-        with np.lib.npyio.NpzFile(path) if suffix == ".npz" else h5py.File(path, "r") as file:
+        if suffix == ".npz":
+            with path.open("rb") as stream:
+                return _known_arrays(np.lib.npyio.NpzFile(stream))
+        with h5py.File(path, "r") as file:
             return _known_arrays(file)
     except InputError:
         raise

@@ -49,9 +49,8 @@ def describe(experiment: Experiment) -> None:
     """What `run` would do."""
     for task in experiment.tasks:
         agents = [agent.label for agent in experiment.agents if agent.runs_on(task)]
-        print(
-            f"{task.label}: {len(task.levels)} levels × {len(experiment.seeds)} seeds × {', '.join(agents)}"
-        )
+        cells = f"{len(task.levels)} levels × {len(experiment.seeds)} seeds"
+        print(f"{task.label}: {cells} × {', '.join(agents)}")
     print(f"{experiment.runs:,} runs")
 
 

@@ -89,7 +89,7 @@ def _panel(axes: Axes, runs: pd.DataFrame, sweep: str, styles: dict[str, dict[st
         summaries = {level: summarise(cell, metric) for level, cell in own}
         middle, low, high = np.array([summaries.get(level, [np.nan] * 3) for level in levels]).T
         # Behaviours are kinds and not amounts, so no line joins them.
-        style = styles[agent] | ({} if sweep == "size" else {"linestyle": ""})
+        style: dict[str, Any] = styles[agent] | ({} if sweep == "size" else {"linestyle": ""})
         axes.plot(places + nudge, middle, markersize=4.5, **style)
         axes.vlines(places + nudge, low, high, color=style["color"], linewidth=1)
     behavior = runs.groupby(sweep)[f"behavior_{metric}"].mean()[levels]

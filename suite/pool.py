@@ -77,7 +77,7 @@ class _OnRay(Pool):
 
         self._ray = ray
         self._remote: Any = ray.remote(_call)
-        resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+        resources = ray.cluster_resources()
         self.workers = max(int(resources.get("CPU", 1)), 1)
         # Small networks leave most of a GPU idle, so a few stacks share one.
         self._gpu_share = 0.25

@@ -61,14 +61,14 @@ def read_runs(folder: Path) -> pd.DataFrame:
         )
     if not isinstance(runs.index, pd.RangeIndex):
         raise InputError(f"{path}: its rows have more fields than its header")
-    runs = runs[needed].fillna("").apply(lambda column: column.str.strip())
+    runs = pd.DataFrame({name: runs[name].fillna("").str.strip() for name in needed})
     runs = runs[(runs != "").any(axis=1)]
     if runs.empty:
         raise InputError(f"{path} holds no runs")
 
     def refuse(bad: "pd.Series[bool]", name: str, reason: str) -> None:
         if bad.any():
-            row = int(bad.idxmax())
+            row = bad.index[bad][0]
             raise InputError(f"{path}, line {row + 2}: {name} {runs[name][row]!r} {reason}")
 
     for name in RUN_KEY:

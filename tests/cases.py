@@ -1,5 +1,7 @@
-"""Small problems built by hand, and the place of the real data."""
+"""Small problems built by hand, the place of the real data, and the command."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +64,9 @@ def rebuilt(data, **changes):
         "observation_space action_space reward_range can_terminate features"
     )
     return Dataset.from_arrays(**({name: getattr(data, name) for name in names.split()} | changes))
+
+
+def pessibench(*arguments, cwd, **options):
+    """The command, in a process of its own."""
+    command = [Path(sys.executable).with_name("pessibench"), *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)

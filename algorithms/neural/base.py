@@ -22,7 +22,8 @@ from .trainer import Learner, train
 
 _STEPS = 3000
 _LINEAR_PASSES = 30
-_LINEAR_RATE = Default(finite=0.005, continuous=0.03)
+# Faster rates let batch noise, which the maximum turns into optimism, swamp small gaps in Q.
+_LINEAR_RATE = Default(finite=0.002, continuous=0.03)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Batch-constrained Q-learning: only actions that the behaviour is likely to take are considered."""
+"""Batch-constrained Q-learning: only actions that the behaviour is likely to take count."""
 
 import math
 from collections.abc import Sequence

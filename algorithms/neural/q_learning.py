@@ -49,7 +49,8 @@ class QFunction:
         self._runs = runs
         self._scales = [_Scale.of(run) for run in runs]
         table = stacked([np.array(scale) for scale in self._scales], network.flat.device)
-        self._unit, self._level, self.gain, self._low, self._high = table.T[..., None, None]
+        columns = table.T[..., None, None].unbind()
+        self._unit, self._level, self.gain, self._low, self._high = columns
 
     def __call__(self, observations: Tensor, *, frozen: bool = False) -> Tensor:
         """Shape (M, B, A), in units of reward."""

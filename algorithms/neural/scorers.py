@@ -1,4 +1,4 @@
-"""Networks that give each discrete action a number, in the function class that `hidden` asks for."""
+"""Networks that give each discrete action a number, in the class that `hidden` asks for."""
 
 from collections.abc import Sequence
 

@@ -59,7 +59,7 @@ class Learner(ABC):
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
-        """One step. On a GPU it is recorded and replayed, so it may only change tensors in place."""
+        """One step. On a GPU it is recorded and replayed, so tensors may only change in place."""
 
     @abstractmethod
     def policy(self, member: int) -> Policy: ...

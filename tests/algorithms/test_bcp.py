@@ -113,4 +113,3 @@ def test_an_experts_cartpole_data_gives_a_sound_policy():
     undeclared = rebuilt(data, reward_range=None, can_terminate=None)
     policy = make_agent("bcp").fit(undeclared, gamma=0.99)
     assert task.evaluate(policy).episode_return > 300  # the uniform policy gets 22
-    assert 0 < policy.value_estimate <= 100

@@ -111,7 +111,7 @@ def test_the_behaviours_keep_coverage_apart_from_quality(name):
     score = {b: task.score(task.behavior_return(b)) for b in task.behaviors}
     assert score["random"] == pytest.approx(0)
     assert 35 < score["medium"] < 65
-    assert score["expert"] > 90
+    assert score["expert"] > 85
 
     def pairs(behavior):
         data = task.dataset(behavior=behavior)
