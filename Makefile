@@ -27,4 +27,6 @@ figures: $(INSTALLED) ## Redraw every leaderboard and figure from the CSV files 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# The tests' oracle. Its requirements need a MuJoCo that is installed by hand.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d4rl
 	@touch $@

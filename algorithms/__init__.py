@@ -3,7 +3,8 @@
 from ..envs.policy import DiscretePolicy, Mixture, Policy
 from .agent import Agent, Pessimism, Progress, Run
 from .linear import bcp, fqi, pevi  # noqa: F401 (importing an agent registers it)
-from .neural import bc, bcq, cql  # noqa: F401
+from .neural import atac, bc, bcq, cql, iql, td3bc  # noqa: F401
+from .neural import bcp as neural_bcp  # noqa: F401
 from .registry import make_agent, register
 
 __all__ = [

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from gymnasium.spaces import Box, Discrete
@@ -20,6 +22,8 @@ class Pessimism:
 
     parameter: str
     grid: tuple[float, ...]
+    #: Its stand-in for continuous actions, where that is another setting.
+    continuous: "Pessimism | None" = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Run:
     device: str = "cpu"
     member: int = 0
     callback: Callback | None = None
+    #: A folder in which a long run may save its state, and from which it resumes.
+    checkpoints: Path | None = None
 
     def report(self, step: int, policy: Policy | Mixture, **metrics: float) -> None:
         if self.callback is not None:
@@ -72,8 +78,16 @@ class Agent(BaseModel, ABC):
         seed: int = 0,
         device: str = "cpu",
         callback: Callback | None = None,
+        checkpoints: str | Path | None = None,
     ) -> Policy | Mixture:
-        return self.fit_many([data], gamma=gamma, seeds=[seed], device=device, callback=callback)[0]
+        return self.fit_many(
+            [data],
+            gamma=gamma,
+            seeds=[seed],
+            device=device,
+            callback=callback,
+            checkpoints=checkpoints,
+        )[0]
 
     def fit_many(
         self,
@@ -83,6 +97,7 @@ class Agent(BaseModel, ABC):
         seeds: Iterable[int],
         device: str = "cpu",
         callback: Callback | None = None,
+        checkpoints: str | Path | None = None,
     ) -> list[Policy | Mixture]:
         """A policy for each dataset and seed: the same ones that `fit` gives, only sooner."""
         seeds = list(seeds)
@@ -93,9 +108,11 @@ class Agent(BaseModel, ABC):
         for data in datasets:
             if reason := self.refusal(data):
                 raise InputError(reason)
+        folder = None if checkpoints is None else Path(checkpoints)
+        run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
         return self.train_many(
             [
-                Run(data=data, gamma=gamma, seed=seed, device=device, member=k, callback=callback)
+                run(data=data, seed=seed, member=k)
                 for k, (data, seed) in enumerate(zip(datasets, seeds, strict=True))
             ]
         )

@@ -29,6 +29,11 @@ class Policy(ABC):
         """The estimated value of each discrete action, shape (N, actions)."""
         raise NotImplementedError(f"{type(self).__name__} has no action values")
 
+    def action_values(self, observations: ArrayLike, actions: ArrayLike) -> Array:
+        """The estimated value of one action, discrete or continuous, at each observation."""
+        q = self.q_values(observations)
+        return np.asarray(q[np.arange(len(q)), np.asarray(actions)])
+
 
 class DiscretePolicy(Policy):
     """A policy that is defined by its `probs`."""

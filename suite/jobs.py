@@ -105,11 +105,12 @@ def _highest_value(policy: Policy, data: Dataset) -> float:
     rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
     observations, actions = data.observations[rows], data.actions[rows]
     try:
-        q = policy.q_values(observations)
+        q = policy.action_values(observations, actions)
     except NotImplementedError:
         outputs = policy.probs if isinstance(policy, DiscretePolicy) else policy.act
         return -np.inf if np.isfinite(outputs(observations)).all() else np.nan
-    return float(q[np.arange(len(q)), actions].max()) if np.isfinite(q).all() else np.nan
+    finite = np.isfinite(q).all() and np.isfinite(policy.act(observations)).all()
+    return float(q.max()) if finite else np.nan
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..envs.errors import InputError
-from .files import write_atomically
+from ..envs.files import write_atomically
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "failed", "skipped")

@@ -12,9 +12,9 @@ from pathlib import Path
 from .. import algorithms, envs
 from ..algorithms import Agent
 from ..envs.errors import InputError
+from ..envs.files import write_atomically
 from . import jobs
 from .experiment import TaskEntry
-from .files import write_atomically
 from .jobs import Outcome
 
 _FORMAT_VERSION = 1

@@ -19,7 +19,7 @@ from .base import LinearAgent
 from .iteration import backup_noise
 from .regression import Regression
 
-LAM_SCALE = Default(finite=3.0, continuous=30.0)
+LAM_SCALE = Default(finite=3.0, continuous=1.0)
 _GROW, _SHRINK = 1.3, 0.5
 
 

@@ -4,66 +4,75 @@ import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
 from gymnasium.spaces import Box
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from ...envs.dataset import Dataset
 from ...envs.policy import Mixture, Policy
-from ...envs.types import Count, Positive
+from ...envs.types import Count, Positive, Probability
 from ..agent import Run
 from ..linear.base import LinearAgent
 from ..scales import Default
+from .checkpoint import Checkpoint
 from .networks import Network
+from .plan import Plan
 from .scorers import linear_scorer, mlp_scorer
 from .trainer import Learner, train
 
-_STEPS = 3000
+_CONTINUOUS_STEPS = 10_000
 _LINEAR_PASSES = 30
-# Faster rates let batch noise, which the maximum turns into optimism, swamp small gaps in Q.
-_LINEAR_RATE = Default(finite=0.002, continuous=0.03)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """An agent's settings, with each one that was left out filled in for the data."""
-
-    hidden: tuple[int, ...]
-    steps: int
-    batch_size: int
-    learning_rate: float
+# On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
+# small gaps in Q.
+_LINEAR_RATE = Default(finite=0.002, continuous=0.03, control=0.003)
+_TARGET_RATE = Default(finite=0.05, continuous=0.05, control=0.02)
+Widths = tuple[Annotated[Count, Field(le=8192)], ...]
 
 
 class NeuralAgent(LinearAgent):
     """`hidden=()` is the class of `bcp`, and the default on finite tasks. Elsewhere it is 2×64."""
 
     uses_device = True
+    #: The default number of steps with discrete actions.
+    discrete_steps: ClassVar[int] = 3000
 
-    hidden: tuple[Annotated[Count, Field(le=8192)], ...] | None = None
+    hidden: Widths | None = None
     steps: Count | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None
+    anneal: StrictBool = True
+    target_rate: Probability | None = None
+    reward_scale: Positive | Literal["returns"] | None = None
 
     @abstractmethod
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner: ...
 
     def plan(self, data: Dataset) -> Plan:
+        continuous = isinstance(data.action_space, Box)
         hidden = self.hidden
         if hidden is None:
-            hidden = (64, 64) if isinstance(data.observation_space, Box) else ()
+            hidden = (64, 64) if continuous or isinstance(data.observation_space, Box) else ()
+        steps = _CONTINUOUS_STEPS if continuous else self.discrete_steps
         batch_size, rate = 256, 1e-3
         if not hidden:
             # A table shares nothing between pairs, so each row must be met many times.
-            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (_STEPS * batch_size)), 32)
+            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (steps * batch_size)), 32)
             rate = _LINEAR_RATE.unless(None, data)
         return Plan(
-            hidden, self.steps or _STEPS, self.batch_size or batch_size, self.learning_rate or rate
+            hidden=hidden,
+            steps=self.steps or steps,
+            batch_size=self.batch_size or batch_size,
+            learning_rate=self.learning_rate or rate,
+            anneal=self.anneal,
+            target_rate=_TARGET_RATE.unless(self.target_rate, data),
+            reward_scale=self.reward_scale,
         )
 
     def function_class(self, data: Dataset) -> str:
-        return "mlp" if self.plan(data).hidden else super().function_class(data)
+        if self.plan(data).hidden:
+            return "mlp"
+        return "affine" if isinstance(data.action_space, Box) else super().function_class(data)
 
     def scorer(self, runs: Sequence[Run], plan: Plan, role: str) -> Network:
         """A network with one output for each discrete action."""
@@ -79,7 +88,7 @@ class NeuralAgent(LinearAgent):
         policies: dict[int, Policy] = {}
         for (plan, _), indices in stacks.items():
             members = [runs[index] for index in indices]
-            trained = train(self.learner(members, plan), members, plan.steps, plan.batch_size)
+            trained = train(self.learner(members, plan), members, plan, Checkpoint(self, members))
             policies.update(zip(indices, trained, strict=True))
         return [policies[index] for index in range(len(runs))]
 

@@ -4,21 +4,26 @@ import math
 from collections.abc import Sequence
 
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from ...envs.policy import Policy
-from ...envs.types import Array, Probability
+from ...envs.types import Array, Count, Probability
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
-from .base import NeuralAgent, Plan
+from .base import NeuralAgent, Widths
 from .bc import cloning_loss
+from .bcq_continuous import ContinuousBCQ
+from .kits import ContinuousKit
+from .optimiser import Optimiser
+from .plan import Plan
 from .q_learning import QFunction, at
 from .replay import Batch
-from .trainer import Learner, Metrics, Optimiser
+from .trainer import Learner, Metrics
 
-THRESHOLD = Default(finite=0.2, continuous=0.3)
+THRESHOLD = Default(finite=0.3, continuous=0.02)
 _LOGIT_PENALTY = 0.01
 
 
@@ -40,25 +45,42 @@ def bcq_loss(q: Tensor, logits: Tensor, actions: Tensor, backups: Tensor) -> Ten
 
 @register("bcq")
 class BCQ(NeuralAgent):
-    """A `threshold` of 0 is double Q-learning, and one of 1 is behaviour cloning."""
+    """A `threshold` of 0 is double Q-learning, and one of 1 is behaviour cloning.
+
+    With continuous actions, `samples` come from a VAE, and each may move by `perturbation`.
+    """
 
     paper = "Fujimoto, Conti, Ghavamzadeh and Pineau 2019"
-    pessimism = Pessimism("threshold", (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7))
+    pessimism = Pessimism(
+        "threshold",
+        (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
+        continuous=Pessimism("perturbation", (0.8, 0.4, 0.2, 0.1, 0.05, 0.02, 0.0)),
+    )
+    action_spaces = (Discrete, Box)
 
     threshold: Probability | None = None
-    target_rate: Probability = 0.05
+    perturbation: Probability = 0.05
+    samples: Count = 10
+    acting_samples: Count = 100
+    vae_hidden: Widths | None = None
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
+        if isinstance(runs[0].data.action_space, Box):
+            kit = ContinuousKit(runs, plan)
+            return ContinuousBCQ(
+                kit, self.perturbation, self.samples, self.acting_samples, self.vae_hidden
+            )
         return _DiscreteBCQ(self, runs, plan)
 
 
 class _DiscreteBCQ(Learner):
     def __init__(self, agent: BCQ, runs: Sequence[Run], plan: Plan) -> None:
+        self.runs = runs
         self.threshold = THRESHOLD.unless(agent.threshold, runs[0].data)
-        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, agent.target_rate)
+        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, plan)
         self.behavior = agent.scorer(runs, plan, "behavior")
         self.optimiser = Optimiser([self.q.network, self.behavior], plan.learning_rate)
-        self.annealed = [self.optimiser]
+        self.annealed = (self.optimiser,)
 
     def update(self, batch: Batch) -> Metrics:
         allowed = allowed_actions(
@@ -68,13 +90,13 @@ class _DiscreteBCQ(Learner):
         backups = self.q.backup(batch, next_q.where(allowed, -math.inf).argmax(dim=-1))
         logits = self.behavior(batch.observations)
         # At one step's reward, Huber's corner would make outliers of all terminal rows.
-        gain = self.q.gain
+        gain = self.q.scale.gain
         loss = bcq_loss(
-            self.q(batch.observations) / gain, logits, batch.actions, backups / gain[:, 0]
+            self.q(batch.observations) / gain[..., None], logits, batch.actions, backups / gain
         )
         self.optimiser.descend(loss)
         self.q.refresh_target()
-        return {"loss": loss}
+        return {"critic_loss": loss}
 
     def policy(self, member: int) -> Policy:
         behavior, threshold = self.behavior.member(member), self.threshold
@@ -84,4 +106,4 @@ class _DiscreteBCQ(Learner):
                 torch.from_numpy(behavior.predict(observations)), threshold
             ).numpy()
 
-        return self.q.policy(member, allowed)
+        return self.q.policy(member, self.runs[member].data, allowed)

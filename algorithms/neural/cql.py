@@ -3,21 +3,29 @@
 import math
 from collections.abc import Sequence
 
+import torch
+from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.policy import Policy
-from ...envs.types import NonNegative, Probability
+from ...envs.types import Count, Finite, NonNegative, Positive
 from ..agent import Pessimism, Run
 from ..linear.iteration import backup_noise
 from ..registry import register
 from ..scales import Default
-from .base import NeuralAgent, Plan
-from .networks import stacked
+from .base import NeuralAgent
+from .critics import repeated, squared_error
+from .kits import ContinuousKit
+from .optimiser import Multiplier, Optimiser
+from .parts import stacked
+from .plan import Plan
 from .q_learning import QFunction, at
 from .replay import Batch
-from .trainer import Learner, Metrics, Optimiser
+from .soft_actor import SoftAscent
+from .trainer import Learner, Metrics
+from .values import value_unit
 
-ALPHA_SCALE = Default(finite=0.3, continuous=30.0)
+ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=1.0)
 
 
 def cql_loss(q: Tensor, actions: Tensor, backups: Tensor, alpha: Tensor) -> Tensor:
@@ -30,38 +38,61 @@ def cql_loss(q: Tensor, actions: Tensor, backups: Tensor, alpha: Tensor) -> Tens
     return 0.5 * (taken - backups).square().mean(dim=-1) + alpha * gap.mean(dim=-1)
 
 
+def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> Tensor:
+    """mean[log ∫ exp Q(s, a′) da′ − Q(s, a)], the integral by importance sampling.
+
+    sampled (K, M, B, N) is Q at N actions, drawn with log_densities (M, B, N); logged (K, M, B).
+    The result (M,) is the mean over critics.
+    """
+    integral = (sampled - log_densities).logsumexp(dim=-1) - math.log(sampled.shape[-1])
+    return (integral - logged).mean(dim=-1).mean(dim=0)
+
+
 @register("cql")
 class CQL(NeuralAgent):
     """`alpha` is α, for rewards divided by the width of their range.
 
-    Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`.
+    Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`. With
+    continuous actions it is `alpha_scale` itself, and a `target_gap` makes it a Lagrange multiplier.
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"
-    pessimism = Pessimism("alpha_scale", (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0))
+    pessimism = Pessimism(
+        "alpha_scale",
+        (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
+        continuous=Pessimism("alpha_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)),
+    )
+    action_spaces = (Discrete, Box)
 
     alpha: NonNegative | None = None
     alpha_scale: NonNegative | None = None
-    target_rate: Probability = 0.05
+    samples: Count = 10
+    target_gap: Finite | None = None
+    actor_rate: Positive | None = None
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
+        if isinstance(runs[0].data.action_space, Box):
+            return _ContinuousCQL(self, ContinuousKit(runs, plan))
         return _DiscreteCQL(self, runs, plan)
 
-    def alpha_for(self, run: Run) -> float:
+    def _alpha(self, run: Run, plan: Plan) -> float:
         if self.alpha is not None:
             return self.alpha
-        regression = self.regression(run)
-        noise = backup_noise(regression) / regression.reward_unit
         scale = ALPHA_SCALE.unless(self.alpha_scale, run.data)
+        if isinstance(run.data.action_space, Box):
+            return scale
+        regression = self.regression(run)
+        noise = backup_noise(regression) / value_unit(run, plan)
         return scale * noise / math.sqrt(regression.samples_per_dimension)
 
 
 class _DiscreteCQL(Learner):
     def __init__(self, agent: CQL, runs: Sequence[Run], plan: Plan) -> None:
-        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, agent.target_rate)
-        self.alpha = stacked([agent.alpha_for(run) for run in runs], self.q.network.flat.device)
+        self.runs = runs
+        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, plan)
+        self.alpha = stacked([agent._alpha(run, plan) for run in runs], self.q.network.flat.device)
         self.optimiser = Optimiser([self.q.network], plan.learning_rate)
-        self.annealed = [self.optimiser]
+        self.annealed = (self.optimiser,)
 
     def update(self, batch: Batch) -> Metrics:
         next_actions = self.q(batch.next_observations, frozen=True).argmax(dim=-1)
@@ -69,7 +100,55 @@ class _DiscreteCQL(Learner):
         loss = cql_loss(self.q(batch.observations), batch.actions, backups, self.alpha)
         self.optimiser.descend(loss)
         self.q.refresh_target()
-        return {"loss": loss}
+        return {"critic_loss": loss}
 
     def policy(self, member: int) -> Policy:
-        return self.q.policy(member)
+        return self.q.policy(member, self.runs[member].data)
+
+
+class _ContinuousCQL(Learner):
+    def __init__(self, agent: CQL, kit: ContinuousKit) -> None:
+        self.kit, self.samples, self.target_gap = kit, agent.samples, agent.target_gap
+        self.actor, self.critics, rate = (
+            kit.stochastic_actor(),
+            kit.critics(2),
+            kit.plan.learning_rate,
+        )
+        self.optimiser = Optimiser(self.critics.networks, rate)
+        self.ascent = SoftAscent(self.actor, agent.actor_rate or rate)
+        self.annealed = (self.optimiser, self.ascent.optimiser)
+        alpha = max(agent._alpha(kit.runs[0], kit.plan), 1e-30)
+        self.alpha = Multiplier(alpha, len(kit.runs), rate, kit.device)
+        self.noise_width = (3 * agent.samples + 1) * kit.action_width
+
+    def update(self, batch: Batch) -> Metrics:
+        batch = self.kit.prepared(batch)
+        states, next_states = batch.observations, batch.next_observations
+        noise = batch.noise.unflatten(-1, (-1, self.kit.action_width))
+        here, there, anywhere, for_actor = noise.split(self.samples, dim=2)
+        near, near_densities = self.actor.sample(states, here, frozen=True)
+        next_actions, next_densities = self.actor.sample(next_states, there, frozen=True)
+        uniform = torch.erf(anywhere / math.sqrt(2))
+        uniform_densities = torch.full_like(near_densities, -self.kit.action_width * math.log(2))
+
+        actions = torch.cat([batch.actions[:, :, None], near, next_actions, uniform], dim=2)
+        q = self.critics(repeated(states, actions.shape[2]), actions.flatten(1, 2))
+        q = q.unflatten(-1, actions.shape[1:3])
+        log_densities = torch.cat([near_densities, next_densities, uniform_densities], dim=2)
+        gap = conservative_gap(q[..., 1:], log_densities, q[..., 0])
+        onward = self.critics.targets(next_states, next_actions[:, :, 0]).amin(dim=0)
+        error = squared_error(q[..., 0], self.critics.scale.backup(batch, onward)) / 2
+        critic_loss = error + self.alpha.value * gap
+        self.optimiser.descend(critic_loss)
+        self.critics.refresh_targets()
+        if self.target_gap is not None:
+            self.alpha.follow(gap - self.target_gap)
+
+        actor_loss = self.ascent.step(states, for_actor[:, :, 0], self._lower_value)
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, member: int) -> Policy:
+        return self.kit.policy(member, self.actor, self.critics)
+
+    def _lower_value(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.critics(states, actions, frozen=True).amin(dim=0)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -11,17 +11,18 @@ import torch
 from torch import Tensor
 
 from ...envs.types import Array
+from .parts import Part, stacked
 
 # With no ragged end, vector code treats every weight alike, whatever the size of the stack.
 _VECTOR_WIDTH = 64
 
 
-def stacked(arrays: Sequence[Array | float], device: torch.device) -> Tensor:
-    """One array for each member, as a float32 tensor."""
-    return torch.tensor(np.stack(arrays), dtype=torch.float32, device=device)
+def as_stack(batch: Array) -> Tensor:
+    """A batch of numbered states (N,) or of vectors (N, width), for a stack of one."""
+    return torch.tensor(batch, dtype=torch.int64 if batch.ndim == 1 else torch.float32)[None]
 
 
-class Network:
+class Network(Part):
     """Trainable `weights` are views of one `flat` tensor, so that an update is a few operations."""
 
     def __init__(self, weights: Sequence[Tensor], constants: Sequence[Tensor] = ()) -> None:
@@ -40,13 +41,15 @@ class Network:
         padding = tensors[0].new_zeros(-sum(t.numel() for t in tensors) % _VECTOR_WIDTH)
         return torch.cat([*(t.reshape(-1) for t in tensors), padding])
 
+    def state(self) -> Iterator[Tensor]:
+        yield self.flat
+
     def clone(self) -> Self:
         twin = copy.copy(self)
         twin._hold(self._frozen)
         return twin
 
     def member(self, index: int) -> Self:
-        """A copy of one member, on the CPU, as a stack of one."""
         alone = copy.copy(self)
         alone.constants = [c[index : index + 1].cpu().clone() for c in self.constants]
         alone._hold([w[index : index + 1].cpu() for w in self._frozen])
@@ -55,10 +58,15 @@ class Network:
     def move_toward(self, other: "Network", rate: float) -> None:
         self.flat.lerp_(other.flat, rate)
 
+    def limit_norms(self, limit: float) -> None:
+        """Shrink any weight matrix, but no bias, whose norm has passed `limit`."""
+        for matrix in self._frozen[::2]:
+            norms = torch.linalg.vector_norm(matrix, dim=(1, 2), keepdim=True)
+            matrix.mul_(limit / norms.clamp(min=limit))
+
     def predict(self, inputs: Array) -> Array:
         """The outputs of a stack of one, for a batch in NumPy."""
-        batch = torch.tensor(inputs, dtype=torch.int64 if inputs.ndim == 1 else torch.float32)
-        return self(batch[None], frozen=True)[0].double().numpy()
+        return self(as_stack(inputs), frozen=True)[0].double().numpy()
 
     def _hold(self, weights: Sequence[Tensor]) -> None:
         self.flat = self.flatten(weights)
@@ -97,6 +105,18 @@ def rows_at(table: Tensor, states: Tensor) -> Tensor:
     return table.reshape(-1, width).index_select(0, rows.view(-1)).view(members, -1, width)
 
 
+class Perceptron(Network):
+    def __init__(
+        self, widths: Sequence[int], rngs: Sequence[np.random.Generator], device: torch.device
+    ) -> None:
+        self._outputs = widths[-1]
+        # With a single output, a stack of one would take another routine, which rounds otherwise.
+        super().__init__(initial_layers([*widths[:-1], max(self._outputs, 2)], rngs, device))
+
+    def forward(self, weights: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        return perceptron(weights, inputs)[..., : self._outputs]
+
+
 class MLP(Network):
     """Constants: the centre and spread that standardise its inputs."""
 
@@ -111,6 +131,10 @@ class OneHotMLP(Network):
 
 
 class Table(Network):
+    def limit_norms(self, limit: float) -> None:
+        """Its norm grows with the number of states, so each entry is limited on its own."""
+        self.flat.clamp_(-limit, limit)
+
     def forward(self, weights: Sequence[Tensor], inputs: Tensor) -> Tensor:
         return rows_at(weights[0], inputs)
 

@@ -21,8 +21,8 @@ from .networks import (
     OneHotMLP,
     Table,
     initial_layers,
-    stacked,
 )
+from .parts import stacked
 
 _WHITENING_ROWS = 10_000
 _WHITENING_FLOOR = 1e-3  # of the largest eigenvalue

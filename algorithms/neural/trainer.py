@@ -1,6 +1,7 @@
 """The stacked trainer: one loop that updates many independent members at once."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,79 +9,70 @@ from torch import Tensor
 
 from ...envs.policy import Policy
 from ..agent import Run
-from .networks import Network
+from .checkpoint import Checkpoint
+from .optimiser import Optimiser
+from .parts import Part
+from .plan import Plan
 from .replay import Batch, Replay
 
 #: Named values of shape (M,).
 Metrics = dict[str, Tensor]
+_Step = Callable[[Tensor, Tensor], Metrics]
 
 _BLOCK = 50  # steps whose random draws are made together
 _REPORTS = 10
 _STEPS_BEFORE_CAPTURE = 3
 
 
-class Optimiser:
-    """Adam over some networks. Its update is elementwise, so members stay apart."""
-
-    def __init__(self, networks: Sequence[Network], rate: float) -> None:
-        self._networks = networks
-        self._weights = [weight for network in networks for weight in network.weights]
-        self._full_rate = rate
-        flats = [network.flat for network in networks]
-        on_gpu = flats[0].is_cuda
-        # The fused kernel would make a member's weights on the CPU depend on the stack's size.
-        self._adam = torch.optim.Adam(
-            flats,
-            lr=torch.tensor(rate, device=flats[0].device) if on_gpu else rate,
-            capturable=on_gpu,
-            fused=on_gpu,
-        )
-
-    def descend(self, losses: Tensor) -> None:
-        """One step down each member's loss."""
-        gradients = iter(torch.autograd.grad(losses.sum(), self._weights))
-        for network in self._networks:
-            network.flat.grad = network.flatten([next(gradients) for _ in network.weights])
-        self._adam.step()
-
-    def scale_rate(self, factor: float) -> None:
-        group = self._adam.param_groups[0]
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(self._full_rate * factor)
-        else:
-            group["lr"] = self._full_rate * factor
-
-
-class Learner(ABC):
+class Learner(Part, ABC):
     """A stack's networks, and one method's rule for updating them."""
 
     #: Optimisers whose rate falls linearly to 0, so that the last policy isn't left to batch noise.
     annealed: Sequence[Optimiser] = ()
+    #: How many standard normal draws `Batch.noise` holds for each row.
+    noise_width = 0
+    #: Which kind of step is due, as given by `phase_at`.
+    phase = ""
+
+    def phase_at(self, step: int) -> str:
+        return ""
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
-        """One step. On a GPU it is recorded and replayed, so tensors may only change in place."""
+        """One step. On a GPU each phase is recorded and replayed: change tensors in place only."""
 
     @abstractmethod
     def policy(self, member: int) -> Policy: ...
 
 
-def train(learner: Learner, runs: Sequence[Run], steps: int, batch_size: int) -> list[Policy]:
-    replay = Replay(runs, batch_size)
+def train(
+    learner: Learner, runs: Sequence[Run], plan: Plan, checkpoint: Checkpoint
+) -> list[Policy]:
+    replay = Replay(runs, plan.batch_size, learner.noise_width)
 
-    def update(rows: Tensor) -> Metrics:
-        return {name: value.detach() for name, value in learner.update(replay.batch(rows)).items()}
+    def update(rows: Tensor, noise: Tensor) -> Metrics:
+        metrics = learner.update(replay.batch(rows, noise))
+        return {name: value.detach() for name, value in metrics.items()}
 
     on_gpu = torch.device(runs[0].device).type == "cuda"
-    step_once = _Captured(update) if on_gpu else update
-    report_steps = {steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
-    for done in range(0, steps, _BLOCK):
-        for optimiser in learner.annealed:
-            optimiser.scale_rate(1 - done / steps)
-        for step, rows in enumerate(replay.draw_rows(_BLOCK)[: steps - done], start=done + 1):
-            metrics = step_once(rows)
+    phases: dict[str, _Step] = defaultdict(lambda: _Captured(update) if on_gpu else update)
+    report_steps = {plan.steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
+    restored = checkpoint.restore(learner)
+    latest: Metrics = {}
+    for done in range(0, plan.steps, _BLOCK):
+        # Drawn for restored blocks too, which brings the random streams to where they were.
+        rows, noises = replay.draw_rows(_BLOCK), replay.draw_noise(_BLOCK)
+        if done < restored:
+            continue
+        for optimiser in learner.annealed if plan.anneal else ():
+            optimiser.scale_rate(1 - done / plan.steps)
+        end = min(done + _BLOCK, plan.steps)
+        for step, drawn, noise in zip(range(done + 1, end + 1), rows, noises, strict=False):
+            learner.phase = learner.phase_at(step)
+            latest |= phases[learner.phase](drawn, noise)
             if step in report_steps:
-                _report(learner, runs, step, metrics)
+                _report(learner, runs, step, latest)
+        checkpoint.save_if_due(learner, end, last=end == plan.steps)
     return [learner.policy(member) for member in range(len(runs))]
 
 
@@ -94,7 +86,7 @@ def _report(learner: Learner, runs: Sequence[Run], step: int, metrics: Metrics) 
 class _Captured:
     """A step as a CUDA graph: one launch in place of hundreds, and no waiting on the host."""
 
-    def __init__(self, update: Callable[..., Metrics]) -> None:
+    def __init__(self, update: _Step) -> None:
         self._update = update
         self._calls = 0
         self._graph = torch.cuda.CUDAGraph()
@@ -102,7 +94,7 @@ class _Captured:
     def __call__(self, *inputs: Tensor) -> Metrics:
         self._calls += 1
         if self._calls <= _STEPS_BEFORE_CAPTURE:
-            return self._update(*inputs)  # lets the optimisers and cuBLAS allocate their state
+            return self._update(*inputs)  # lets cuBLAS allocate its state
         if self._calls == _STEPS_BEFORE_CAPTURE + 1:
             self._inputs = [tensor.clone() for tensor in inputs]
             with torch.cuda.graph(self._graph):

@@ -51,7 +51,7 @@ def test_one_members_nan_harms_no_other():
     def trained(poisoned):
         learner, replay = agent.learner(runs, agent.plan(data)), Replay(runs, 32)
         for rows in replay.draw_rows(20):
-            batch = replay.batch(rows)
+            batch = replay.batch(rows, None)
             batch.rewards[0] *= np.nan if poisoned else 1
             learner.update(batch)
         return [learner.policy(member).q_values(data.observations) for member in (0, 1)]

@@ -1,0 +1,74 @@
+"""Bellman-consistent pessimism with a general function class, trained by gradient descent."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ...envs.types import Positive
+from ..agent import Pessimism, Run
+from ..registry import register
+from ..scales import Default
+from .game import Game, GameAgent
+from .optimiser import Optimiser
+from .plan import Plan
+from .replay import Batch, Starts
+from .trainer import Learner
+
+LAM = Default(finite=100.0, continuous=100.0, control=100.0)
+
+
+def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
+    """E = L(f, f) − L(g, f) = mean[δ² − (δ − u)²], for δ = f − r − γ f(s′, π) and g = f − u.
+
+    It is largest where u predicts δ from (s, a), and is then free of the transition's noise.
+    errors δ and predicted u (K, M, B); the result (K, M).
+    """
+    return (predicted * (2 * errors - predicted)).mean(dim=-1)
+
+
+@register("bcp-neural")
+class NeuralBCP(GameAgent):
+    """The critic descends f(s₀, π)/λ + E, and a slow actor climbs f on the batch's states.
+
+    `lam` is λ, for rewards divided by the width of their range. `error` is how E is estimated.
+    """
+
+    paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
+    pessimism = Pessimism("lam", (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0))
+
+    lam: Positive | None = None
+    error: Literal["minimax", "surrogate"] = "surrogate"
+
+    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
+        return _NeuralBCP(self, runs, plan)
+
+
+class _NeuralBCP(Game):
+    def __init__(self, agent: NeuralBCP, runs: Sequence[Run], plan: Plan) -> None:
+        self.minimax = agent.error == "minimax"
+        super().__init__(agent, runs, plan, critics=1 if self.minimax else 2)
+        self.lam = LAM.unless(agent.lam, runs[0].data)
+        self.starts = Starts(runs)
+        if self.minimax:
+            self.residual = self.kit.critics(1, "residual")
+            self.residual_optimiser = Optimiser(self.residual.networks, plan.learning_rate)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        error = self._minimax(batch) if self.minimax else self.surrogate(batch)[1]
+        if self.phase == "warm":
+            return error.sum(dim=0)
+        starts = self.kit.states(self.starts.draw(batch.noise[..., -1]))
+        start_values = self.critics(starts, self.actions_at(starts, batch, 2))
+        # The class ends at V_min, so nothing is gained by going below it.
+        bounded = torch.maximum(start_values, self.critics.scale.low)
+        return (bounded.mean(dim=-1) / self.lam + error).sum(dim=0)
+
+    def _minimax(self, batch: Batch) -> Tensor:
+        """E at the present g, which also takes a step toward its own best."""
+        values, backups, _ = self.values_and_backups(batch)
+        errors = values - backups
+        predicted = self.residual.outputs(batch.observations, batch.actions)
+        self.residual_optimiser.descend(-minimax_error(errors.detach(), predicted)[0])
+        return minimax_error(errors, predicted.detach())
