@@ -4,16 +4,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
-from cases import finite_log
+from cases import finite_log, needs_gpu
 from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.neural.replay import Replay
 from pessibench.envs import make_task
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CLASSES = [
     ("gridworld", ()),
     ("gridworld", (16,)),
