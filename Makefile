@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help bench test lint figures
+.PHONY: help bench bench-d4rl test lint figures
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 bench: $(INSTALLED) ## Run the core experiment into results/core (resumes; ARGS="--seeds 20" adds options)
 	$(BIN)/pessibench run core --out results/core $(ARGS)
+
+bench-d4rl: $(INSTALLED) ## Run D4RL's standard grid, for a GPU or a cluster (ARGS=--dry-run sizes it)
+	$(BIN)/pessibench run d4rl --out results/d4rl --device auto $(ARGS)
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest $(ARGS)

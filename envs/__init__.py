@@ -3,6 +3,6 @@
 from .catalog import make_task
 from .dataset import Dataset
 from .errors import InputError
-from .readers import load_dataset
+from .loading import load_dataset
 
 __all__ = ["Dataset", "InputError", "load_dataset", "make_task"]

@@ -36,7 +36,13 @@ class Walker2d(Walker2dEnv):
 
 class HalfCheetah(HalfCheetahEnv):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        # Its file has a deprecated setting, which MuJoCo would log to the working folder.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda message: None)
+        try:
+            super().__init__(**options)
+        finally:
+            mujoco.set_mju_user_warning(handler)
         _reweigh(self.model, self.data, total_mass=14.0)
 
 

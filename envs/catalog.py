@@ -3,17 +3,18 @@
 import inspect
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError, validate_call
 
-from .control import acrobot, cartpole
+from .control import acrobot, cartpole, pendulum
 from .errors import InputError, explain, unknown
 from .gridworld import gridworld
 from .sepsis import icu_sepsis
 from .synthetic import linear_mdp, random_mdp
 from .task import Task
 
+_Built = TypeVar("_Built")
 #: Each task's builder and version. Raise the version with any change to its data or its scores.
 TASKS: dict[str, tuple[Callable[..., Task], int]] = {
     "random-mdp": (random_mdp, 1),
@@ -22,6 +23,7 @@ TASKS: dict[str, tuple[Callable[..., Task], int]] = {
     "icu-sepsis": (icu_sepsis, 1),
     "cartpole": (cartpole, 1),
     "acrobot": (acrobot, 1),
+    "pendulum": (pendulum, 1),
 }
 
 
@@ -38,13 +40,14 @@ def make_task(name: str, /, **options: Any) -> Task:
         if key in parameters and value != parameters[key].default
     ]
     suffix = f"({', '.join(changed)})" if changed else ""
-    return build(builder, f"{plain}-v{version}{suffix}", options)
+    name = f"{plain}-v{version}{suffix}"
+    return build(builder, f"task {name}", name, **options)
 
 
-def build(builder: Callable[..., Task], name: str, options: dict[str, Any]) -> Task:
+def build(builder: Callable[..., _Built], subject: str, /, *given: Any, **options: Any) -> _Built:
     """Call a builder, with `options` checked against its annotations."""
     try:
-        return validate_call(builder)(name, **options)
+        return validate_call(builder)(*given, **options)
     except ValidationError as error:
-        keys = list(inspect.signature(builder).parameters)[1:]
-        raise explain(error, f"task {name}", keys) from error
+        keys = list(inspect.signature(builder).parameters)[len(given) :]
+        raise explain(error, subject, keys) from error

@@ -1,24 +1,24 @@
-"""CartPole and Acrobot, with data from hand-written controllers."""
+"""CartPole, Acrobot and Pendulum, with data from our own controllers."""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from .dataset import Dataset
-from .policy import DiscretePolicy, Mixture, Policy
-from .simulator import Simulator
+from .policy import DiscretePolicy, Policy
+from .simulator import SimulatedTask, Simulator
 from .streams import stream
-from .task import EXPLORATION, Evaluation, Task
-from .types import Array, Count, Discount
+from .task import EXPLORATION
+from .types import Array, Count, Discount, Space
 
 Controller = Callable[[Array], Array]
 _REFERENCE_EPISODES = 100
+_JITTER = 0.05  # of the action range, so that logged actions have a density
 
 
 class _Exploring(DiscretePolicy):
@@ -32,16 +32,29 @@ class _Exploring(DiscretePolicy):
         return np.asarray(self.choices[self.controller(np.asarray(observations))])
 
 
+class _Jittering(Policy):
+    sampled = True
+
+    def __init__(self, controller: Controller, actions: Box, exploration: float) -> None:
+        self.controller, self.exploration = controller, exploration
+        self.low, self.high = actions.low, actions.high
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        actions = self.controller(np.asarray(observations)).clip(self.low, self.high)
+        if rng is not None and self.exploration:
+            near = rng.normal(actions, _JITTER * (self.high - self.low)).clip(self.low, self.high)
+            anywhere = rng.uniform(self.low, self.high, actions.shape)
+            actions = np.where(rng.random((len(actions), 1)) < self.exploration, anywhere, near)
+        return actions.astype(np.float32)
+
+
 @dataclass(kw_only=True, eq=False)
-class ControlTask(Task):
-    name: str
-    gamma: float
-    simulator: Simulator
-    actions: int
+class ControlTask(SimulatedTask):
+    actions: Space
     reward_range: tuple[float, float]
+    can_terminate: bool = True
     medium: Controller
     expert: Controller
-    episodes: int
 
     behaviors = tuple(behavior for behavior in EXPLORATION if behavior != "stitch")
     default_behavior = "medium-broad"
@@ -49,19 +62,10 @@ class ControlTask(Task):
 
     @cached_property
     def reference(self) -> tuple[float, float]:
-        expert = _Exploring(self.expert, self.actions, 0.0)
-        return self.behavior_return("random"), self._mean_return(expert)
-
-    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
-        return self.simulator.evaluate(
-            policy, self.gamma, self.episodes, stream(seed, "evaluation")
-        )
+        return self.behavior_return("random"), self._mean_return(self._following(self.expert, 0.0))
 
     def behavior_return(self, behavior: str) -> float:
         return self._mean_return(self._behavior(behavior))
-
-    def make_env(self) -> gymnasium.Env[Any, Any]:
-        return self.simulator.make_env()
 
     def _mean_return(self, policy: Policy) -> float:
         rng = stream(0, "reference")
@@ -69,7 +73,12 @@ class ControlTask(Task):
 
     def _behavior(self, behavior: str) -> Policy:
         controller = self.medium if behavior.startswith("medium") else self.expert
-        return _Exploring(controller, self.actions, EXPLORATION[behavior])
+        return self._following(controller, EXPLORATION[behavior])
+
+    def _following(self, controller: Controller, exploration: float) -> Policy:
+        if isinstance(self.actions, Box):
+            return _Jittering(controller, self.actions, exploration)
+        return _Exploring(controller, int(self.actions.n), exploration)
 
     def _collect(self, size: int, behavior: str, seed: int) -> Dataset:
         rng = stream(seed, "data", self.simulator.env_id, behavior)
@@ -79,7 +88,7 @@ class ControlTask(Task):
                 observation_space=env.observation_space,
                 action_space=env.action_space,
                 reward_range=self.reward_range,
-                can_terminate=True,
+                can_terminate=self.can_terminate,
             )
 
 
@@ -88,7 +97,7 @@ def cartpole(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Cont
         name=name,
         gamma=gamma,
         simulator=Simulator("CartPole-v1"),
-        actions=2,
+        actions=Discrete(2),
         reward_range=(1.0, 1.0),
         medium=_balance_and_drift,
         expert=_balance_and_centre,
@@ -101,10 +110,24 @@ def acrobot(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Contr
         name=name,
         gamma=gamma,
         simulator=Simulator("Acrobot-v1"),
-        actions=3,
+        actions=Discrete(3),
         reward_range=(-1.0, 0.0),
         medium=_pump_one_way,
         expert=_pump_both_ways,
+        episodes=episodes,
+    )
+
+
+def pendulum(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+    return ControlTask(
+        name=name,
+        gamma=gamma,
+        simulator=Simulator("Pendulum-v1"),
+        actions=Box(-2, 2, (1,)),
+        reward_range=(-(np.pi**2 + 0.1 * 8**2 + 0.001 * 2**2), 0.0),
+        can_terminate=False,
+        medium=_swing_and_overshoot,
+        expert=_swing_and_catch,
         episodes=episodes,
     )
 
@@ -127,3 +150,21 @@ def _pump_both_ways(observations: Array) -> Array:
 def _pump_one_way(observations: Array) -> Array:
     """Push only while the elbow swings forward, and rest otherwise."""
     return np.where(observations[:, 5] > 0.5, 2, 1)
+
+
+def _swing_and_catch(observations: Array) -> Array:
+    """Reach the energy of standing upright, and balance once near the top."""
+    cosine, sine, speed = observations.T
+    balance = -10 * np.arctan2(sine, cosine) - 2 * speed
+    return np.where(cosine > 0.85, balance, _torque_toward(0.0, observations))[:, None]
+
+
+def _swing_and_overshoot(observations: Array) -> Array:
+    """Keep a little too much energy, and so pass slowly over the top without stopping."""
+    return _torque_toward(0.2, observations)[:, None]
+
+
+def _torque_toward(energy: float, observations: Array) -> Array:
+    """Energy is counted from standing upright at rest."""
+    cosine, _, speed = observations.T
+    return np.asarray((energy - speed**2 / 2 - 15 * (cosine - 1)) * np.copysign(1, speed))

@@ -2,18 +2,19 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from numpy.typing import ArrayLike
 
 from . import columns, episodes
 from .columns import frozen
 from .errors import InputError
-from .types import Array, Space
+from .flattening import flat_rows, flat_space
+from .types import Array, Observations, Space
 
 _ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
 
@@ -47,14 +48,14 @@ class Dataset:
     def from_arrays(
         cls,
         *,
-        observations: ArrayLike,
+        observations: Observations,
         actions: ArrayLike,
         rewards: ArrayLike,
         terminals: ArrayLike,
         timeouts: ArrayLike | None = None,
-        next_observations: ArrayLike | None = None,
+        next_observations: Observations | None = None,
         episode_ids: ArrayLike | None = None,
-        initial_observations: ArrayLike | None = None,
+        initial_observations: Observations | None = None,
         observation_space: gymnasium.Space[Any] | None = None,
         action_space: gymnasium.Space[Any] | None = None,
         reward_range: tuple[float, float] | None = None,
@@ -68,19 +69,20 @@ class Dataset:
         Without `next_observations`, s′ is the next row, so the last row of an episode that was
         cut short has none, and is dropped. docs/data.md describes every argument.
         """
-        seen = {"observations": columns.numbers("observations", observations)}
+        flat = partial(flat_rows, tuples_hold_columns=isinstance(observation_space, Tuple))
+        seen = {"observations": columns.numbers("observations", flat(observations))}
         rows = len(seen["observations"])
         if next_observations is not None:
             seen["next_observations"] = columns.numbers(
-                "next_observations", next_observations, rows
+                "next_observations", flat(next_observations), rows
             )
         if initial_observations is not None:
             seen["initial_observations"] = columns.numbers(
-                "initial_observations", initial_observations
+                "initial_observations", flat(initial_observations)
             )
         if observation_space is None:
             observation_space = columns.guess_observation_space(*seen.values())
-        state_space = columns.checked_space("observation_space", observation_space)
+        state_space = columns.checked_space("observation_space", flat_space(observation_space))
         seen = {name: columns.in_space(name, array, state_space) for name, array in seen.items()}
         states, next_states = seen["observations"], seen.get("next_observations")
 

@@ -1,6 +1,7 @@
 """The one error type for bad input, and helpers that make its message name the cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from pydantic import ValidationError
@@ -8,6 +9,15 @@ from pydantic import ValidationError
 
 class InputError(ValueError):
     """Something that the user supplied can't be used. The message says what, and why."""
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Put `place` before the message of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,9 +1,9 @@
-"""Reading logs from files: D4RL's layout in HDF5 or NPZ, and d3rlpy's v1 layout."""
+"""D4RL's layout in HDF5, NPZ or a dict, and d3rlpy's v1 layout, as arguments of `from_arrays`."""
 
-import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +12,26 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from . import columns, episodes
-from .dataset import Dataset
+from .declarations import D4RL_KEY, declared_arguments
 from .errors import InputError
-from .types import Array
 
+SUFFIXES = (".hdf5", ".h5", ".npz")
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _OPTIONAL = ("timeouts", "next_observations", "episode_ids", "initial_observations")
 _D3RLPY = ("episode_terminals", "discrete_action")
 
 
-def load_dataset(source: str | os.PathLike[str], **declared: Any) -> Dataset:
-    """Read a `.hdf5`, `.h5` or `.npz` file.
-
-    `declared` is what the file doesn't say, such as `action_space` or `reward_range`: any
-    optional argument of `Dataset.from_arrays`.
-    """
-    path = Path(source).expanduser()
-    try:
-        arrays = _read(path)
-        if "episode_terminals" in arrays:
-            arrays = _from_d3rlpy(arrays)
-        given = {name: value for name, value in declared.items() if value is not None}
-        return Dataset.from_arrays(**(arrays | given))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
-def _read(path: Path) -> dict[str, Any]:
+@contextmanager
+def opened(path: Path) -> Iterator[Mapping[str, Any]]:
+    """The arrays of an HDF5 or NPZ file, by name."""
     if not path.is_file():
         raise InputError("is a folder, not a file" if path.is_dir() else "no such file")
     suffix = path.suffix.lower()
-    if suffix not in (".hdf5", ".h5", ".npz"):
+    if suffix not in SUFFIXES:
         raise InputError("only .hdf5, .h5 and .npz files can be read")
     try:
-        if suffix == ".npz":
-            with path.open("rb") as stream:
-                return _known_arrays(np.lib.npyio.NpzFile(stream))
-        with h5py.File(path, "r") as file:
-            return _known_arrays(file)
+        with path.open("rb") if suffix == ".npz" else h5py.File(path, "r") as file:
+            yield np.lib.npyio.NpzFile(file) if suffix == ".npz" else file
     except InputError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -59,18 +41,34 @@ def _read(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _known_arrays(file: Mapping[str, Any]) -> dict[str, Array]:
-    if missing := [name for name in _REQUIRED if name not in file]:
-        raise InputError(f"has no {', '.join(missing)}. It holds: {', '.join(list(file)[:12])}")
-    arrays = {}
-    for name in (*_REQUIRED, *_OPTIONAL, *(_D3RLPY if "episode_terminals" in file else ())):
-        if (stored := file.get(name)) is None:
-            continue
-        if isinstance(stored, h5py.Group):
-            raise InputError(f"{name} is a group, where one array was expected")
-        arrays[name] = np.asarray(stored)
-        arrays[name].flags.writeable = False  # so that the Dataset needs no copy
-    return arrays
+def read_file(path: Path) -> dict[str, Any]:
+    with opened(path) as file:
+        return _interpreted({name: _loaded(file[name]) for name in _known_names(file)})
+
+
+def read_mapping(log: Mapping[str, Any]) -> dict[str, Any]:
+    return _interpreted({name: log[name] for name in _known_names(log)})
+
+
+def _known_names(log: Mapping[str, Any]) -> list[str]:
+    if missing := [name for name in _REQUIRED if name not in log]:
+        raise InputError(f"has no {', '.join(missing)}. It holds: {', '.join(list(log)[:12])}")
+    names = (*_REQUIRED, *_OPTIONAL, D4RL_KEY, *(_D3RLPY if "episode_terminals" in log else ()))
+    return [name for name in names if name in log]
+
+
+def _loaded(stored: Any) -> Any:
+    if isinstance(stored, h5py.Group):
+        return {name: _loaded(part) for name, part in stored.items()}
+    array = np.asarray(stored)
+    array.flags.writeable = False  # so that the Dataset needs no copy
+    return array
+
+
+def _interpreted(arrays: dict[str, Any]) -> dict[str, Any]:
+    if D4RL_KEY in arrays:
+        arrays |= declared_arguments(np.asarray(arrays.pop(D4RL_KEY)).item())
+    return _from_d3rlpy(arrays) if "episode_terminals" in arrays else arrays
 
 
 def _from_d3rlpy(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,24 @@
 """Rolling policies out in a Gymnasium environment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.spaces import Box
 
 from .errors import InputError
+from .flattening import flat_observation
 from .policy import Mixture, Policy, members_of, scored_actions
-from .task import Evaluation
+from .streams import stream
+from .task import Evaluation, Task
 from .types import Array
 
 _EPISODES_AT_ONCE = 8
+_GLANCE_EPISODES = 3
 
 
 class Step(NamedTuple):
@@ -29,11 +33,21 @@ class Step(NamedTuple):
 class Simulator:
     env_id: str
     max_episode_steps: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Stands in for Gymnasium's registry.
+    recipe: EnvSpec | None = None
+
+    def built_by(self, entry_point: str, wrappers: Sequence[Mapping[str, Any]]) -> Self:
+        """With these, which are code, in place of whatever is registered under its id."""
+        around = tuple(WrapperSpec(**wrapper) for wrapper in wrappers)
+        return replace(self, recipe=EnvSpec(self.env_id, entry_point, additional_wrappers=around))
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
         try:
-            return gymnasium.make(self.env_id, max_episode_steps=self.max_episode_steps)
-        except (gymnasium.error.Error, ImportError) as error:
+            return gymnasium.make(
+                self.recipe or self.env_id, self.max_episode_steps, **self.options
+            )
+        except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise InputError(f"can't make the environment {self.env_id!r}: {error}") from error
 
     def evaluate(
@@ -74,7 +88,8 @@ class Simulator:
             envs = [stack.enter_context(self.make_env()) for _ in range(episodes)]
             space = envs[0].action_space
             running = {
-                k: _flat(env.reset(seed=int(reset_seeds[k]))[0]) for k, env in enumerate(envs)
+                k: flat_observation(env.reset(seed=int(reset_seeds[k]))[0])
+                for k, env in enumerate(envs)
             }
             while running:
                 for member in sorted({followed[k] for k in running}):
@@ -84,7 +99,7 @@ class Simulator:
                     for k, action in zip(group, actions, strict=True):
                         shaped = action.reshape(space.shape) if isinstance(space, Box) else action
                         seen, reward, terminal, timeout, _ = envs[k].step(shaped)
-                        before, running[k] = running[k], _flat(seen)
+                        before, running[k] = running[k], flat_observation(seen)
                         played[k].append(Step(before, action, float(reward), running[k], terminal))
                         if terminal or timeout:
                             del running[k]
@@ -95,6 +110,22 @@ class Simulator:
             yield from self.play(policy, _EPISODES_AT_ONCE, rng)
 
 
-def _flat(observation: Any) -> Array:
-    array = np.array(observation)
-    return array.ravel() if array.ndim else array
+@dataclass(kw_only=True, eq=False)
+class SimulatedTask(Task):
+    """A task in which a policy's value is sampled."""
+
+    name: str
+    gamma: float
+    simulator: Simulator
+    episodes: int
+
+    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        rng = stream(seed, "evaluation")
+        return self.simulator.evaluate(policy, self.gamma, self.episodes, rng)
+
+    def glance(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        episodes = min(self.episodes, _GLANCE_EPISODES)
+        return self.simulator.evaluate(policy, self.gamma, episodes, stream(seed, "curve"))
+
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        return self.simulator.make_env()

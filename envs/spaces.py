@@ -5,6 +5,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from .errors import InputError
+from .flattening import flat_rows
 from .types import Array, Space
 
 
@@ -16,7 +17,7 @@ def count(space: Space) -> int:
 
 def as_batch(observations: ArrayLike, space: Space) -> Array:
     """Observations in the shape that datasets hold them: (N,) indices, or (N, width) floats."""
-    batch = np.asarray(observations)
+    batch = np.asarray(flat_rows(observations))
     width = space.shape[0] if isinstance(space, Box) else 1
     if batch.ndim == 0 or batch.size != len(batch) * width:
         raise InputError(

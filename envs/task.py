@@ -30,6 +30,13 @@ class Evaluation:
     true_value: float
 
 
+def normalised(episode_return: float | None, reference: tuple[float, float] | None) -> float | None:
+    if episode_return is None or reference is None:
+        return None
+    uniform, best = reference
+    return 100 * (episode_return - uniform) / (best - uniform)
+
+
 class Task(ABC):
     #: With a version, which changes whenever results would.
     name: str
@@ -37,6 +44,8 @@ class Task(ABC):
     behaviors: tuple[str, ...]
     default_behavior: str
     default_size: int
+    #: The whole log, in a task that is made of one.
+    log: Dataset | None = None
 
     def dataset(
         self, *, size: int | None = None, behavior: str | None = None, seed: int = 0
@@ -56,10 +65,7 @@ class Task(ABC):
 
     def score(self, episode_return: float) -> float | None:
         """0 for the uniform policy and 100 for the optimal or reference one, if those are known."""
-        if self.reference is None:
-            return None
-        uniform, best = self.reference
-        return 100 * (episode_return - uniform) / (best - uniform)
+        return normalised(episode_return, self.reference)
 
     @property
     @abstractmethod
@@ -68,6 +74,10 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation: ...
+
+    def glance(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        """A cheaper evaluation for learning curves, on other episodes than the score's."""
+        return self.evaluate(policy, seed)
 
     @abstractmethod
     def behavior_return(self, behavior: str) -> float:

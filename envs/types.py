@@ -1,12 +1,15 @@
 """Type aliases shared by every part."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from gymnasium.spaces import Box, Discrete
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 Array = NDArray[Any]
+#: An array, a dict or tuple of columns, or a list of dicts or tuples.
+Observations = ArrayLike | Mapping[str, Any] | Sequence[Any]
 Space = Box | Discrete
 
 # Strict, so that `true` or "5" in an experiment file is refused and not quietly converted.

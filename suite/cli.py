@@ -25,6 +25,11 @@ class Device(StrEnum):
     CUDA = "cuda"
 
 
+class Layout(StrEnum):
+    D4RL = "d4rl"
+    MINARI = "minari"
+
+
 @app.command()
 def run(
     experiment: Annotated[str, Argument(help="A built-in experiment's name, or a TOML file.")],
@@ -38,18 +43,18 @@ def run(
     address: Annotated[str | None, Option(help="Join this running Ray cluster.")] = None,
     device: Annotated[Device, Option(help="Where neural agents train.")] = Device.CPU,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check and size it, but run nothing.")
+        bool, Option("--dry-run", help="Check it, and give its size and likely time.")
     ] = False,
 ) -> None:
     """Run or resume an experiment, and report it."""
     from . import commands
-    from .experiment import load_experiment
+    from .experiment_file import load_experiment
 
     chosen = load_experiment(experiment).narrowed(
         seeds=seeds, agents=_names(agents), tasks=_names(tasks)
     )
     if dry_run:
-        commands.describe(chosen)
+        commands.describe(chosen, device.value)
         return
     raise typer.Exit(
         commands.run(chosen, out or Path("results", chosen.name), workers, address, device.value)
@@ -69,7 +74,7 @@ def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
     from ..algorithms.registry import AGENTS
     from ..envs.catalog import TASKS
-    from .experiment import built_in_experiments
+    from .experiment_file import built_in_experiments
 
     names = {"agents": sorted(AGENTS), "tasks": list(TASKS), "experiments": built_in_experiments()}
     lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
@@ -78,7 +83,7 @@ def list_names(as_json: _Json = False) -> None:
 
 @app.command()
 def inspect(
-    data: Annotated[str, Argument(help="A .hdf5, .h5 or .npz file.")],
+    data: Annotated[str, Argument(help="A file, a D4RL name, or a Minari id or folder.")],
     env: Annotated[str | None, Option(help="A Gymnasium id that gives the spaces.")] = None,
     max_episode_steps: Annotated[
         int | None, Option(min=1, help="The step limit, for a file that marks no timeouts.")
@@ -100,6 +105,30 @@ def inspect(
         print(
             f"{name + ':':19}{value:.6g}" if isinstance(value, float) else f"{name + ':':19}{value}"
         )
+
+
+@app.command()
+def collect(
+    task: Annotated[
+        str, Argument(help="A built-in task or, with --policy, a Gymnasium id or D4RL name.")
+    ],
+    out: Annotated[Path, Option(help="A new .hdf5 file, or a new folder for Minari.")],
+    layout: Annotated[
+        Layout | None, Option("--format", help="[default: d4rl if --out has a suffix, else minari]")
+    ] = None,
+    size: Annotated[int | None, Option(min=1, help="Transitions.  [default: the task's]")] = None,
+    behavior: Annotated[str | None, Option(help="One of the task's behaviours.")] = None,
+    policy: Annotated[
+        Path | None, Option(help="A file with an actor in D4RL's metadata/policy layout.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Write a task's dataset in D4RL's layout or Minari's."""
+    from .collection import collect_data
+
+    as_minari = not out.suffix if layout is None else layout is Layout.MINARI
+    data = collect_data(task, out, as_minari, size, behavior, policy, seed)
+    print(f"Wrote {len(data):,} transitions in {data.episodes:,} episodes to {out}")
 
 
 def _names(listed: str | None) -> list[str] | None:

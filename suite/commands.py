@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..envs.errors import InputError
+from .estimate import training_seconds
 from .experiment import Experiment
 from .pool import open_pool
 from .report import report
@@ -27,8 +29,11 @@ def run(
     """Run or resume an experiment, and report it. Returns the exit status."""
     device = _resolved_device(device, on_cluster=address is not None)
     store = Store(out)
-    with open_pool(workers, address) as pool, _progress(experiment) as advance:
-        records = run_experiment(experiment, pool, store, device, advance)
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    with open_pool(workers, address) as pool, _progress(experiment, console) as advance:
+        records = run_experiment(
+            experiment, pool, store, device, advance, partial(console.print, "warning:")
+        )
     manifest = {
         "experiment": experiment.resolved(),
         "device": device,
@@ -36,7 +41,6 @@ def run(
     }
     write_results(out, records, manifest)
     report(out)
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     for status in ("skipped", "diverged", "failed"):
         if affected := [record for record in records if record["status"] == status]:
             first = min(affected, key=lambda record: (record["task"], record["agent"]))
@@ -45,13 +49,28 @@ def run(
     return int(any(record["status"] == "failed" for record in records))
 
 
-def describe(experiment: Experiment) -> None:
-    """What `run` would do."""
+def describe(experiment: Experiment, device: str) -> None:
+    """What `run` would do, and about how long it would take."""
+    device = _resolved_device(device, on_cluster=False)
     for task in experiment.tasks:
         agents = [agent.label for agent in experiment.agents if agent.runs_on(task)]
         cells = f"{len(task.levels)} levels × {len(experiment.seeds)} seeds"
         print(f"{task.label}: {cells} × {', '.join(agents)}")
-    print(f"{experiment.runs:,} runs")
+    print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
+    seconds = training_seconds(experiment, device)
+    for label, own in seconds.items():
+        print(f"  {label}: {_roughly(own)}")
+    print(
+        f"Training would take one worker about {_roughly(sum(seconds.values()))}. "
+        "Downloads and scoring come on top."
+    )
+
+
+def _roughly(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def _resolved_device(device: str, *, on_cluster: bool) -> str:
@@ -63,9 +82,8 @@ def _resolved_device(device: str, *, on_cluster: bool) -> str:
 
 
 @contextmanager
-def _progress(experiment: Experiment) -> Iterator[Advance]:
+def _progress(experiment: Experiment, console: Console) -> Iterator[Advance]:
     """A bar on a terminal, and now and then a line in a log."""
-    console = Console(stderr=True)
     columns = (
         BarColumn(),
         MofNCompleteColumn(),

@@ -1,8 +1,9 @@
-"""Figures of score against each sweep, drawn from the table of runs alone."""
+"""Figures of score against each sweep and against steps, drawn from the tables alone."""
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from matplotlib.lines import Line2D
 
 from ..envs.task import EXPLORATION
 from .leaderboard import metric_of, summarise
+from .results import RUN_KEY
 
 #: Each sweep, the level that is held fixed beside it, and its axis label.
 _SWEEPS = {
@@ -24,34 +26,46 @@ _SWEEPS = {
     "behavior": ("size", "behaviour, from uniform to narrow"),
 }
 _PALETTE = sns.color_palette("colorblind")
-_COLOURS = {"bcp": 0, "pevi": 1, "cql": 2, "bcq": 4, "fqi": 3, "bc": 7}
+_COLOURS = {
+    **{"bcp": 0, "bcp-neural": 9, "atac": 5, "pevi": 1, "cql": 2, "bcq": 4},
+    **{"iql": 8, "td3bc": 6, "fqi": 3, "bc": 7},
+}
 _MARKERS = "osD^vPX<>*"
 _BEHAVIOR_STYLE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _PANELS_ACROSS = 3
+_Styles = dict[str, dict[str, Any]]
+_Draw = Callable[[Axes, pd.DataFrame, _Styles], None]
 
 
-def draw_figures(runs: pd.DataFrame, folder: Path) -> list[Path]:
-    """A figure for each sweep that has more than one level, with a panel for each task."""
+def draw_figures(runs: pd.DataFrame, curves: pd.DataFrame | None, folder: Path) -> list[Path]:
+    """A figure for each sweep that has more than one level, and one of the learning curves."""
     runs = runs[runs["status"] != "skipped"]
+    figures: dict[str, tuple[list[pd.DataFrame], _Draw]] = {
+        f"score_vs_{sweep}.png": (
+            [panel for _, panel in runs.groupby(["task", fixed]) if panel[sweep].nunique() > 1],
+            partial(_sweep_panel, sweep),
+        )
+        for sweep, (fixed, _) in _SWEEPS.items()
+    }
+    figures["curves.png"] = [], _curve_panel
+    if curves is not None:
+        joined = curves.merge(runs[[*RUN_KEY, "behavior_return", "behavior_score"]])
+        figures["curves.png"] = [panel for _, panel in joined.groupby("task")], _curve_panel
     styles = _styles(sorted(set(runs["agent"])))
-    drawn = []
-    for sweep, (fixed, _) in _SWEEPS.items():
-        path = folder / f"score_vs_{sweep}.png"
-        panels = [panel for _, panel in runs.groupby(["task", fixed]) if panel[sweep].nunique() > 1]
-        if not panels:
-            path.unlink(missing_ok=True)  # it would show an earlier table
-            continue
-        theme = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
-        with matplotlib.rc_context(theme | {"text.parse_math": False}):
-            _figure(panels, sweep, styles).savefig(path, dpi=130)
-        drawn.append(path)
-    return drawn
+    theme = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
+    for name, (panels, draw) in figures.items():
+        (folder / name).unlink(missing_ok=True)  # it would show an earlier table
+        if panels:
+            with matplotlib.rc_context(theme | {"text.parse_math": False}):
+                _figure(panels, draw, styles).savefig(folder / name, dpi=130)
+    return [folder / name for name, (panels, _) in figures.items() if panels]
 
 
-def _styles(agents: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _styles(agents: Sequence[str]) -> _Styles:
     """Built-in agents keep their colour and marker in every figure."""
-    free = [k for k in range(len(_PALETTE)) if k not in _COLOURS.values()]
-    spare = cycle(product(["--", "-.", (0, (1, 1))], free + list(_COLOURS.values())))
+    taken = {_COLOURS.get(agent) for agent in agents}
+    free_first = sorted(range(len(_PALETTE)), key=taken.__contains__)
+    spare = cycle(product(["--", "-.", (0, (1, 1))], free_first))
     styles = {}
     for agent in sorted(agents, key=lambda name: [*_COLOURS, name].index(name)):
         line, k = ("-", _COLOURS[agent]) if agent in _COLOURS else next(spare)
@@ -59,14 +73,12 @@ def _styles(agents: Sequence[str]) -> dict[str, dict[str, Any]]:
     return styles
 
 
-def _figure(
-    panels: Sequence[pd.DataFrame], sweep: str, styles: dict[str, dict[str, Any]]
-) -> Figure:
+def _figure(panels: Sequence[pd.DataFrame], draw: _Draw, styles: _Styles) -> Figure:
     across = min(len(panels), _PANELS_ACROSS)
     down = math.ceil(len(panels) / across)
     figure = Figure(figsize=(4.0 * across + 1.6, 3.3 * down + 0.3), layout="constrained")
     for k, panel in enumerate(panels, start=1):
-        _panel(figure.add_subplot(down, across, k), panel, sweep, styles)
+        draw(figure.add_subplot(down, across, k), panel, styles)
     shown = [agent for agent in styles if any((panel["agent"] == agent).any() for panel in panels)]
     handles = [
         Line2D([], [], **style) for style in (*map(styles.__getitem__, shown), _BEHAVIOR_STYLE)
@@ -76,7 +88,22 @@ def _figure(
     return figure
 
 
-def _panel(axes: Axes, runs: pd.DataFrame, sweep: str, styles: dict[str, dict[str, Any]]) -> None:
+def _curve_panel(axes: Axes, points: pd.DataFrame, styles: _Styles) -> None:
+    metric = metric_of(points)
+    for agent, own in points.groupby("agent"):
+        # A step that only some runs report would be a summary of other runs than its neighbours.
+        counts = own["step"].value_counts()
+        steps = sorted(counts.index[counts == counts.max()])
+        summaries = [summarise(own[own["step"] == step], metric) for step in steps]
+        middle, low, high = np.array(summaries).T
+        style = styles[str(agent)]
+        axes.plot(steps, middle, markersize=3.5, **style)
+        axes.fill_between(steps, low, high, color=style["color"], alpha=0.1, linewidth=0)
+    axes.axhline(points[f"behavior_{metric}"].mean(), **_BEHAVIOR_STYLE)
+    axes.set(title=textwrap.fill(points["task"].iloc[0], 44), xlabel="step", ylabel=metric)
+
+
+def _sweep_panel(sweep: str, axes: Axes, runs: pd.DataFrame, styles: _Styles) -> None:
     (fixed, label), metric = _SWEEPS[sweep], metric_of(runs)
     levels = sorted(set(runs[sweep]))
     if sweep == "behavior":

@@ -3,8 +3,7 @@
 from typing import Any
 
 from ..envs import load_dataset
-from ..envs.logged import describe_env
-from ..envs.simulator import Simulator
+from ..envs.logged import describe_env, named_simulator
 
 
 def inspect_data(
@@ -12,7 +11,7 @@ def inspect_data(
 ) -> dict[str, Any]:
     declared: dict[str, Any] = {"max_episode_steps": max_episode_steps}
     if env is not None:
-        declared = describe_env(Simulator(env, max_episode_steps))
+        declared = describe_env(named_simulator(env, max_episode_steps))
     data = load_dataset(source, **declared, terminals_end_episodes=terminals_end_episodes)
     return {
         "transitions": len(data),

@@ -1,9 +1,12 @@
 """The two jobs that workers do: make a block's datasets, and train and score one agent on them."""
 
+import ctypes
+import platform
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,8 +17,10 @@ from ..algorithms import Agent
 from ..envs.dataset import Dataset
 from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
 from ..envs.task import Task
+from .curves import Point, Recorder
 
 _ROWS_CHECKED = 2000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Cell(NamedTuple):
@@ -30,6 +35,13 @@ class DataSummary(NamedTuple):
     behavior_return: float
 
 
+class Training(NamedTuple):
+    device: str
+    curves: bool
+    #: The stack's own, for what lets it resume.
+    folder: Path
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: Literal["ok", "diverged", "failed", "skipped"]
@@ -41,43 +53,64 @@ class Outcome:
     value_estimate: float | None = None
     train_seconds: float = 0.0
     evaluate_seconds: float = 0.0
+    curve: list[Point] = field(default_factory=list)
 
 
-def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset], list[DataSummary]]:
-    with _one_thread():
+def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
+    """None stands for the task's whole log, which a node already holds, and shouldn't twice."""
+    with job_conditions():
         datasets = [task.dataset(size=c.size, behavior=c.behavior, seed=c.seed) for c in cells]
         returns = {name: task.behavior_return(name) for name in {c.behavior for c in cells}}
-    return datasets, [
+    return [None if data is task.log else data for data in datasets], [
         DataSummary(data.content_hash, len(data), returns[cell.behavior])
         for data, cell in zip(datasets, cells, strict=True)
     ]
 
 
 def run_stack(
-    task: Task, datasets: Sequence[Dataset], agent: Agent, seeds: dict[int, int], device: str
+    task: Task,
+    datasets: Sequence[Dataset | None],
+    agent: Agent,
+    seeds: dict[int, int],
+    training: Training,
 ) -> list[Outcome]:
     """An outcome for each item of `seeds`, which maps a dataset's place to its seed."""
-    chosen = [datasets[place] for place in seeds]
+    chosen = [datasets[place] or task.dataset() for place in seeds]
     try:
         if reason := agent.refusal(chosen[0]):
             return [Outcome("skipped", reason)] * len(seeds)
-        with _one_thread():
+        with job_conditions():
+            recorder = Recorder(
+                task, list(seeds.values()), training.folder / f"{min(seeds)}-{len(seeds)}.json"
+            )
             began = time.perf_counter()
-            policies = agent.fit_many(chosen, gamma=task.gamma, seeds=seeds.values(), device=device)
-            share = (time.perf_counter() - began) / len(seeds)
+            policies = agent.fit_many(
+                chosen,
+                gamma=task.gamma,
+                seeds=seeds.values(),
+                device=training.device,
+                callback=recorder.record if training.curves else None,
+                checkpoints=training.folder,
+            )
+            share = (time.perf_counter() - began - recorder.seconds) / len(seeds)
             return [
                 replace(
                     _score(task, data, policy, seed),
                     function_class=agent.function_class(data),
                     train_seconds=share,
+                    curve=curve,
                 )
-                for data, policy, seed in zip(chosen, policies, seeds.values(), strict=True)
+                for data, policy, seed, curve in zip(
+                    chosen, policies, seeds.values(), recorder.curves, strict=True
+                )
             ]
     except Exception as error:
         if len(seeds) == 1:
             return [Outcome("failed", f"{type(error).__name__}: {error}")]
         # Alone, so that the member at fault takes no other down with it.
-        return [run_stack(task, datasets, agent, {k: seed}, device)[0] for k, seed in seeds.items()]
+        return [
+            run_stack(task, datasets, agent, {k: seed}, training)[0] for k, seed in seeds.items()
+        ]
 
 
 def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Outcome:
@@ -113,9 +146,17 @@ def _highest_value(policy: Policy, data: Dataset) -> float:
     return float(q.max()) if finite else np.nan
 
 
+def _keep_freed_memory() -> None:
+    """Or else every step's large tensors go back to the system, to be faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
 @contextmanager
-def _one_thread() -> Iterator[None]:
-    """So that sums are taken in one order, and results don't depend on where a job runs."""
+def job_conditions() -> Iterator[None]:
+    """One thread, so that sums have one order, and results don't depend on where a job runs."""
+    _keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

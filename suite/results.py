@@ -1,4 +1,4 @@
-"""The files of a results folder: runs.csv, timings.csv and manifest.json."""
+"""The files of a results folder: runs.csv, curves.csv, timings.csv and manifest.json."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,7 @@ _RUN_COLUMNS = [
     *("return", "score", "behavior_return", "behavior_score", "true_value", "value_estimate"),
     "data_hash",
 ]
+_CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
 _REPORTED_TEXT = ["task", "behavior", "agent", "function_class", "status"]
 _REPORTED_NUMBERS = ["size", "seed", "return", "score", "behavior_return", "behavior_score"]
 
@@ -37,6 +38,13 @@ def write_results(
     write_table(
         folder / "timings.csv", table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3)
     )
+    points = [{key: r[key] for key in RUN_KEY} | point for r in records for point in r["curve"]]
+    if points:
+        curves = pd.DataFrame(points).sort_values([*RUN_KEY, "step"])
+        metrics = sorted(set(curves) - {*RUN_KEY, *_CURVE_COLUMNS})
+        write_table(folder / "curves.csv", curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]])
+    else:
+        (folder / "curves.csv").unlink(missing_ok=True)  # it would belong to an earlier table
     text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
     write_atomically(folder / "manifest.json", text + "\n")
 
@@ -47,40 +55,57 @@ def read_runs(folder: Path) -> pd.DataFrame:
     path = folder / "runs.csv"
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
-    try:
-        # As text, so that an agent called NA or 007 keeps its name.
-        runs = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
-    except ValueError as error:
-        raise InputError(f"{path} can't be read as UTF-8 CSV: {error}") from error
-    runs.columns = runs.columns.str.strip().str.lower()
-    needed = _REPORTED_TEXT + _REPORTED_NUMBERS
-    if missing := [name for name in needed if name not in runs]:
-        raise InputError(
-            f"{path} has no column {missing[0]!r}. "
-            "Its first line must be the header, with commas between the names"
-        )
-    if not isinstance(runs.index, pd.RangeIndex):
-        raise InputError(f"{path}: its rows have more fields than its header")
-    runs = pd.DataFrame({name: runs[name].fillna("").str.strip() for name in needed})
-    runs = runs[(runs != "").any(axis=1)]
-    if runs.empty:
-        raise InputError(f"{path} holds no runs")
+    runs = _Table(path, _REPORTED_TEXT + _REPORTED_NUMBERS, RUN_KEY)
+    status = runs.rows["status"]
+    runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
+    runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")
+    return runs.with_numbers(_REPORTED_NUMBERS)
 
-    def refuse(bad: "pd.Series[bool]", name: str, reason: str) -> None:
+
+def read_curves(folder: Path) -> pd.DataFrame | None:
+    if not (path := folder / "curves.csv").is_file():
+        return None
+    curves = _Table(path, [*RUN_KEY, "step", "return", "score"], [*RUN_KEY, "step"])
+    return curves.with_numbers(["size", "seed", "step", "return", "score"])
+
+
+class _Table:
+    """Some columns of a CSV file, as text, in which `key` tells the rows apart."""
+
+    def __init__(self, path: Path, needed: Sequence[str], key: Sequence[str]) -> None:
+        self._path = path
+        try:
+            # As text, so that an agent called NA or 007 keeps its name.
+            rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
+        except ValueError as error:
+            raise InputError(f"{path} can't be read as UTF-8 CSV: {error}") from error
+        rows.columns = rows.columns.str.strip().str.lower()
+        if missing := [name for name in needed if name not in rows]:
+            raise InputError(
+                f"{path} has no column {missing[0]!r}. "
+                "Its first line must be the header, with commas between the names"
+            )
+        if not isinstance(rows.index, pd.RangeIndex):
+            raise InputError(f"{path}: its rows have more fields than its header")
+        rows = pd.DataFrame({name: rows[name].fillna("").str.strip() for name in needed})
+        self.rows = rows = rows[(rows != "").any(axis=1)]
+        if rows.empty:
+            raise InputError(f"{path} holds no runs")
+        for name in key:
+            self.refuse(rows[name] == "", name, "is empty")
+        self.refuse(rows.duplicated(key), key[-1], "repeats an earlier run")
+
+    def refuse(self, bad: "pd.Series[bool]", name: str, reason: str) -> None:
         if bad.any():
             row = bad.index[bad][0]
-            raise InputError(f"{path}, line {row + 2}: {name} {runs[name][row]!r} {reason}")
+            value = self.rows[name][row]
+            raise InputError(f"{self._path}, line {row + 2}: {name} {value!r} {reason}")
 
-    for name in RUN_KEY:
-        refuse(runs[name] == "", name, "is empty")
-    refuse(~runs["status"].isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
-    refuse((runs["status"] == "ok") & (runs["return"] == ""), "return", "is empty")
-    refuse(runs.duplicated(RUN_KEY), "seed", "repeats an earlier run")
-    for name in _REPORTED_NUMBERS:
-        numbers = pd.to_numeric(runs[name], errors="coerce")
-        refuse(~np.isfinite(numbers) & (runs[name] != ""), name, "is not a number")
-        runs[name] = numbers
-    return runs
+    def with_numbers(self, names: Sequence[str]) -> pd.DataFrame:
+        numbers = {name: pd.to_numeric(self.rows[name], errors="coerce") for name in names}
+        for name, column in numbers.items():
+            self.refuse(~np.isfinite(column) & (self.rows[name] != ""), name, "is not a number")
+        return self.rows.assign(**numbers)
 
 
 def _check_version(path: Path) -> None:

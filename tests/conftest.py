@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
@@ -8,3 +9,12 @@ settings.load_profile("seeded")
 # The problems are small, and on those threads only wait for each other.
 torch.set_num_threads(1)
 threadpool_limits(1)
+
+
+@pytest.fixture(autouse=True)
+def private_data_folders(monkeypatch, tmp_path_factory):
+    """No test reads the user's caches, or can reach D4RL's host."""
+    root = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(root / "d4rl"))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(root / "minari"))
+    monkeypatch.setenv("PESSIBENCH_D4RL_MIRROR", "unreachable:")

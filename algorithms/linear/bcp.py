@@ -71,6 +71,9 @@ class BCP(LinearAgent):
         iterates = []
         for step, (logits, critic) in enumerate(self._ascend(regression, actions, lam), start=1):
             iterates.append(_policy(regression, logits, critic))
+            if step.bit_count() == 1:  # steps 1, 2, 4, …, as most of the gain comes early
+                run.report(step, iterates[-1], objective=critic.objective, lam=lam)
+        if step.bit_count() != 1:
             run.report(step, iterates[-1], objective=critic.objective, lam=lam)
         return Mixture(iterates) if self.mixture else iterates[-1]
 

@@ -53,7 +53,7 @@ class CQL(NeuralAgent):
     """`alpha` is α, for rewards divided by the width of their range.
 
     Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`. With
-    continuous actions it is `alpha_scale` itself, and a `target_gap` makes it a Lagrange multiplier.
+    continuous actions it is `alpha_scale` itself. A `target_gap` makes it a Lagrange multiplier.
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"

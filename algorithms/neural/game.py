@@ -32,7 +32,7 @@ def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> 
 
 
 class GameAgent(NeuralAgent):
-    """For the first `warm_start` of the steps the actor clones, and the critic is not pessimistic."""
+    """For the first `warm_start` of the steps the actor clones, and there is no pessimism."""
 
     action_spaces = (Discrete, Box)
     discrete_steps = 5000

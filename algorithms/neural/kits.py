@@ -1,4 +1,4 @@
-"""For one kind of action: the networks that a learner is built from, and the policy that it leaves."""
+"""For one kind of action: the networks that make a learner, and the policy that it leaves."""
 
 from collections.abc import Sequence
 

@@ -60,7 +60,7 @@ class Multiplier(Part):
 
     @property
     def value(self) -> Tensor:
-        # The whole padded vector, so that no member falls to a scalar routine that rounds otherwise.
+        # The whole padded vector, so that no member falls to a scalar routine, which rounds apart.
         return self._log.flat.exp()[: len(self._log.weights[0])]
 
     def follow(self, violation: Tensor) -> None:

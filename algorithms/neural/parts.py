@@ -16,7 +16,7 @@ def stacked(arrays: ArrayLike, device: torch.device) -> Tensor:
 
 
 class Part:
-    """A piece of a stack. Its attributes are parts, lists of them, member-first tensors or constants."""
+    """A piece of a stack. It holds parts, lists of them, member-first tensors and constants."""
 
     def state(self) -> Iterator[Tensor]:
         """Every tensor that training changes."""

@@ -79,7 +79,8 @@ def test_the_policy_solves_the_quadratic_program(lam):
     objectives = [report.metrics["objective"] for report in reports]
     assert objectives == sorted(objectives)
     assert objectives[-1] == pytest.approx(program.value, abs=1e-5)
-    assert objectives[60] == pytest.approx(program.value, rel=1e-3)
+    assert reports[6].step == 64
+    assert objectives[6] == pytest.approx(program.value, rel=1e-3)
     reached = leaving.value[:, None] * policy.probs(np.arange(states))
     np.testing.assert_allclose(reached.ravel(), d.value, atol=5e-3)
 

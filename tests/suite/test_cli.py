@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from cases import pessibench
-from pessibench.suite.cli import main
 
 SMALL = """
 seeds = 2
@@ -15,26 +14,13 @@ tasks = [{ name = "gridworld", size = [200, 400] }, { name = "cartpole", size = 
 """
 
 
-@pytest.fixture
-def call(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pessibench", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
-
-
 def test_ray_and_one_process_write_the_same_bytes(tmp_path):
     (tmp_path / "e.toml").write_text(SMALL)
     for workers in (0, 2):
         done = pessibench("run", "e.toml", "--workers", workers, "--out", workers, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert "cartpole-v1" in done.stdout
-    for name in ("runs.csv", "leaderboard.csv", "manifest.json"):
+    for name in ("runs.csv", "curves.csv", "leaderboard.csv", "manifest.json"):
         assert (tmp_path / "0" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
@@ -69,7 +55,13 @@ def test_inspect(call):
 def test_a_dry_run_sizes_the_work_and_writes_nothing(call, tmp_path):
     status, out, _ = call("run", "smoke", "--dry-run", "--agents", "bcp,fqi", "--seeds", "3")
     assert (status, "24 runs" in out) == (0, True)
+    assert "Training would take one worker about" in out
     assert not list(tmp_path.iterdir())
+
+
+def test_the_d4rl_grid_is_sized_without_any_download(call):
+    status, out, _ = call("run", "d4rl", "--dry-run", "--agents", "bc", "--seeds", "2")
+    assert (status, "18 runs" in out, "walker2d-medium-expert-v2" in out) == (0, True, True)
 
 
 @pytest.mark.parametrize(

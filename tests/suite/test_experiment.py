@@ -1,7 +1,7 @@
 import pytest
 
 from pessibench.envs import InputError
-from pessibench.suite.experiment import built_in_experiments, load_experiment
+from pessibench.suite.experiment_file import built_in_experiments, load_experiment
 
 GOOD = 'agents = ["bcp"]\ntasks = ["gridworld"]\n'
 

@@ -1,6 +1,8 @@
 """Experiments run in this process, with agents that misbehave on purpose."""
 
 import json
+import shutil
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -8,12 +10,19 @@ import pytest
 from gymnasium.spaces import Box
 
 from cases import real_data
-from pessibench.algorithms import Agent, register
+from pessibench.algorithms import Agent, Run, register
+from pessibench.algorithms.neural import checkpoint
+from pessibench.algorithms.neural.replay import Replay
 from pessibench.algorithms.policies import GreedyPolicy
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError, make_task
+from pessibench.envs.logged import unread_log
+from pessibench.envs.writers import write_d4rl
 from pessibench.suite import commands
-from pessibench.suite.experiment import load_experiment
+from pessibench.suite.curves import Recorder
+from pessibench.suite.experiment_file import load_experiment
+from pessibench.suite.jobs import Cell, make_data
+from pessibench.suite.runner import stacks_of
 
 GRID = 'seeds = 3\ntasks = [{name = "gridworld", size = [200, 400]}]\n'
 TRAINED = []
@@ -132,3 +141,70 @@ def test_the_rivals_hold_their_own_on_real_cartpole_logs(run, file, peer_bcq):
     returns = run(f'seeds = 3\nagents = ["cql", "bcq"]\n{task}').groupby("agent")["return"].mean()
     assert returns["cql"] >= 190
     assert returns["bcq"] >= np.mean(peer_bcq)
+
+
+PENDULUM = 'seeds = 2\ntasks = [{name = "pendulum", size = 200, episodes = 1}]\n'
+
+
+def test_curves_are_tidy_and_change_no_score(run, tmp_path):
+    text = GRID + 'agents = [{name = "cql", steps = 50}, "fqi"]'
+    runs = run(text)
+    curves = pd.read_csv(tmp_path / "out" / "curves.csv").query("agent == 'cql'")
+    assert curves["step"].tolist() == list(range(5, 51, 5)) * 6
+    last = curves.query("step == 50")["score"].tolist()
+    assert last == runs.query("agent == 'cql'")["score"].tolist()
+    assert (tmp_path / "out" / "curves.png").exists()
+    assert run(f"curves = false\n{text}").equals(runs)
+    assert not list((tmp_path / "out").glob("curves.*"))
+
+
+def test_a_stack_stopped_midway_resumes_to_the_same_tables(run, tmp_path, monkeypatch):
+    text, out = (
+        PENDULUM + 'agents = [{name = "td3bc", steps = 200, hidden = [8]}]',
+        tmp_path / "out",
+    )
+    run(text)
+    unbroken = [(out / name).read_bytes() for name in ("runs.csv", "curves.csv")]
+    shutil.rmtree(out)
+    record, steps = Recorder.record, []
+
+    def stop_once(recorder, progress):
+        steps.append(progress.step)
+        if steps.count(160) == 1 and progress.step == 160:
+            raise KeyboardInterrupt
+        record(recorder, progress)
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(Recorder, "record", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(text)
+    run(text)
+    assert [(out / name).read_bytes() for name in ("runs.csv", "curves.csv")] == unbroken
+    assert steps.count(140) == 2  # once for each member
+    assert not list(out.glob(".cells/stack-*"))
+
+
+def test_a_grid_follows_each_tasks_kind_of_action(tmp_path):
+    text = 'agents = [{name = "bcq", grid = true}]\ntasks = ["cartpole", "pendulum"]'
+    (tmp_path / "e.toml").write_text(text)
+    pairs = load_experiment(str(tmp_path / "e.toml")).pairs()
+    kinds = Counter((task.label, agent.label.split("=")[0]) for task, agent in pairs)
+    assert kinds == {("cartpole-v1", "bcq(threshold"): 7, ("pendulum-v1", "bcq(perturbation"): 7}
+
+
+def test_a_whole_log_is_neither_sent_again_nor_copied_for_training(tmp_path):
+    write_d4rl(tmp_path / "log.hdf5", make_task("pendulum").dataset(size=300), "")
+    task = unread_log(None, tmp_path, data="log.hdf5", env="Pendulum-v1").read()
+    cells = [Cell(size, "logged", seed) for size in (100, 300) for seed in range(3)]
+    sampled, whole = stacks_of(cells, whole_log=300)
+    assert [len(data) for data in make_data(task, sampled)[0]] == [100] * 3
+    assert make_data(task, whole)[0] == [None] * 3
+    replay = Replay([Run(data=task.dataset(), gamma=0.9, seed=seed) for seed in range(3)], 8)
+    assert np.shares_memory(replay._columns[0].numpy(), task.log.observations)
+
+
+def test_a_logs_warnings_are_shown(run, tmp_path, capsys):
+    rows = {"observations": np.ones((4, 4)), "actions": [0, 1] * 2, "rewards": [1] * 4}
+    np.savez(tmp_path / "log.npz", **rows, terminals=[0, 1, 1, 1], episode_ids=[0] * 4)
+    run('seeds = 1\nagents = ["flat"]\ntasks = [{data = "log.npz", env = "CartPole-v1"}]')
+    assert "warning: log: 2 terminal rows don't end their episode" in capsys.readouterr().err

@@ -1,0 +1,70 @@
+"""Dict and Tuple observations as vectors: keys sorted, and each leaf's numbers as they are.
+
+Readers, simulators and policies all flatten here, so they can't disagree about the order.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .errors import InputError
+from .types import Array
+
+
+def flat_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """A Box for any space of several numbers. Others are returned as they are."""
+    if not isinstance(
+        space, spaces.Dict | spaces.Tuple | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        return space
+    lows, highs = zip(*map(_bounds, _leaves(space)), strict=True)
+    return spaces.Box(*(np.concatenate(ends, None, dtype=np.float32) for ends in (lows, highs)))
+
+
+def flat_observation(observation: Any) -> Array:
+    """A copy of one observation: a vector, or a lone number."""
+    if isinstance(observation, Mapping | tuple):
+        return np.concatenate(list(_leaves(observation)), axis=None)
+    array = np.array(observation)
+    return array.ravel() if array.ndim else array
+
+
+def flat_rows(observations: Any, *, tuples_hold_columns: bool = False) -> Any:
+    """Many observations, given as a list of them or as one structure of columns."""
+    if isinstance(observations, Mapping) or (
+        tuples_hold_columns and isinstance(observations, tuple)
+    ):
+        leaves = [np.atleast_1d(leaf) for leaf in _leaves(observations)]
+        if len(lengths := {len(leaf) for leaf in leaves}) != 1:
+            raise InputError(f"the parts of the observations have {sorted(lengths)} rows")
+        return np.hstack([leaf.reshape(len(leaf), leaf[:1].size) for leaf in leaves])
+    if isinstance(observations, list) and any(
+        isinstance(first, Mapping | tuple) for first in observations[:1]
+    ):
+        return [flat_observation(observation) for observation in observations]
+    return observations
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping):
+        value = tuple(value[key] for key in sorted(value))
+    if not isinstance(value, tuple | spaces.Tuple):
+        yield value
+        return
+    for part in value:
+        yield from _leaves(part)
+
+
+def _bounds(leaf: spaces.Space[Any]) -> tuple[Any, Any]:
+    match leaf:
+        case spaces.Box():
+            return leaf.low, leaf.high
+        case spaces.Discrete():
+            return leaf.start, leaf.start + leaf.n - 1
+        case spaces.MultiDiscrete():
+            return leaf.start, leaf.start + leaf.nvec - 1
+        case spaces.MultiBinary():
+            return np.zeros(leaf.shape), np.ones(leaf.shape)
+    raise InputError(f"observations must be made of numbers, but have a part in {leaf}")
