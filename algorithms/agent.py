@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict
 from ..envs.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
-from ..envs.types import Space
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ class Agent(BaseModel, ABC):
     name: ClassVar[str]
     paper: ClassVar[str] = ""
     pessimism: ClassVar[Pessimism | None] = None
-    observation_spaces: ClassVar[tuple[type[Space], ...]] = (Discrete, Box)
-    action_spaces: ClassVar[tuple[type[Space], ...]] = (Discrete,)
+    observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
     #: Whether training happens on `Run.device`, so that the run needs its share of a GPU.
     uses_device: ClassVar[bool] = False
 

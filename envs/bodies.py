@@ -48,7 +48,7 @@ class HalfCheetah(HalfCheetahEnv):
 
 def _reweigh(model: Any, data: Any, total_mass: float | None = None) -> None:
     for body in range(1, model.nbody):
-        geoms = np.flatnonzero(model.geom_bodyid == body)
+        geoms = np.flatnonzero(model.geom_bodyid == body).tolist()
         masses, inertias = map(np.array, zip(*(_cylinder(model, g) for g in geoms), strict=True))
         centre = masses @ model.geom_pos[geoms] / masses.sum()
         offsets = model.geom_pos[geoms] - centre

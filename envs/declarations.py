@@ -52,4 +52,4 @@ def _stored(space: Space) -> dict[str, Any]:
 def _space(stored: dict[str, Any]) -> Space:
     if "n" in stored:
         return Discrete(stored["n"])
-    return Box(*(np.array(stored[end], dtype=np.float32) for end in ("low", "high")))
+    return Box(np.array(stored["low"], np.float32), np.array(stored["high"], np.float32))

@@ -20,7 +20,8 @@ def flat_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     ):
         return space
     lows, highs = zip(*map(_bounds, _leaves(space)), strict=True)
-    return spaces.Box(*(np.concatenate(ends, None, dtype=np.float32) for ends in (lows, highs)))
+    low, high = (np.concatenate(ends, None, dtype=np.float32) for ends in (lows, highs))
+    return spaces.Box(low, high)
 
 
 def flat_observation(observation: Any) -> Array:

@@ -30,8 +30,12 @@ def opened(path: Path) -> Iterator[Mapping[str, Any]]:
     if suffix not in SUFFIXES:
         raise InputError("only .hdf5, .h5 and .npz files can be read")
     try:
-        with path.open("rb") if suffix == ".npz" else h5py.File(path, "r") as file:
-            yield np.lib.npyio.NpzFile(file) if suffix == ".npz" else file
+        if suffix == ".npz":
+            with path.open("rb") as stream:
+                yield np.lib.npyio.NpzFile(stream)
+        else:
+            with h5py.File(path, "r") as file:
+                yield file
     except InputError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -54,8 +54,9 @@ def write_minari(
     }
     with draft_of(folder) as draft:
         draft.mkdir()
+        # Minari can't measure a dataset at a relative path.
         storage = MinariStorage.new(
-            draft / "data", data.observation_space, data.action_space, env_spec
+            draft.resolve() / "data", data.observation_space, data.action_space, env_spec
         )
         storage.update_episodes(episodes)
         storage.update_metadata(metadata)

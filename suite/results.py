@@ -41,7 +41,7 @@ def write_results(
     points = [{key: r[key] for key in RUN_KEY} | point for r in records for point in r["curve"]]
     if points:
         curves = pd.DataFrame(points).sort_values([*RUN_KEY, "step"])
-        metrics = sorted(set(curves) - {*RUN_KEY, *_CURVE_COLUMNS})
+        metrics = sorted(set(curves.columns) - {*RUN_KEY, *_CURVE_COLUMNS})
         write_table(folder / "curves.csv", curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]])
     else:
         (folder / "curves.csv").unlink(missing_ok=True)  # it would belong to an earlier table

@@ -65,9 +65,8 @@ class _Proposer(Chooser):
             many, noise.reshape(members, -1, self.latent), self.nudger, frozen=True
         )
         best = self.critics.first(many, actions).view(members, rows, -1).argmax(dim=-1)
-        return actions.unflatten(1, (rows, -1)).take_along_dim(best[..., None, None], dim=2)[
-            :, :, 0
-        ]
+        options = torch.unflatten(actions, 1, (rows, -1))
+        return options.take_along_dim(best[..., None, None], dim=2)[:, :, 0]
 
 
 class ContinuousBCQ(Learner):
@@ -93,7 +92,7 @@ class ContinuousBCQ(Learner):
     def update(self, batch: Batch) -> Metrics:
         batch, proposer, critics = self.kit.prepared(batch), self.proposer, self.proposer.critics
         states, actions = batch.observations, batch.actions
-        noise = batch.noise.unflatten(-1, (-1, proposer.latent))
+        noise = torch.unflatten(batch.noise, -1, (-1, proposer.latent))
 
         mean, log_std = self.encoder(torch.cat([states, actions], dim=-1)).chunk(2, dim=-1)
         log_std = log_std.clamp(*_LOG_STD_RANGE)
@@ -104,7 +103,8 @@ class ContinuousBCQ(Learner):
         options = proposer.propose(
             many, noise[:, :, 2:].flatten(1, 2), self.target_nudger, frozen=True
         )
-        onward = best_soft_minimum(critics.targets(many, options).unflatten(-1, (-1, self.samples)))
+        values = torch.unflatten(critics.targets(many, options), -1, (-1, self.samples))
+        onward = best_soft_minimum(values)
         critic_loss = squared_error(critics(states, actions), critics.scale.backup(batch, onward))
 
         chosen = proposer.propose(states, noise[:, :, 1], proposer.nudger, frozen=False)

@@ -124,7 +124,7 @@ class _ContinuousCQL(Learner):
     def update(self, batch: Batch) -> Metrics:
         batch = self.kit.prepared(batch)
         states, next_states = batch.observations, batch.next_observations
-        noise = batch.noise.unflatten(-1, (-1, self.kit.action_width))
+        noise = torch.unflatten(batch.noise, -1, (-1, self.kit.action_width))
         here, there, anywhere, for_actor = noise.split(self.samples, dim=2)
         near, near_densities = self.actor.sample(states, here, frozen=True)
         next_actions, next_densities = self.actor.sample(next_states, there, frozen=True)
@@ -133,7 +133,7 @@ class _ContinuousCQL(Learner):
 
         actions = torch.cat([batch.actions[:, :, None], near, next_actions, uniform], dim=2)
         q = self.critics(repeated(states, actions.shape[2]), actions.flatten(1, 2))
-        q = q.unflatten(-1, actions.shape[1:3])
+        q = torch.unflatten(q, -1, actions.shape[1:3])
         log_densities = torch.cat([near_densities, next_densities, uniform_densities], dim=2)
         gap = conservative_gap(q[..., 1:], log_densities, q[..., 0])
         onward = self.critics.targets(next_states, next_actions[:, :, 0]).amin(dim=0)

@@ -11,6 +11,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from minari.data_collector import EpisodeBuffer
 
 from cases import real_data
 from pessibench.algorithms import make_agent
@@ -50,13 +51,14 @@ class Corridor(gymnasium.Env):
 @pytest.fixture
 def corridor():
     gymnasium.register("Corridor-v0", f"{__name__}:Corridor", max_episode_steps=9)
-    env = minari.DataCollector(gymnasium.make("Corridor-v0", pay=2.0))
-    for seed in range(2):
-        env.reset(seed=seed)
-        for _ in range(3):
-            env.step(1)
+    places = np.arange(4)
+    seen = {"z": places, "m": np.full((4, 1), 5.0)}
+    seen["a"] = (places[:, None, None] * np.float32([[-1], [-2]]), np.ones(4, dtype=int))
+    steps = {"actions": [1] * 3, "rewards": [2.0] * 3, "truncations": [False] * 3}
+    episode = EpisodeBuffer(observations=seen, terminations=[False, False, True], **steps)
     with warnings.catch_warnings(action="ignore"):
-        env.create_dataset("mine/corridor-v0")
+        env = gymnasium.make("Corridor-v0", pay=2.0)
+        minari.create_dataset_from_buffers("mine/corridor-v0", [episode] * 2, env)
     BUILT.clear()
     yield minari_root() / "mine/corridor-v0"
     gymnasium.registry.pop("Corridor-v0", None)
@@ -118,7 +120,7 @@ def test_stored_wrappers_need_trust_too(corridor):
     wrapper = {"name": "ClipReward", "entry_point": "gymnasium.wrappers:ClipReward"}
     wrappers = {"additional_wrappers": [wrapper | {"kwargs": {"min_reward": 0, "max_reward": 1}}]}
     edit_metadata(
-        corridor, lambda m: m.update(env_spec=json.dumps(json.loads(m["env_spec"]) | wrappers))
+        corridor, lambda m: m.update(eval_env_spec=json.dumps(json.loads(m["env_spec"]) | wrappers))
     )
     with pytest.raises(InputError, match="has stored wrappers"):
         unread_log(None, Path(), data="mine/corridor-v0")
@@ -146,7 +148,7 @@ def test_a_malformed_episode_is_named(corridor):
 def test_a_truncated_file_is_called_that(corridor, name):
     path = corridor / "data" / name
     path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(InputError, match="corridor-v0: Minari can't read .* truncated"):
+    with pytest.raises(InputError, match=r"corridor-v0: Minari can't read .* truncated"):
         load_dataset("mine/corridor-v0")
 
 
