@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.policy import Policy
-from ...envs.types import Count, Finite, NonNegative, Positive
+from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
 from ..linear.iteration import backup_noise
 from ..registry import register
@@ -25,7 +25,8 @@ from .soft_actor import SoftAscent
 from .trainer import Learner, Metrics
 from .values import value_unit
 
-ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=1.0)
+ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=5.0)
+_ACTOR_SLOWDOWN = 0.1
 
 
 def cql_loss(q: Tensor, actions: Tensor, backups: Tensor, alpha: Tensor) -> Tensor:
@@ -68,6 +69,7 @@ class CQL(NeuralAgent):
     alpha_scale: NonNegative | None = None
     samples: Count = 10
     target_gap: Finite | None = None
+    warm_start: Probability = 0.2
     actor_rate: Positive | None = None
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
@@ -109,17 +111,18 @@ class _DiscreteCQL(Learner):
 class _ContinuousCQL(Learner):
     def __init__(self, agent: CQL, kit: ContinuousKit) -> None:
         self.kit, self.samples, self.target_gap = kit, agent.samples, agent.target_gap
-        self.actor, self.critics, rate = (
-            kit.stochastic_actor(),
-            kit.critics(2),
-            kit.plan.learning_rate,
-        )
+        self.actor, self.critics = kit.stochastic_actor(), kit.critics(2)
+        rate = kit.plan.learning_rate
         self.optimiser = Optimiser(self.critics.networks, rate)
-        self.ascent = SoftAscent(self.actor, agent.actor_rate or rate)
+        self.ascent = SoftAscent(self.actor, agent.actor_rate or _ACTOR_SLOWDOWN * rate, rate)
+        self.warm_steps = round(agent.warm_start * kit.plan.steps)
         self.annealed = (self.optimiser, self.ascent.optimiser)
         alpha = max(agent._alpha(kit.runs[0], kit.plan), 1e-30)
         self.alpha = Multiplier(alpha, len(kit.runs), rate, kit.device)
         self.noise_width = (3 * agent.samples + 1) * kit.action_width
+
+    def phase_at(self, step: int) -> str:
+        return "warm" if step <= self.warm_steps else "ascent"
 
     def update(self, batch: Batch) -> Metrics:
         batch = self.kit.prepared(batch)
@@ -144,7 +147,10 @@ class _ContinuousCQL(Learner):
         if self.target_gap is not None:
             self.alpha.follow(gap - self.target_gap)
 
-        actor_loss = self.ascent.step(states, for_actor[:, :, 0], self._lower_value)
+        if self.phase == "warm":
+            actor_loss = self.ascent.clone(states, batch.actions)
+        else:
+            actor_loss = self.ascent.step(states, for_actor[:, :, 0], self._lower_value)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
     def policy(self, member: int) -> Policy:

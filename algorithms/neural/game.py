@@ -48,9 +48,8 @@ class Game(Learner):
         self.kit = ContinuousKit(runs, plan) if continuous else DiscreteKit(agent, runs, plan)
         self.actor, self.critics = self.kit.stochastic_actor(), self.kit.critics(critics)
         self.critic_optimiser = Optimiser(self.critics.networks, plan.learning_rate)
-        self.cloning_optimiser = Optimiser([self.actor.network], plan.learning_rate)
         slow = agent.actor_rate or plan.learning_rate * ACTOR_SLOWDOWN.unless(None, data)
-        self.ascent = SoftAscent(self.actor, slow)
+        self.ascent = SoftAscent(self.actor, slow, plan.learning_rate)
         self.annealed = (self.critic_optimiser, self.ascent.optimiser)
         self.warm_steps = round(agent.warm_start * plan.steps)
         # For actions at s, at s′ and at s₀, and one draw that picks s₀.
@@ -70,8 +69,7 @@ class Game(Learner):
             network.limit_norms(_MAX_NORM)
         self.critics.refresh_targets()
         if self.phase == "warm":
-            actor_loss = -self.actor.log_density(batch.observations, batch.actions).mean(dim=-1)
-            self.cloning_optimiser.descend(actor_loss)
+            actor_loss = self.ascent.clone(batch.observations, batch.actions)
         else:
             noise = self._noise(batch, 0)
             actor_loss = self.ascent.step(batch.observations, noise, self.critics.first)

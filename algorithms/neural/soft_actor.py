@@ -1,4 +1,4 @@
-"""How a stochastic actor is trained: up a critic, with its entropy held above a floor."""
+"""How a stochastic actor is trained: cloned, then up a critic with its entropy above a floor."""
 
 from collections.abc import Callable
 
@@ -13,11 +13,18 @@ TEMPERATURE_RATE = 3e-3
 
 
 class SoftAscent(Part):
-    def __init__(self, actor: StochasticActor, rate: float) -> None:
+    def __init__(self, actor: StochasticActor, rate: float, cloning_rate: float) -> None:
         self.actor = actor
         self.optimiser = Optimiser([actor.network], rate)
+        self._cloning_optimiser = Optimiser([actor.network], cloning_rate)
         members, device = len(actor.network.weights[0]), actor.network.flat.device
         self._temperature = Multiplier(TEMPERATURE, members, TEMPERATURE_RATE, device)
+
+    def clone(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Descend −mean log π(a | s) for the logged actions, and return it."""
+        loss = -self.actor.log_density(states, actions).mean(dim=-1)
+        self._cloning_optimiser.descend(loss)
+        return loss
 
     def step(
         self, states: Tensor, noise: Tensor, value: Callable[[Tensor, Tensor], Tensor]
