@@ -13,7 +13,7 @@ from .plan import Plan
 from .replay import Batch
 from .trainer import Learner
 
-BETA = Default(finite=16.0, continuous=16.0, control=16.0)
+BETA = Default(finite=16.0, continuous=16.0, control=1.0)
 
 
 def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: float) -> Tensor:

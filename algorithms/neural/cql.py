@@ -53,15 +53,16 @@ def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> 
 class CQL(NeuralAgent):
     """`alpha` is α, for rewards divided by the width of their range.
 
-    Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`. With
-    continuous actions it is `alpha_scale` itself. A `target_gap` makes it a Lagrange multiplier.
+    Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`, plus
+    `alpha_scale` σ²/2 where observations are vectors. With continuous actions it is `alpha_scale`
+    itself. A `target_gap` makes it a Lagrange multiplier.
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"
     pessimism = Pessimism(
         "alpha_scale",
         (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
-        continuous=Pessimism("alpha_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)),
+        continuous=Pessimism("alpha_scale", (0.2, 0.5, 2.0, 5.0, 10.0, 30.0, 100.0)),
     )
     action_spaces = (Discrete, Box)
 
@@ -85,7 +86,11 @@ class CQL(NeuralAgent):
             return scale
         regression = self.regression(run)
         noise = backup_noise(regression) / value_unit(run, plan)
-        return scale * noise / math.sqrt(regression.samples_per_dimension)
+        sampling_error = noise / math.sqrt(regression.samples_per_dimension)
+        if isinstance(run.data.observation_space, Discrete):
+            return scale * sampling_error
+        # Extrapolation error doesn't shrink with n, so the penalty keeps a share of the TD loss.
+        return scale * (sampling_error + noise**2 / 2)
 
 
 class _DiscreteCQL(Learner):
