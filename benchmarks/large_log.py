@@ -56,7 +56,9 @@ def peak_of_run(folder, file, seeds):
     """The summed proportional set size of the driver and all of Ray's processes, in MB."""
     (folder / "e.toml").write_text(EXPERIMENT.format(file=file, seeds=seeds))
     command = [Path(sys.executable).with_name("pessibench"), "run", "e.toml", "--workers", "2"]
-    driver = psutil.Popen([*command, "--out", f"{file}-{seeds}"], cwd=folder, stdout=subprocess.DEVNULL)
+    driver = psutil.Popen(
+        [*command, "--out", f"{file}-{seeds}"], cwd=folder, stdout=subprocess.DEVNULL
+    )
     peak = 0
     while driver.poll() is None:
         with suppress(psutil.Error):

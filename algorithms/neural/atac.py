@@ -30,6 +30,7 @@ class ATAC(GameAgent):
 
     paper = "Cheng, Xie, Jiang and Agarwal 2022"
     pessimism = Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625))
+    actor_share = Default(finite=1.0, continuous=0.1, control=0.01)
 
     beta: NonNegative | None = None
 

@@ -16,8 +16,6 @@ from .plan import Plan
 from .replay import Batch, Starts
 from .trainer import Learner
 
-LAM = Default(finite=100.0, continuous=100.0, control=100.0)
-
 
 def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
     """E = L(f, f) − L(g, f) = mean[δ² − (δ − u)²], for δ = f − r − γ f(s′, π) and g = f − u.
@@ -37,8 +35,9 @@ class NeuralBCP(GameAgent):
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism = Pessimism("lam", (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0))
+    actor_share = Default(finite=1.0, continuous=0.1, control=0.001)
 
-    lam: Positive | None = None
+    lam: Positive = 100.0
     error: Literal["minimax", "surrogate"] = "surrogate"
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
@@ -49,7 +48,7 @@ class _NeuralBCP(Game):
     def __init__(self, agent: NeuralBCP, runs: Sequence[Run], plan: Plan) -> None:
         self.minimax = agent.error == "minimax"
         super().__init__(agent, runs, plan, critics=1 if self.minimax else 2)
-        self.lam = LAM.unless(agent.lam, runs[0].data)
+        self.lam = agent.lam
         self.starts = Starts(runs)
         if self.minimax:
             self.residual = self.kit.critics(1, "residual")

@@ -26,7 +26,7 @@ from .trainer import Learner, Metrics
 from .values import value_unit
 
 ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=5.0)
-_ACTOR_SLOWDOWN = 0.1
+_ACTOR_SHARE = 0.1  # of the learning rate
 
 
 def cql_loss(q: Tensor, actions: Tensor, backups: Tensor, alpha: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ class _ContinuousCQL(Learner):
         self.actor, self.critics = kit.stochastic_actor(), kit.critics(2)
         rate = kit.plan.learning_rate
         self.optimiser = Optimiser(self.critics.networks, rate)
-        self.ascent = SoftAscent(self.actor, agent.actor_rate or _ACTOR_SLOWDOWN * rate, rate)
+        self.ascent = SoftAscent(self.actor, agent.actor_rate or _ACTOR_SHARE * rate, rate)
         self.warm_steps = round(agent.warm_start * kit.plan.steps)
         self.annealed = (self.optimiser, self.ascent.optimiser)
         alpha = max(agent._alpha(kit.runs[0], kit.plan), 1e-30)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -19,7 +20,6 @@ from .replay import Batch
 from .soft_actor import SoftAscent
 from .trainer import Learner, Metrics
 
-ACTOR_SLOWDOWN = Default(finite=1.0, continuous=0.1, control=0.01)
 _MAX_NORM = 100.0
 
 
@@ -36,6 +36,8 @@ class GameAgent(NeuralAgent):
 
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
+    #: The default `actor_rate`, as a share of the learning rate.
+    actor_share: ClassVar[Default]
 
     warm_start: Probability = 0.2
     actor_rate: Positive | None = None
@@ -48,7 +50,7 @@ class Game(Learner):
         self.kit = ContinuousKit(runs, plan) if continuous else DiscreteKit(agent, runs, plan)
         self.actor, self.critics = self.kit.stochastic_actor(), self.kit.critics(critics)
         self.critic_optimiser = Optimiser(self.critics.networks, plan.learning_rate)
-        slow = agent.actor_rate or plan.learning_rate * ACTOR_SLOWDOWN.unless(None, data)
+        slow = agent.actor_rate or plan.learning_rate * agent.actor_share.unless(None, data)
         self.ascent = SoftAscent(self.actor, slow, plan.learning_rate)
         self.annealed = (self.critic_optimiser, self.ascent.optimiser)
         self.warm_steps = round(agent.warm_start * plan.steps)

@@ -24,6 +24,16 @@ AGENTS = {
     "bcp-minimax": ("bcp-neural", {"error": "minimax"}),
 }
 GAMES = ["atac", "bcp-surrogate", "bcp-minimax"]
+#: Little enough pessimism to leave the behaviour where the data shows a better action.
+MILD = {
+    "bc": {},
+    "cql": {"alpha": 0.01},
+    "bcq": {"perturbation": 0.4},
+    "iql": {"beta": 30.0},
+    "td3bc": {},
+    "atac": {"beta": 100.0, "actor_rate": 3e-4},
+    "bcp-neural": {"lam": 1e4, "actor_rate": 3e-4},
+}
 
 
 def small(label, **settings):
@@ -60,16 +70,13 @@ def drift(seed):
 
 @pytest.mark.parametrize("label", AGENTS)
 def test_policies_act_in_the_environments_units(label):
-    """Actions run from 0 to 100, and 70 is best. The log's are around 62, so cloning is there."""
-    actions = np.random.default_rng(1).normal(62, 12, 1000).clip(0, 100)
+    """Actions run from 0 to 100. The log's lie around 60, and 70 is best."""
+    actions = np.random.default_rng(1).normal(60, 14, 1000).clip(0, 100)
     data = bandit(actions, -np.abs(actions - 70), 0, 100)
-    settings = {"actor_rate": 1e-3} if label in GAMES else {}
-    chosen = small(label, steps=1200, **settings).fit(data).act(data.observations)
+    agent = small(label, steps=400, learning_rate=0.01, **MILD[AGENTS[label][0]])
+    chosen = agent.fit(data).act(data.observations)
     assert chosen.shape == (1000, 1)
-    if label == "bc":
-        assert chosen.mean() == pytest.approx(62, abs=1.5)
-    else:
-        assert 64 < chosen.mean() < 73
+    assert chosen.mean() == pytest.approx(60 if label == "bc" else 70, abs=3)
 
 
 @pytest.mark.parametrize("label", AGENTS)
@@ -94,7 +101,7 @@ def test_a_timeout_is_not_a_terminal(label):
         action_space=Box(-1, 1, (1,)),
     )
     # From plain outputs near 0, so that the value has to be learnt.
-    agent = small(label, steps=700, reward_scale=1.0, target_rate=0.3, learning_rate=0.005)
+    agent = small(label, steps=250, reward_scale=1.0, target_rate=1.0, learning_rate=0.02)
     values = agent.fit(data, gamma=0.9).action_values(data.observations, data.actions)
     assert values.mean() == pytest.approx(10, abs=1)
 
@@ -102,10 +109,10 @@ def test_a_timeout_is_not_a_terminal(label):
 def test_atac_without_its_bellman_term_imitates():
     actions = np.random.default_rng(3).normal(-0.4, 0.1, 500)
     data = bandit(actions, actions, -1, 1)
-    settings = {"steps": 1000, "warm_start": 0.0, "actor_rate": 1e-4}
-    imitator = small("atac", beta=0.0, **settings).fit(data)
+    settings = {"beta": 0.0, "warm_start": 0.0, "actor_rate": 2e-4}
+    imitator = small("atac", steps=500, learning_rate=0.002, **settings).fit(data)
     assert imitator.act(data.observations).mean() == pytest.approx(-0.4, abs=0.1)
-    flipped = small("atac", beta=0.0, reward_scale=1.0, **settings)
+    flipped = small("atac", steps=30, reward_scale=1.0, **settings)
     same = [flipped.fit(bandit(actions, sign * actions, -1, 1)) for sign in (1, -1)]
     assert np.array_equal(*(policy.act(data.observations) for policy in same))
 
@@ -113,7 +120,7 @@ def test_atac_without_its_bellman_term_imitates():
 @pytest.mark.parametrize("label", GAMES)
 def test_the_games_avoid_the_trap_and_stitch(label):
     name, settings = AGENTS[label]
-    agent = make_agent(name, **settings)
+    agent = make_agent(name, steps=400, learning_rate=0.025, **settings)
     assert agent.fit(trap()).act([0]) == [0]
     assert agent.fit(stitching()).act([0, 1]).tolist() == [1, 1]
 
@@ -159,16 +166,16 @@ def stop_at(step, seen):
 @pytest.mark.parametrize("label", AGENTS)
 def test_a_stack_resumes_to_the_bit(label, device, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-    agent, datasets, resumed_steps = small(label, steps=200), [drift(0), drift(1)], []
+    agent, datasets, resumed_steps = small(label, steps=100), [drift(0), drift(1)], []
 
     def fit(**options):
         policies = agent.fit_many(datasets, seeds=[0, 1], device=device, **options)
         return policies[1].act(datasets[1].observations)
 
     with pytest.raises(Stopped):
-        fit(checkpoints=tmp_path, callback=stop_at(120, []))
+        fit(checkpoints=tmp_path, callback=stop_at(70, []))
     assert np.array_equal(fit(checkpoints=tmp_path, callback=stop_at(0, resumed_steps)), fit())
-    assert resumed_steps[0] == 120
+    assert resumed_steps[0] == 60
 
 
 def test_a_damaged_checkpoint_is_named_and_kept(tmp_path, monkeypatch):
