@@ -48,7 +48,9 @@ class Simulator:
                 self.recipe or self.env_id, self.max_episode_steps, **self.options
             )
         except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise InputError(f"can't make the environment {self.env_id!r}: {error}") from error
+            lacks_mujoco = isinstance(error, ImportError) and error.name == "mujoco"
+            cause = 'it needs MuJoCo: pip install "pessibench[mujoco]"' if lacks_mujoco else error
+            raise InputError(f"can't make the environment {self.env_id!r}: {cause}") from error
 
     def evaluate(
         self, policy: Policy | Mixture, gamma: float, episodes: int, rng: np.random.Generator

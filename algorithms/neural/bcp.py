@@ -52,7 +52,11 @@ class _NeuralBCP(Game):
         self.starts = Starts(runs)
         if self.minimax:
             self.residual = self.kit.critics(1, "residual")
-            self.residual_optimiser = Optimiser(self.residual.networks, plan.learning_rate)
+            # With momentum, or at equal rates, f and g circle each other and the fit stalls.
+            rate = plan.learning_rate
+            self.residual_optimiser = Optimiser(self.residual.networks, 3 * rate, momentum=0.0)
+            self.critic_optimiser = Optimiser(self.critics.networks, rate, momentum=0.0)
+            self.annealed = (self.critic_optimiser, self.ascent.optimiser)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         error = self._minimax(batch) if self.minimax else self.surrogate(batch)[1]

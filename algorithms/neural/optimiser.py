@@ -13,7 +13,7 @@ from .parts import Part
 class Optimiser(Part):
     """Adam over some networks. Its update is elementwise, so members stay apart."""
 
-    def __init__(self, networks: Sequence[Network], rate: float) -> None:
+    def __init__(self, networks: Sequence[Network], rate: float, momentum: float = 0.9) -> None:
         self._networks = networks
         self._weights = [weight for network in networks for weight in network.weights]
         self._full_rate = rate
@@ -23,6 +23,7 @@ class Optimiser(Part):
         self._adam = torch.optim.Adam(
             flats,
             lr=torch.tensor(rate, device=flats[0].device) if on_gpu else rate,
+            betas=(momentum, 0.999),
             capturable=on_gpu,
             fused=on_gpu,
         )

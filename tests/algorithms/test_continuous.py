@@ -28,7 +28,7 @@ GAMES = ["atac", "bcp-surrogate", "bcp-minimax"]
 MILD = {
     "bc": {},
     "cql": {"alpha": 0.01},
-    "bcq": {"perturbation": 0.4},
+    "bcq": {"perturbation": 0.2},
     "iql": {"beta": 30.0},
     "td3bc": {},
     "atac": {"beta": 100.0, "actor_rate": 3e-4},
@@ -73,7 +73,7 @@ def test_policies_act_in_the_environments_units(label):
     """Actions run from 0 to 100. The log's lie around 60, and 70 is best."""
     actions = np.random.default_rng(1).normal(60, 14, 1000).clip(0, 100)
     data = bandit(actions, -np.abs(actions - 70), 0, 100)
-    agent = small(label, steps=400, learning_rate=0.01, **MILD[AGENTS[label][0]])
+    agent = small(label, steps=600, learning_rate=0.003, **MILD[AGENTS[label][0]])
     chosen = agent.fit(data).act(data.observations)
     assert chosen.shape == (1000, 1)
     assert chosen.mean() == pytest.approx(60 if label == "bc" else 70, abs=3)
