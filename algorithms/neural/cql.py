@@ -26,6 +26,7 @@ from .trainer import Learner, Metrics
 from .values import value_unit
 
 ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=5.0)
+_SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
 _ACTOR_SHARE = 0.1  # of the learning rate
 
 
@@ -55,7 +56,7 @@ class CQL(NeuralAgent):
 
     Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`, plus
     `alpha_scale` σ²/2 where observations are vectors. With continuous actions it is `alpha_scale`
-    itself. A `target_gap` makes it a Lagrange multiplier.
+    itself, and less on large logs. A `target_gap` makes it a Lagrange multiplier.
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"
@@ -83,7 +84,8 @@ class CQL(NeuralAgent):
             return self.alpha
         scale = ALPHA_SCALE.unless(self.alpha_scale, run.data)
         if isinstance(run.data.action_space, Box):
-            return scale
+            inputs = run.data.observations[0].size + run.data.actions[0].size
+            return scale * min(1.0, math.sqrt(_SCARCE_ROWS * inputs / len(run.data)))
         regression = self.regression(run)
         noise = backup_noise(regression) / value_unit(run, plan)
         sampling_error = noise / math.sqrt(regression.samples_per_dimension)

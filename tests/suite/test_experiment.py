@@ -68,11 +68,12 @@ def test_a_file_saved_on_windows_is_the_same_experiment(load):
         (GOOD.replace('"bcp"', '{name = "bc", tasks = "cartpole"}'), "unknown task 'cartpole'"),
         (GOOD.replace('"gridworld"', '{name = "gridworld", behavior = "expret"}'), "'expert'"),
         (GOOD.replace('"gridworld"', '{name = "gridworld", slipp = 0.1}'), "Did you mean 'slip'"),
-        (GOOD.replace('"gridworld"', '{data = "x.npz"}'), "env is missing"),
-        (GOOD.replace('"gridworld"', '{data = "x.npz", env = "CartPole-v1"}'), "no such file"),
+        (GOOD.replace('"gridworld"', '{data = "x.npz"}'), "names no environment"),
+        (GOOD.replace('"gridworld"', '{data = "y.npz", env = "CartPole-v1"}'), "no such file"),
         (GOOD.replace('"gridworld"', '{data = "x.npz", env = "Nope-v1"}'), "'Nope-v1'"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_cause(load, text, message):
+def test_a_bad_file_is_refused_with_its_cause(load, tmp_path, text, message):
+    (tmp_path / "x.npz").touch()
     with pytest.raises(InputError, match=message):
         load(text)
