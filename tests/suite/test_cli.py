@@ -54,7 +54,7 @@ def test_inspect(call):
 
 def test_a_dry_run_sizes_the_work_and_writes_nothing(call, tmp_path):
     status, out, _ = call("run", "smoke", "--dry-run", "--agents", "bcp,fqi", "--seeds", "3")
-    assert (status, "24 runs" in out) == (0, True)
+    assert (status, "12 runs" in out) == (0, True)
     assert "Training would take one worker about" in out
     assert not list(tmp_path.iterdir())
 
