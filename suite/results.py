@@ -78,7 +78,7 @@ class _Table:
             # As text, so that an agent called NA or 007 keeps its name.
             rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
         except ValueError as error:
-            raise InputError(f"{path} can't be read as UTF-8 CSV: {error}") from error
+            raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
         rows.columns = rows.columns.str.strip().str.lower()
         if missing := [name for name in needed if name not in rows]:
             raise InputError(
