@@ -135,7 +135,7 @@ class _ContinuousCQL(Learner):
         batch = self.kit.prepared(batch)
         states, next_states = batch.observations, batch.next_observations
         noise = torch.unflatten(batch.noise, -1, (-1, self.kit.action_width))
-        here, there, anywhere, for_actor = noise.split(self.samples, dim=2)
+        here, there, anywhere, for_actor = torch.split(noise, self.samples, dim=2)
         near, near_densities = self.actor.sample(states, here, frozen=True)
         next_actions, next_densities = self.actor.sample(next_states, there, frozen=True)
         uniform = torch.erf(anywhere / math.sqrt(2))
