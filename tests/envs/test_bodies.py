@@ -29,7 +29,8 @@ def median_replay_error(env_id, data):
 
 @pytest.mark.parametrize("body", ["Hopper", "HalfCheetah"])
 @pytest.mark.parametrize("quality", ["medium", "medium-replay", "expert"])
-def test_real_rows_replay_on_our_bodies_and_not_on_gymnasiums(body, quality):
+def test_real_rows_replay_on_our_bodies_and_not_on_gymnasiums(body, quality, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs warnings to the working folder
     data = load_dataset(real_data(f"d4rl-10k/{body.lower()}-{quality}-v2.npz"))
     assert median_replay_error(f"pessibench/D4RL{body}-v0", data) < 1e-5
     assert median_replay_error(f"{body}-v5", data) > 1e-3
