@@ -2,10 +2,11 @@
 
 from ..envs.policy import DiscretePolicy, Mixture, Policy
 from .agent import Agent, Pessimism, Progress, Run
-from .linear import bcp, fqi, pevi  # noqa: F401 (importing an agent registers it)
-from .neural import atac, bc, bcq, cql, iql, td3bc  # noqa: F401
+from .linear import bcp, bcp_constrained, fqi, mbs, pacle, pevi  # noqa: F401 (importing registers)
+from .neural import atac, bc, bcq, cql, iql, mopo, morel, td3bc  # noqa: F401
 from .neural import bcp as neural_bcp  # noqa: F401
 from .registry import make_agent, register
+from .tabular import bcp_finite, cppo, spibb  # noqa: F401
 
 __all__ = [
     "Agent",

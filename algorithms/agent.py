@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from ..envs.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
+from ..envs.spaces import Kind
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,12 @@ class Pessimism:
 
     parameter: str
     grid: tuple[float, ...]
-    #: Its stand-in for continuous actions, where that is another setting.
-    continuous: "Pessimism | None" = None
+    #: Its stand-ins for vectors with discrete actions, and for continuous actions.
+    vectors: "Pessimism | None" = None
+    control: "Pessimism | None" = None
+
+    def on(self, kind: Kind) -> "Pessimism":
+        return {"vectors": self.vectors, "control": self.control}.get(kind) or self
 
 
 @dataclass(frozen=True)

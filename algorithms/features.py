@@ -18,6 +18,11 @@ from .scales import standardisation
 class Features(ABC):
     kind: ClassVar[str]
 
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The length of φ and of θ."""
+
     @abstractmethod
     def values(self, observations: Array, theta: Array) -> Array:
         """φ(s, a)ᵀθ for every action, shape (N, A)."""
@@ -29,6 +34,10 @@ class OneHot(Features):
     states: int
     actions: int
 
+    @property
+    def size(self) -> int:
+        return self.states * self.actions
+
     def values(self, observations: Array, theta: Array) -> Array:
         return np.asarray(theta.reshape(self.states, self.actions)[observations])
 
@@ -37,6 +46,10 @@ class OneHot(Features):
 class Given(Features):
     kind = "linear"
     table: Array  # (S, A, d)
+
+    @property
+    def size(self) -> int:
+        return int(self.table.shape[-1])
 
     def values(self, observations: Array, theta: Array) -> Array:
         return np.asarray(self.table[observations] @ theta)
@@ -63,6 +76,10 @@ class Fourier(Features):
         length = bandwidth * np.sqrt(len(centre)) * spread[:, None]
         frequencies = rng.standard_normal((len(centre), size)) / length
         return cls(frequencies, rng.uniform(0, 2 * np.pi, size), centre, count(data.action_space))
+
+    @property
+    def size(self) -> int:
+        return self.actions * len(self.phases)
 
     @property
     def amplitude(self) -> float:

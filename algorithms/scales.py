@@ -13,10 +13,10 @@ _ROWS_MEASURED = 200_000  # at most, since a deviation takes a double-precision 
 
 @dataclass(frozen=True)
 class Default:
-    """A setting's default for numbered states, continuous observations and continuous actions."""
+    """A setting's default for each kind of task."""
 
     finite: float
-    continuous: float
+    vectors: float
     control: float | None = None
 
     def unless(self, given: float | None, data: Dataset) -> float:
@@ -24,7 +24,7 @@ class Default:
             return given
         if self.control is not None and not isinstance(data.action_space, Discrete):
             return self.control
-        return self.finite if isinstance(data.observation_space, Discrete) else self.continuous
+        return self.finite if isinstance(data.observation_space, Discrete) else self.vectors
 
 
 def standardisation(observations: Array) -> tuple[Array, Array]:
@@ -44,3 +44,10 @@ def reward_unit(data: Dataset) -> float:
 def horizon(data: Dataset, gamma: float) -> float:
     """The discounted length of an episode, at the data's rate of termination."""
     return 1 / (1 - gamma * (1 - float(data.terminals.mean())))
+
+
+def rows_per_input(data: Dataset) -> float:
+    """n/d for a network: d counts its inputs or, on a finite task, the logged pairs."""
+    if isinstance(data.observation_space, Discrete) and isinstance(data.action_space, Discrete):
+        return len(data) / len(np.unique(data.observations * data.action_space.n + data.actions))
+    return len(data) / int(data.observations[0].size + data.actions[0].size)

@@ -184,25 +184,32 @@ class Dataset:
         return digest.hexdigest()[:16]
 
 
+def subset(data: Dataset, rows: Array) -> Dataset:
+    """These rows, in this order, with the same start states and declarations.
+
+    An episode is cut, by a timeout, wherever a row doesn't follow on from the one before it.
+    """
+    chosen = {name: getattr(data, name)[rows] for name in _ROW_FIELDS}
+    ends = np.append((np.diff(rows) != 1) | (np.diff(data.episode_ids[rows]) != 0), True)
+    ids = episodes.number(ends)
+    return replace(
+        data,
+        **(chosen | {"timeouts": ends & ~chosen["terminals"]}),
+        episode_ids=ids,
+        episode_returns=np.bincount(ids, weights=chosen["rewards"]),
+        dropped=0,
+    )
+
+
 def sample_episodes(data: Dataset, size: int, rng: np.random.Generator) -> Dataset:
     """`size` transitions from randomly chosen episodes, of which only the last is cut short.
 
     With the same generator state, a smaller sample is part of a larger one.
     """
     rank = rng.permutation(data.episodes)
-    rows = np.argsort(rank[data.episode_ids], kind="stable")[:size]
-    chosen = {name: getattr(data, name)[rows] for name in _ROW_FIELDS}
-    chosen["timeouts"][-1] = not chosen["terminals"][-1]
-    ends = np.append(np.diff(data.episode_ids[rows]) != 0, True)
-    ids = episodes.number(ends)
-    return replace(
-        data,
-        **chosen,
-        episode_ids=ids,
-        episode_returns=np.bincount(ids, weights=chosen["rewards"]),
-        initial_observations=chosen["observations"][episodes.starts(ends)],
-        dropped=0,
-    )
+    sample = subset(data, np.argsort(rank[data.episode_ids], kind="stable")[:size])
+    firsts = np.diff(sample.episode_ids, prepend=-1) > 0
+    return replace(sample, initial_observations=sample.observations[firsts])
 
 
 def _rows(array: Array, kept: Array | slice) -> Array:

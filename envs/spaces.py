@@ -1,12 +1,24 @@
 """Small questions about Gymnasium spaces."""
 
+from typing import Any, Literal
+
 import numpy as np
+from gymnasium import Space as AnySpace
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from .errors import InputError
 from .flattening import flat_rows
 from .types import Array, Space
+
+#: Numbered states, vectors with discrete actions, or continuous actions.
+Kind = Literal["finite", "vectors", "control"]
+
+
+def kind_of(observations: AnySpace[Any], actions: AnySpace[Any]) -> Kind:
+    if not isinstance(actions, Discrete):
+        return "control"
+    return "finite" if isinstance(observations, Discrete) else "vectors"
 
 
 def count(space: Space) -> int:

@@ -131,6 +131,19 @@ def collect(
     print(f"Wrote {len(data):,} transitions in {data.episodes:,} episodes to {out}")
 
 
+@app.command()
+def check(agent: Annotated[str, Argument(help="A registered agent's name.")]) -> None:
+    """Run the conformance checks that every built-in agent passes."""
+    from ..algorithms import make_agent
+    from ..algorithms.contract import check_agent
+
+    failed = False
+    for spaces, name, problem in check_agent(make_agent(agent)):
+        print(f"{'FAILED' if problem else 'ok':7}{spaces}: {name}{f': {problem}' if problem else ''}")
+        failed |= problem is not None
+    raise typer.Exit(int(failed))
+
+
 def _names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name.strip() for name in listed.split(",")]
 

@@ -8,11 +8,11 @@ from itertools import product
 from typing import Any, Self, TypeVar
 
 from gymnasium import Space
-from gymnasium.spaces import Box
 
 from ..algorithms import Agent
 from ..envs.errors import InputError, unknown
 from ..envs.logged import UnreadLog
+from ..envs.spaces import Kind, kind_of
 from ..envs.task import Task
 
 MAX_RUNS = 10_000_000
@@ -23,14 +23,14 @@ class AgentEntry:
     label: str
     agent: Agent
     tasks: tuple[str, ...] | None
-    #: For a point of a grid that belongs to one kind of action: whether that is the continuous.
-    continuous: bool | None = None
+    #: For a point of a grid: the kinds of task whose grid has it.
+    kinds: tuple[Kind, ...] | None = None
 
     def answers_to(self, name: str) -> bool:
         return name in (self.label, self.agent.name)
 
     def runs_on(self, task: "TaskEntry") -> bool:
-        if self.continuous is not None and self.continuous != isinstance(task.spaces[1], Box):
+        if self.kinds is not None and kind_of(*task.spaces) not in self.kinds:
             return False
         return self.tasks is None or any(map(task.answers_to, self.tasks))
 

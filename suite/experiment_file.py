@@ -2,13 +2,13 @@
 
 import re
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
@@ -16,6 +16,7 @@ from ..algorithms import make_agent
 from ..envs.catalog import build, make_task
 from ..envs.errors import InputError, explain, unknown
 from ..envs.logged import UnreadLog, unread_log
+from ..envs.spaces import Kind
 from ..envs.task import Task
 from ..envs.types import Count, Index
 from .experiment import AgentEntry, Experiment, TaskEntry, named
@@ -117,21 +118,21 @@ def _agents(table: _AgentTable) -> list[AgentEntry]:
         return [AgentEntry(label, agent, only)]
     if agent.pessimism is None:
         raise InputError(f"{table.name} has no pessimism, and so no grid")
-    grids = {False: agent.pessimism, True: agent.pessimism.continuous or agent.pessimism}
-    points: dict[tuple[str, float], bool | None] = {}
-    for continuous, pessimism in grids.items():
+    points: dict[tuple[str, float], list[Kind]] = defaultdict(list)
+    for kind in get_args(Kind):
+        pessimism = agent.pessimism.on(kind)
         if pessimism.parameter in settings:
             raise InputError(f"{label} sets {pessimism.parameter}, which its grid would replace")
         for point in product([pessimism.parameter], pessimism.grid):
-            points[point] = None if point in points else continuous
+            points[point].append(kind)
     return [
         AgentEntry(
             f"{label}({key}={value:g})",
             make_agent(table.name, **settings, **{key: value}),
             only,
-            continuous,
+            tuple(kinds),
         )
-        for (key, value), continuous in points.items()
+        for (key, value), kinds in points.items()
     ]
 
 

@@ -13,7 +13,7 @@ from ..scales import Default
 from .regression import FourierRegression, GivenRegression, Regression, TabularRegression
 
 # Shrinking toward V_min is itself pessimism, so counts get too little ridge to hide an agent's own.
-_RIDGE = Default(finite=0.003, continuous=0.1)
+_RIDGE = Default(finite=0.003, vectors=0.1)
 
 
 class LinearAgent(Agent):
@@ -41,3 +41,9 @@ class LinearAgent(Agent):
         if isinstance(features, Given):
             return GivenRegression(run.data, run.gamma, ridge, features)
         return FourierRegression(run.data, run.gamma, ridge, features)
+
+
+def tabular_regression(run: Run) -> TabularRegression:
+    """On one-hot features, whatever features the data brings."""
+    features = OneHot(count(run.data.observation_space), count(run.data.action_space))
+    return TabularRegression(run.data, run.gamma, _RIDGE.finite, features)

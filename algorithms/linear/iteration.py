@@ -57,6 +57,11 @@ def backup_noise(regression: Regression) -> float:
     return max(measured, _NOISE_FLOOR * regression.reward_unit)
 
 
+def sampling_error(regression: Regression) -> float:
+    """σ² d/n: about the mean squared error that noise leaves in a regression."""
+    return backup_noise(regression) ** 2 / regression.samples_per_dimension
+
+
 def greedy_policy(
     regression: Regression, fixed: FixedPoint, penalty: Callable[[Array], Array] | None = None
 ) -> GreedyPolicy:

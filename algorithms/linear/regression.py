@@ -16,6 +16,7 @@ from scipy import linalg, sparse
 from ...envs.dataset import Dataset
 from ...envs.mdp import averaging_matrix
 from ...envs.types import Array
+from ..chains import DiscountedChain
 from ..features import Features, Fourier, Given, OneHot
 from ..scales import horizon, reward_unit
 
@@ -55,6 +56,11 @@ class Regression(ABC):
     def moment(self, values: Array, prior: float) -> Array:
         """Φᵀ(r + γ V(s′) − prior), where a terminal s′ is worth 0."""
         return self.reward_moment + self.gamma * self.flow(values) - prior * self.feature_sum
+
+    @cached_property
+    def floor_moment(self) -> Array:
+        """The moment of r + γ V_min − V_min: what is left to fit once f is V_min + φᵀθ."""
+        return self.moment(np.full(len(self.start), self.v_min), self.v_min)
 
     def mean_backup(self, values: Array) -> float:
         return self._mean_reward + self.gamma * float(self._arrival_share @ values)
@@ -108,6 +114,10 @@ class Regression(ABC):
     def bellman_system(self, probs: Array) -> tuple[Array, Array, Solver]:
         """With B = Λ − γ Φᵀφ(s′, π) and w = B⁻ᵀ φ(s₀, π): w, Λw, and a solver for B."""
 
+    @abstractmethod
+    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
+        """φ(s₀, π), and B and Λ⁻¹B as dense matrices."""
+
 
 class TabularRegression(Regression):
     """One-hot features, for which Λ is diagonal and B reduces to an S×S system."""
@@ -145,17 +155,20 @@ class TabularRegression(Regression):
 
     def bellman_system(self, probs: Array) -> tuple[Array, Array, Solver]:
         average = averaging_matrix(probs)
-        factors = linalg.lu_factor(
-            np.eye(len(probs)) - self.gamma * (average @ self._model).toarray()
-        )
-        occupancy = average.T @ linalg.lu_solve(factors, self.start, trans=1)
+        chain = DiscountedChain(average @ self._model, self.gamma)
+        occupancy = average.T @ chain.visits(self.start)
 
         def solve(vector: Array) -> Array:
             rewards = self.solve(vector)
-            values = linalg.lu_solve(factors, average @ rewards)
+            values = chain.values(average @ rewards)
             return np.asarray(rewards + self.gamma * (self._model @ values))
 
         return self.solve(occupancy), occupancy, solve
+
+    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
+        average = averaging_matrix(probs)
+        reduced = np.eye(probs.size) - self.gamma * (self._model @ average).toarray()
+        return average.T @ self.start, self._gram[:, None] * reduced, reduced
 
 
 class DenseRegression(Regression):
@@ -179,6 +192,11 @@ class DenseRegression(Regression):
         factors = linalg.lu_factor(self.gram - self.gamma * onward)
         weights = linalg.lu_solve(factors, start, trans=1)
         return weights, self.gram @ weights, lambda vector: linalg.lu_solve(factors, vector)
+
+    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
+        start, onward = self._expected_features(probs)
+        system = self.gram - self.gamma * onward
+        return start, system, self.inverse @ system
 
     @abstractmethod
     def _expected_features(self, probs: Array) -> tuple[Array, Array]:

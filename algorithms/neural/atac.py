@@ -13,7 +13,7 @@ from .plan import Plan
 from .replay import Batch
 from .trainer import Learner
 
-BETA = Default(finite=16.0, continuous=16.0, control=1.0)
+BETA = Default(finite=16.0, vectors=16.0, control=1.0)
 
 
 def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: float) -> Tensor:
@@ -30,7 +30,7 @@ class ATAC(GameAgent):
 
     paper = "Cheng, Xie, Jiang and Agarwal 2022"
     pessimism = Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625))
-    actor_share = Default(finite=1.0, continuous=0.1, control=0.01)
+    actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
     beta: NonNegative | None = None
 

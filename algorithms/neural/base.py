@@ -25,8 +25,8 @@ _CONTINUOUS_STEPS = 10_000
 _LINEAR_PASSES = 30
 # On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
 # small gaps in Q.
-_LINEAR_RATE = Default(finite=0.002, continuous=0.03, control=0.003)
-_TARGET_RATE = Default(finite=0.05, continuous=0.05, control=0.02)
+_LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
+_TARGET_RATE = Default(finite=0.05, vectors=0.05, control=0.02)
 Widths = tuple[Annotated[Count, Field(le=8192)], ...]
 
 

@@ -9,9 +9,10 @@ from torch import Tensor
 from ...envs.types import Positive
 from ..agent import Pessimism, Run
 from ..registry import register
-from ..scales import Default
+from ..scales import Default, rows_per_input
 from .game import Game, GameAgent
 from .optimiser import Optimiser
+from .parts import stacked
 from .plan import Plan
 from .replay import Batch, Starts
 from .trainer import Learner
@@ -30,14 +31,16 @@ def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
 class NeuralBCP(GameAgent):
     """The critic descends f(s₀, π)/λ + E, and a slow actor climbs f on the batch's states.
 
-    `lam` is λ, for rewards divided by the width of their range. `error` is how E is estimated.
+    `lam` is λ, for rewards divided by the width of their range. Left out, it is `lam_scale`
+    √(n/d), for d inputs. `error` is how E is estimated.
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
-    pessimism = Pessimism("lam", (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0))
-    actor_share = Default(finite=1.0, continuous=0.1, control=0.001)
+    pessimism = Pessimism("lam_scale", (15.0, 5.0, 1.5, 0.5, 0.15, 0.05, 0.015))
+    actor_share = Default(finite=1.0, vectors=0.1, control=0.001)
 
-    lam: Positive = 100.0
+    lam: Positive | None = None
+    lam_scale: Positive = 0.5
     error: Literal["minimax", "surrogate"] = "surrogate"
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
@@ -48,7 +51,8 @@ class _NeuralBCP(Game):
     def __init__(self, agent: NeuralBCP, runs: Sequence[Run], plan: Plan) -> None:
         self.minimax = agent.error == "minimax"
         super().__init__(agent, runs, plan, critics=1 if self.minimax else 2)
-        self.lam = agent.lam
+        lams = [agent.lam or agent.lam_scale * rows_per_input(run.data) ** 0.5 for run in runs]
+        self.lam = stacked(lams, self.kit.device)
         self.starts = Starts(runs)
         if self.minimax:
             self.residual = self.kit.critics(1, "residual")

@@ -23,7 +23,7 @@ from .q_learning import QFunction, at
 from .replay import Batch
 from .trainer import Learner, Metrics
 
-THRESHOLD = Default(finite=0.3, continuous=0.02)
+THRESHOLD = Default(finite=0.3, vectors=0.02)
 _LOGIT_PENALTY = 0.01
 
 
@@ -54,7 +54,7 @@ class BCQ(NeuralAgent):
     pessimism = Pessimism(
         "threshold",
         (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
-        continuous=Pessimism("perturbation", (0.8, 0.4, 0.2, 0.1, 0.05, 0.02, 0.0)),
+        control=Pessimism("perturbation", (0.8, 0.4, 0.2, 0.1, 0.05, 0.02, 0.0)),
     )
     action_spaces = (Discrete, Box)
 

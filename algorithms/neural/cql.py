@@ -12,7 +12,7 @@ from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
 from ..linear.iteration import backup_noise
 from ..registry import register
-from ..scales import Default
+from ..scales import Default, rows_per_input
 from .base import NeuralAgent
 from .critics import repeated, squared_error
 from .kits import ContinuousKit
@@ -25,7 +25,7 @@ from .soft_actor import SoftAscent
 from .trainer import Learner, Metrics
 from .values import value_unit
 
-ALPHA_SCALE = Default(finite=0.3, continuous=0.3, control=5.0)
+ALPHA_SCALE = Default(finite=0.3, vectors=0.3, control=5.0)
 _SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
 _ACTOR_SHARE = 0.1  # of the learning rate
 
@@ -63,7 +63,7 @@ class CQL(NeuralAgent):
     pessimism = Pessimism(
         "alpha_scale",
         (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
-        continuous=Pessimism("alpha_scale", (0.2, 0.5, 2.0, 5.0, 10.0, 30.0, 100.0)),
+        control=Pessimism("alpha_scale", (0.2, 0.5, 2.0, 5.0, 10.0, 30.0, 100.0)),
     )
     action_spaces = (Discrete, Box)
 
@@ -84,8 +84,7 @@ class CQL(NeuralAgent):
             return self.alpha
         scale = ALPHA_SCALE.unless(self.alpha_scale, run.data)
         if isinstance(run.data.action_space, Box):
-            inputs = run.data.observations[0].size + run.data.actions[0].size
-            return scale * min(1.0, math.sqrt(_SCARCE_ROWS * inputs / len(run.data)))
+            return scale * min(1.0, math.sqrt(_SCARCE_ROWS / rows_per_input(run.data)))
         regression = self.regression(run)
         noise = backup_noise(regression) / value_unit(run, plan)
         sampling_error = noise / math.sqrt(regression.samples_per_dimension)
@@ -124,8 +123,8 @@ class _ContinuousCQL(Learner):
         self.ascent = SoftAscent(self.actor, agent.actor_rate or _ACTOR_SHARE * rate, rate)
         self.warm_steps = round(agent.warm_start * kit.plan.steps)
         self.annealed = (self.optimiser, self.ascent.optimiser)
-        alpha = max(agent._alpha(kit.runs[0], kit.plan), 1e-30)
-        self.alpha = Multiplier(alpha, len(kit.runs), rate, kit.device)
+        alphas = [max(agent._alpha(run, kit.plan), 1e-30) for run in kit.runs]
+        self.alpha = Multiplier(alphas, rate, kit.device)
         self.noise_width = (3 * agent.samples + 1) * kit.action_width
 
     def phase_at(self, step: int) -> str:
@@ -157,11 +156,8 @@ class _ContinuousCQL(Learner):
         if self.phase == "warm":
             actor_loss = self.ascent.clone(states, batch.actions)
         else:
-            actor_loss = self.ascent.step(states, for_actor[:, :, 0], self._lower_value)
+            actor_loss = self.ascent.step(states, for_actor[:, :, 0], self.critics.lowest)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
     def policy(self, member: int) -> Policy:
         return self.kit.policy(member, self.actor, self.critics)
-
-    def _lower_value(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.critics(states, actions, frozen=True).amin(dim=0)

@@ -30,6 +30,10 @@ class Critics(Part):
         """The first critic alone, frozen, for an actor to climb. Shape (M, B)."""
         return self.scale(self._outputs(self.networks[:1], states, actions, True)[0])
 
+    def lowest(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The least of the critics, frozen. Shape (M, B)."""
+        return self(states, actions, frozen=True).amin(dim=0)
+
     def targets(self, states: Tensor, actions: Tensor) -> Tensor:
         return self.scale(self._outputs(self._targets, states, actions, True))
 

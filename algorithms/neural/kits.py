@@ -126,7 +126,7 @@ class _ContinuousPolicy(Policy):
             return super().action_values(observations, actions)
         states = self._states(observations)
         taken = self._scaling.actions(as_stack(np.reshape(actions, (states.shape[1], -1))))
-        values = self._critics(states, taken, frozen=True).amin(dim=0) * self._critics.scale.unit
+        values = self._critics.lowest(states, taken) * self._critics.scale.unit
         return values[0].double().numpy()
 
     def _states(self, observations: ArrayLike) -> Tensor:

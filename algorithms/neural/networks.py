@@ -55,6 +55,13 @@ class Network(Part):
         alone._hold([w[index : index + 1].cpu() for w in self._frozen])
         return alone
 
+    def chosen(self, members: Tensor) -> Self:
+        """A stack of these members alone."""
+        fewer = copy.copy(self)
+        fewer.constants = [constant[members] for constant in self.constants]
+        fewer._hold([weight[members] for weight in self._frozen])
+        return fewer
+
     def move_toward(self, other: "Network", rate: float) -> None:
         self.flat.lerp_(other.flat, rate)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .networks import Network
-from .parts import Part
+from .parts import Part, stacked
 
 
 class Optimiser(Part):
@@ -55,8 +55,8 @@ class Multiplier(Part):
 
     _LOG_LIMIT = 14.0
 
-    def __init__(self, initial: float, members: int, rate: float, device: torch.device) -> None:
-        self._log = Network([torch.full((members,), math.log(initial), device=device)])
+    def __init__(self, initial: Sequence[float], rate: float, device: torch.device) -> None:
+        self._log = Network([stacked([math.log(value) for value in initial], device)])
         self._optimiser = Optimiser([self._log], rate)
 
     @property

@@ -32,6 +32,16 @@ class Part:
         return alone
 
 
+class Held(Part):
+    """A tensor that is no weight, yet changes in place from step to step."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def state(self) -> Iterator[Tensor]:
+        yield self.tensor
+
+
 def _of_member(value: Any, index: int) -> Any:
     if isinstance(value, Part):
         return value.member(index)

@@ -49,7 +49,8 @@ class Scaling(Part):
 def _action_bounds(data: Dataset) -> tuple[Array, Array]:
     """The declared bounds or, where those are infinite, the logged ones."""
     space = data.action_space
-    assert isinstance(space, Box)
+    if not isinstance(space, Box):  # they become one-hot, which needs no scaling
+        return -np.ones(space.n), np.ones(space.n)
     return (
         np.where(space.bounded_below, space.low, data.actions.min(axis=0)),
         np.where(space.bounded_above, space.high, data.actions.max(axis=0)),

@@ -18,7 +18,7 @@ class SoftAscent(Part):
         self.optimiser = Optimiser([actor.network], rate)
         self._cloning_optimiser = Optimiser([actor.network], cloning_rate)
         members, device = len(actor.network.weights[0]), actor.network.flat.device
-        self._temperature = Multiplier(TEMPERATURE, members, TEMPERATURE_RATE, device)
+        self._temperature = Multiplier([TEMPERATURE] * members, TEMPERATURE_RATE, device)
 
     def clone(self, states: Tensor, actions: Tensor) -> Tensor:
         """Descend −mean log π(a | s) for the logged actions, and return it."""

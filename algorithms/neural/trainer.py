@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,7 +25,7 @@ _REPORTS = 10
 _STEPS_BEFORE_CAPTURE = 3
 
 
-class Learner(Part, ABC):
+class Trainee(Part, ABC):
     """A stack's networks, and one method's rule for updating them."""
 
     #: Optimisers whose rate falls linearly to 0, so that the last policy isn't left to batch noise.
@@ -41,6 +42,8 @@ class Learner(Part, ABC):
     def update(self, batch: Batch) -> Metrics:
         """One step. On a GPU each phase is recorded and replayed: change tensors in place only."""
 
+
+class Learner(Trainee):
     @abstractmethod
     def policy(self, member: int) -> Policy: ...
 
@@ -48,6 +51,17 @@ class Learner(Part, ABC):
 def train(
     learner: Learner, runs: Sequence[Run], plan: Plan, checkpoint: Checkpoint
 ) -> list[Policy]:
+    take_steps(learner, runs, plan, checkpoint, partial(_report, learner, runs))
+    return [learner.policy(member) for member in range(len(runs))]
+
+
+def take_steps(
+    learner: Trainee,
+    runs: Sequence[Run],
+    plan: Plan,
+    checkpoint: Checkpoint | None = None,
+    report: Callable[[int, Metrics], None] | None = None,
+) -> None:
     replay = Replay(runs, plan.batch_size, learner.noise_width)
 
     def update(rows: Tensor, noise: Tensor) -> Metrics:
@@ -57,7 +71,7 @@ def train(
     on_gpu = torch.device(runs[0].device).type == "cuda"
     phases: dict[str, _Step] = defaultdict(lambda: _Captured(update) if on_gpu else update)
     report_steps = {plan.steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
-    restored = checkpoint.restore(learner)
+    restored = checkpoint.restore(learner) if checkpoint else 0
     latest: Metrics = {}
     for done in range(0, plan.steps, _BLOCK):
         # Drawn for restored blocks too, which brings the random streams to where they were.
@@ -70,10 +84,10 @@ def train(
         for step, drawn, noise in zip(range(done + 1, end + 1), rows, noises, strict=False):
             learner.phase = learner.phase_at(step)
             latest |= phases[learner.phase](drawn, noise)
-            if step in report_steps:
-                _report(learner, runs, step, latest)
-        checkpoint.save_if_due(learner, end, last=end == plan.steps)
-    return [learner.policy(member) for member in range(len(runs))]
+            if report and step in report_steps:
+                report(step, latest)
+        if checkpoint:
+            checkpoint.save_if_due(learner, end, last=end == plan.steps)
 
 
 def _report(learner: Learner, runs: Sequence[Run], step: int, metrics: Metrics) -> None:

@@ -10,7 +10,22 @@ from pessibench.algorithms import make_agent, register
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import Dataset, InputError, make_task
 
-PESSIMISTIC = ["bcp", "pevi", "cql", "bcq"]
+#: Each pessimistic agent for finite tasks, with the setting that turns its pessimism off.
+OFF = {
+    "bcp": {"lam": 1e9},
+    "bcp-constrained": {"eps": 0},
+    "bcp-finite": {"eps": 0},
+    "pacle": {"eps": 0},
+    "pevi": {"beta": 0},
+    "mbs": {"min_count": 0},
+    "cppo": {"slack": 0},
+    "spibb": {"min_count": 0},
+    "mopo": {"penalty_scale": 0},
+    "morel": {"min_count": 0},
+    "cql": {"alpha": 0},
+    "bcq": {"threshold": 0},
+}
+PESSIMISTIC = list(OFF)
 #: With too little pessimism to move a value that the data pins down.
 UNBIASED = {
     "fqi": {},
@@ -30,13 +45,22 @@ def test_pessimistic_agents_avoid_the_trap(name):
     assert make_agent(name).fit(trap()).probs([0])[0, 0] > 0.9
 
 
-@pytest.mark.parametrize(
-    ("name", "off"),
-    [("bcp", "lam=1e9"), ("pevi", "beta=0"), ("cql", "alpha=0"), ("bcq", "threshold=0")],
-)
-def test_with_pessimism_off_they_fall_in(name, off):
-    key, value = off.split("=")
-    assert make_agent(name, **{key: float(value)}).fit(trap()).act([0]) == [2]
+def test_the_variance_aware_bonus_avoids_the_trap_too():
+    assert make_agent("pevi", bonus="variance").fit(trap()).act([0]) == [0]
+    assert make_agent("pevi", bonus="variance", beta=0).fit(trap()).act([0]) == [2]
+
+
+@pytest.mark.parametrize("name", PESSIMISTIC)
+def test_with_pessimism_off_they_fall_in(name):
+    assert make_agent(name, **OFF[name]).fit(trap()).act([0]) == [2]
+
+
+@pytest.mark.parametrize("name", PESSIMISTIC)
+def test_with_pessimism_off_and_full_coverage_they_are_optimal(name):
+    task = make_task("random-mdp", states=6, actions=3, gamma=0.8)
+    data = task.dataset(size=20_000, behavior="random")
+    policy = make_agent(name, **OFF[name]).fit(data, gamma=task.gamma)
+    assert task.score(task.evaluate(policy).episode_return) > 99.5
 
 
 @pytest.mark.parametrize(("name", "earned"), [("bcp", 2), ("pevi", 2), ("bc", 0)])
@@ -79,7 +103,7 @@ def test_actions_never_logged_are_not_preferred_when_rewards_are_negative(name, 
 def test_the_six_core_agents_run_on_every_discrete_task(task):
     task = make_task(task, **({"episodes": 1} if task in ("cartpole", "acrobot") else {}))
     data = task.dataset(size=300)
-    for name in [*PESSIMISTIC, "bc", "fqi"]:
+    for name in ["bcp", "pevi", "cql", "bcq", "bc", "fqi"]:
         brief = {"steps": 5} if "steps" in AGENTS[name].model_fields else {}
         policy = make_agent(name, **brief).fit(data, gamma=task.gamma)
         assert np.isfinite(task.evaluate(policy).true_value)

@@ -17,12 +17,12 @@ DEFAULTS = {
 }
 
 
-@pytest.mark.parametrize("observations", ["finite", "continuous"])
+@pytest.mark.parametrize("observations", ["finite", "vectors"])
 @pytest.mark.parametrize("method", DEFAULTS)
 def test_a_default_has_the_best_mean_over_development_tasks(method, observations):
     runs = pd.read_csv(ROOT / "results" / "defaults" / "runs.csv")
     vectors = runs["task"].str.match("cartpole|acrobot")
-    runs = runs[(runs["method"] == method) & (vectors == (observations == "continuous"))]
+    runs = runs[(runs["method"] == method) & (vectors == (observations == "vectors"))]
     means = runs.groupby(["params", "task"])["score"].mean().groupby("params").mean()
     assert len(means) == 7
     assert runs["seed"].min() >= 1000

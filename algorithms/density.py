@@ -1,0 +1,53 @@
+"""How many logged rows lie at, or near, each state and action."""
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from ..envs.dataset import Dataset
+from ..envs.spaces import count
+from ..envs.streams import stream
+from ..envs.types import Array
+from .policies import Scores
+from .scales import standardisation
+
+_MOST_ANCHORS = 4000
+_QUERIES_AT_ONCE = 256
+
+
+def pair_counts(data: Dataset) -> Array:
+    """For numbered states. Shape (S, A)."""
+    states, actions = count(data.observation_space), count(data.action_space)
+    pairs = data.observations * actions + data.actions
+    return np.bincount(pairs, minlength=states * actions).reshape(states, actions).astype(float)
+
+
+def count_function(data: Dataset, seed: int) -> Scores:
+    """Counts or, for vectors, Σ exp(−‖s − sᵢ‖²/2h²) over the rows that took each action.
+
+    That is n times a kernel density, on standardised observations, with Scott's bandwidth h.
+    """
+    if isinstance(data.observation_space, Discrete):
+        return pair_counts(data).__getitem__
+    rows = stream(seed, "anchors").permutation(len(data))[:_MOST_ANCHORS]
+    centre, spread = standardisation(data.observations)
+    length = spread * len(rows) ** (-1 / (len(centre) + 4))
+    anchors = (data.observations[rows] - centre) / length
+    weights = np.eye(count(data.action_space))[data.actions[rows]] * len(data) / len(rows)
+    anchor_norms = 0.5 * (anchors**2).sum(axis=1)
+
+    def near(points: Array) -> Array:
+        exponents = points @ anchors.T - anchor_norms - 0.5 * (points**2).sum(axis=1)[:, None]
+        return np.asarray(np.exp(np.maximum(exponents, -500)) @ weights)
+
+    def counts(observations: Array) -> Array:
+        points = (observations - centre) / length
+        firsts = range(0, len(points), _QUERIES_AT_ONCE)
+        return np.concatenate([near(points[k : k + _QUERIES_AT_ONCE]) for k in firsts])
+
+    return counts
+
+
+def supported_scores(values: Array, counts: Array, min_count: float) -> Array:
+    """Values where the count is enough. A state with no such action ranks its actions by count."""
+    supported = counts >= min_count
+    return np.where(supported.any(axis=1)[:, None], np.where(supported, values, -np.inf), counts)

@@ -1,0 +1,50 @@
+"""Marginalised behaviour-supported Q-iteration: backups pass only through well-visited pairs."""
+
+import numpy as np
+
+from ...envs.policy import Policy
+from ...envs.types import Array, NonNegative
+from ..agent import Pessimism, Run
+from ..density import count_function, supported_scores
+from ..policies import GreedyPolicy
+from ..registry import register
+from ..scales import Default
+from .base import LinearAgent
+from .iteration import iterate
+
+MIN_COUNT = Default(finite=2.0, vectors=1.0)
+
+
+@register("mbs")
+class MBS(LinearAgent):
+    """A pair whose density is under b = `min_count`/n is worth V_min. Elsewhere it is `fqi`."""
+
+    paper = "Liu, Swaminathan, Agarwal and Brunskill 2020"
+    pessimism = Pessimism(
+        "min_count",
+        (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0),
+        vectors=Pessimism("min_count", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
+    )
+
+    min_count: NonNegative | None = None
+
+    def train(self, run: Run) -> Policy:
+        regression, counts = self.regression(run), count_function(run.data, run.seed)
+        least = MIN_COUNT.unless(self.min_count, run.data)
+        barred = np.where(counts(regression.support) >= least, 0.0, np.inf)
+        fixed = iterate(regression, prior=None, penalty=barred)
+        features, low, high = regression.features, regression.v_min, regression.v_max
+        prior, theta = fixed.prior, fixed.theta
+
+        def fitted(observations: Array) -> Array:
+            return prior + features.values(observations, theta)
+
+        policy = GreedyPolicy(
+            regression.observation_space,
+            lambda states: supported_scores(fitted(states), counts(states), least),
+            q=lambda states: np.where(counts(states) >= least, fitted(states).clip(low, high), low),
+            tolerance=1e-8 * regression.reward_unit,
+        )
+        policy.value_estimate = float(regression.start @ fixed.values)
+        run.report(fixed.backups, policy)
+        return policy

@@ -1,0 +1,99 @@
+"""The actor that BCP, PACLE and CPPO share: π ← π exp(η f), for a pessimistic critic f of π."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import softmax
+
+from ..envs.policy import Mixture, Policy
+from ..envs.spaces import count
+from ..envs.types import Array, Count, Space
+from .agent import Agent, Run
+from .features import Features
+from .policies import SoftmaxPolicy
+from .scales import reward_unit
+
+_GROW, _SHRINK = 1.3, 0.5
+
+
+@dataclass(frozen=True)
+class Critic:
+    """f = V_min + φᵀθ."""
+
+    theta: Array
+    start_value: float  # f(s₀, π)
+    objective: float  # what the critic minimised, and the actor climbs
+
+
+#: From π, as probabilities at some states, to its critic.
+Criticise = Callable[[Array], Critic]
+
+
+class MirrorDescent(Agent):
+    """BCP's own algorithm is `step_rule="theory", mixture=True`."""
+
+    steps: Count = 100
+    step_rule: Literal["backtracking", "theory"] = "backtracking"
+    mixture: bool = False
+
+    def climb(
+        self,
+        run: Run,
+        features: Features,
+        table: Callable[[Array], Array],
+        criticise: Criticise,
+        **metrics: float,
+    ) -> Policy | Mixture:
+        """`table` gives φᵀθ at the states where `criticise` wants the policy."""
+        low, space = run.data.value_range(run.gamma)[0], run.data.observation_space
+        iterates = []
+        for step, logits, critic in self._ascend(run, features, table, criticise):
+            iterates.append(_policy(space, features, low, logits, critic))
+            # Steps 1, 2, 4, …, as most of the gain comes early.
+            if run.callback and (step.bit_count() == 1 or step == self.steps):
+                so_far = Mixture(iterates) if self.mixture else iterates[-1]
+                run.report(step, so_far, objective=critic.objective, **metrics)
+        return Mixture(iterates) if self.mixture else iterates[-1]
+
+    def _ascend(
+        self, run: Run, features: Features, table: Callable[[Array], Array], criticise: Criticise
+    ) -> Iterator[tuple[int, Array, Critic]]:
+        """π₁, π₂, … as the weights of their logits. A step that is refused repeats its policy."""
+        high = run.data.value_range(run.gamma)[1]
+
+        def merit(critic: Critic) -> float:
+            """The papers' classes end at V_max. Past it, the actor only exploits a singular fit."""
+            return critic.objective - 2 * max(critic.objective - high, 0.0)
+
+        logits = np.zeros(features.size)
+        critic = criticise(softmax(table(logits), axis=1))
+        yield 1, logits, critic
+        if self.step_rule == "theory":
+            value_width = reward_unit(run.data) / (1 - run.gamma)
+            eta = math.sqrt(math.log(count(run.data.action_space)) / (2 * self.steps)) / value_width
+        else:
+            eta = 1 / max(float(np.ptp(table(critic.theta), axis=1).max()), 1e-12)
+        for step in range(2, self.steps + 1):
+            proposal = logits + eta * critic.theta
+            verdict = criticise(softmax(table(proposal), axis=1))
+            accepted = True
+            if self.step_rule == "backtracking":
+                accepted = merit(verdict) >= merit(critic)
+                eta = min(eta * (_GROW if accepted else _SHRINK), 1e100)
+            if accepted:
+                logits, critic = proposal, verdict
+            yield step, logits, critic
+
+
+def _policy(space: Space, features: Features, low: float, logits: Array, critic: Critic) -> Policy:
+    policy = SoftmaxPolicy(
+        space,
+        logits=lambda observations: features.values(observations, logits),
+        q=lambda observations: low + features.values(observations, critic.theta),
+        sampled=True,
+    )
+    policy.value_estimate = critic.start_value
+    return policy

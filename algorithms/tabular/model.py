@@ -1,0 +1,122 @@
+"""The count-based model of a finite task, and planning in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from ...envs.dataset import Dataset
+from ...envs.mdp import averaging_matrix
+from ...envs.policy import greedy
+from ...envs.spaces import count
+from ...envs.types import Array
+from ..chains import DiscountedChain
+from ..linear.iteration import iterate
+from ..linear.regression import TabularRegression
+from ..scales import reward_unit
+
+_TOLERANCE = 1e-9  # of the reward unit
+_MAX_IMPROVEMENTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Whatever a row of `moves` lacks of 1 ends the episode."""
+
+    rewards: Array  # (S, A)
+    moves: sparse.csr_array  # (S·A, S), row s·A + a
+    start: Array  # (S,)
+    gamma: float
+    tolerance: float
+
+    def ending(self, pairs: Array, value: Array | float) -> Self:
+        """The same, but where the (S, A) mask `pairs` holds, the episode ends and pays `value`."""
+        moves = sparse.diags_array(1.0 - pairs.ravel()) @ self.moves
+        return replace(self, rewards=np.where(pairs, value, self.rewards), moves=moves)
+
+    def evaluate(self, probs: Array) -> tuple[Array, Array]:
+        """Q^π, and π's expected discounted visits to each pair. Both are (S, A)."""
+        chain = DiscountedChain(averaging_matrix(probs) @ self.moves, self.gamma)
+        values = chain.values((probs * self.rewards).sum(axis=1))
+        q = self.rewards + self.gamma * (self.moves @ values).reshape(probs.shape)
+        return q, chain.visits(self.start).clip(min=0)[:, None] * probs
+
+    def plan(self, improve: Callable[[Array], Array] | None = None) -> tuple[Array, Array]:
+        """Policy iteration: π and Q^π. `improve` maps Q to a policy, by default the greedy one."""
+        improve = improve or (lambda q: greedy(q, self.tolerance))
+        probs = improve(self.rewards)
+        for _ in range(_MAX_IMPROVEMENTS):
+            q, _ = self.evaluate(probs)
+            before, probs = probs, improve(q)
+            if ((probs - before) * q).sum(axis=1).max() <= self.tolerance:
+                break
+        return probs, q
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The distinct transitions of a log, sorted by pair, and how often each was seen."""
+
+    pairs: Array  # s·A + a
+    rewards: Array
+    arrivals: Array
+    live: Array
+    counts: Array
+    data: Dataset
+    gamma: float
+
+    @classmethod
+    def of(cls, data: Dataset, gamma: float) -> Self:
+        states, actions = count(data.observation_space), count(data.action_space)
+        levels, level = np.unique(data.rewards, return_inverse=True)
+        ends = np.where(data.terminals, states, data.next_observations)
+        sizes = (states * actions, states + 1, len(levels))
+        keys = np.ravel_multi_index((data.observations * actions + data.actions, ends, level), sizes)
+        keys, counts = np.unique(keys, return_counts=True)
+        pairs, ends, level = np.unravel_index(keys, sizes)
+        return cls(pairs, levels[level], ends % states, ends < states, 1.0 * counts, data, gamma)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return count(self.data.observation_space), count(self.data.action_space)
+
+    def totals(self, amounts: Array) -> Array:
+        """One amount for each outcome, summed by pair. Shape (S, A)."""
+        return np.bincount(self.pairs, amounts, np.prod(self.shape)).reshape(self.shape)
+
+    def backups(self, values: Array) -> Array:
+        """r + γ V(s′) for each outcome."""
+        return np.asarray(self.rewards + self.gamma * self.live * values[self.arrivals])
+
+    def model(self, chances: Array) -> Model:
+        """With each outcome's chance given its pair."""
+        states, actions = self.shape
+        starts = self.data.initial_observations
+        entries = (chances * self.live, (self.pairs, self.arrivals))
+        return Model(
+            rewards=self.totals(chances * self.rewards),
+            moves=sparse.csr_array(entries, shape=(states * actions, states)),
+            start=np.bincount(starts, minlength=states) / len(starts),
+            gamma=self.gamma,
+            tolerance=_TOLERANCE * reward_unit(self.data),
+        )
+
+    def likeliest(self, unseen: float, counts: Array | None = None) -> Model:
+        """The maximum-likelihood model of these or other `counts`. Empty pairs are worth `unseen`."""
+        counts = self.counts if counts is None else counts
+        totals = self.totals(counts)
+        chances = counts / np.maximum(totals.ravel()[self.pairs], 1)
+        return self.model(chances).ending(totals == 0, unseen)
+
+
+def neutral_value(regression: TabularRegression) -> float:
+    """What `fqi` gives an unseen pair: neither pessimism nor optimism."""
+    return iterate(regression, prior=None).prior
+
+
+def behavior_of(counts: Array) -> Array:
+    """The estimated behaviour policy, which is uniform in a state that was never left."""
+    counts = np.where(counts.any(axis=1, keepdims=True), counts, 1.0)
+    return np.asarray(counts / counts.sum(axis=1, keepdims=True))

@@ -1,0 +1,53 @@
+"""One contract, over the whole registry."""
+
+import numpy as np
+import pytest
+
+from pessibench.algorithms import Agent, make_agent
+from pessibench.algorithms.contract import check_agent
+from pessibench.algorithms.policies import GreedyPolicy
+from pessibench.algorithms.registry import AGENTS
+
+
+def problems(agent):
+    return {finding.check for finding in check_agent(agent) if finding.problem}
+
+
+@pytest.mark.parametrize("name", sorted(AGENTS))
+def test_every_agent_keeps_the_contract(name):
+    findings = list(check_agent(make_agent(name)))
+    assert [finding for finding in findings if finding.problem] == []
+    assert len({finding.spaces for finding in findings}) == 4
+    assert AGENTS[name].paper
+
+
+class Faulty(Agent):
+    name = "faulty"
+    fault: str
+
+    def train(self, run):
+        width = run.data.action_space.n + (self.fault == "an extra action")
+        values = np.arange(width)
+        if self.fault == "no seed":
+            values = np.random.default_rng().random((300, width))
+        if self.fault == "writes":
+            run.data.rewards.flags.writeable = True
+            run.data.rewards[0] = 0.5
+
+        def q(observations):
+            return np.resize(values, (len(observations), width))
+
+        return GreedyPolicy(run.data.observation_space, q, q)
+
+
+@pytest.mark.parametrize(
+    ("fault", "found"),
+    [
+        ("none", set()),
+        ("an extra action", {"gives valid actions"}),
+        ("writes", {"leaves the data unchanged"}),
+        ("no seed", {"is deterministic", "trains alike alone and with others"}),
+    ],
+)
+def test_the_contract_finds_each_fault(fault, found):
+    assert problems(Faulty(fault=fault)) == found
