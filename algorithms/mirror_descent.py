@@ -39,6 +39,9 @@ class MirrorDescent(Agent):
     step_rule: Literal["backtracking", "theory"] = "backtracking"
     mixture: bool = False
 
+    def first_logits(self, run: Run, features: Features) -> Array:
+        return np.zeros(features.size)
+
     def climb(
         self,
         run: Run,
@@ -68,7 +71,7 @@ class MirrorDescent(Agent):
             """The papers' classes end at V_max. Past it, the actor only exploits a singular fit."""
             return critic.objective - 2 * max(critic.objective - high, 0.0)
 
-        logits = np.zeros(features.size)
+        logits = self.first_logits(run, features)
         critic = criticise(softmax(table(logits), axis=1))
         yield 1, logits, critic
         if self.step_rule == "theory":

@@ -279,11 +279,16 @@ class FourierRegression(DenseRegression):
 
     def _expected_features(self, probs: Array) -> tuple[Array, Array]:
         start = (self.start[self.n :, None] * probs[self.n :]).T @ self._at_support[self.n :]
-        onward = [
-            [self._logged[rows].T @ (p[:, None] * self._at_support[rows]) for p in probs[rows].T]
-            for rows in self._rows
-        ]
+        onward = []
+        for rows, total in zip(self._rows, self._onward_totals, strict=True):
+            logged, arrivals = self._logged[rows], self._at_support[rows]
+            blocks = [logged.T @ (p[:, None] * arrivals) for p in probs[rows, :-1].T]
+            onward.append([*blocks, total - sum(blocks)])  # probabilities sum to 1
         return start.ravel(), np.block(onward)
+
+    @cached_property
+    def _onward_totals(self) -> list[Array]:
+        return [self._logged[rows].T @ self._at_support[rows] for rows in self._rows]
 
 
 def count_pairs(data: Dataset, states: int, actions: int) -> tuple[Array, Array, sparse.csr_array]:

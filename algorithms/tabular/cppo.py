@@ -8,16 +8,17 @@ from scipy import sparse
 from scipy.optimize import brentq
 
 from ...envs.policy import Mixture, Policy
-from ...envs.types import Array, NonNegative
+from ...envs.types import Array, Count, NonNegative
 from ..agent import Pessimism, Run
-from ..features import OneHot
+from ..density import pair_counts
+from ..features import Features, OneHot
 from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import reward_unit
 from .base import TabularAgent
 from .model import Model, Outcomes
 
-_GAP = 1e-4  # of the reward unit
+_GAP = 1e-3  # of the reward unit
 _MAX_ROUNDS, _MAX_HALVINGS, _MAX_NEWTON_STEPS = 20, 6, 50
 _LOG_PRICES = (-40.0, 25.0)
 
@@ -142,6 +143,11 @@ class CPPO(MirrorDescent, TabularAgent):
 
     slack: NonNegative | None = None
     slack_scale: NonNegative = 0.3
+    steps: Count = 50
+
+    def first_logits(self, run: Run, features: Features) -> Array:
+        """Near the behaviour. The worst case has kinks, at which a climb from uniform stalls."""
+        return np.asarray(np.log(pair_counts(run.data) + 0.01).ravel())
 
     def train(self, run: Run) -> Policy | Mixture:
         outcomes, slack = Outcomes.of(run.data, run.gamma), self.slack
