@@ -6,6 +6,7 @@ from .linear import bcp, bcp_constrained, fqi, mbs, pacle, pevi  # noqa: F401 (i
 from .neural import atac, bc, bcq, cql, iql, mopo, morel, td3bc  # noqa: F401
 from .neural import bcp as neural_bcp  # noqa: F401
 from .registry import make_agent, register
+from .stored_policy import load_policy
 from .tabular import bcp_finite, cppo, spibb  # noqa: F401
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Policy",
     "Progress",
     "Run",
+    "load_policy",
     "make_agent",
     "register",
 ]

@@ -30,5 +30,5 @@ class DiscountedChain:
     def visits(self, start: Array) -> Array:
         """(I − γP)⁻ᵀ d₀: the expected discounted number of visits to each state."""
         if self._sparse is not None:
-            return np.asarray(self._sparse.solve(start, "T"))
+            return np.asarray(self._sparse.solve(start, trans="T"))
         return np.asarray(linalg.lu_solve(self._dense, start, trans=1, check_finite=False))

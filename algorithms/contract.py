@@ -89,7 +89,9 @@ def _conduct(policy: Policy | Mixture, data: Dataset) -> Array:
     """All that a policy does on the log, as one array."""
     states, discrete = data.observations, isinstance(data.action_space, Discrete)
     parts = [m.act(states, stream(0, "acting")) for m in members_of(policy)]
-    parts += [m.probs(states) if discrete and m.sampled else m.act(states) for m in members_of(policy)]
+    parts += [
+        m.probs(states) if discrete and m.sampled else m.act(states) for m in members_of(policy)
+    ]
     return np.concatenate([np.ravel(part) for part in parts])
 
 

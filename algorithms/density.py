@@ -3,22 +3,15 @@
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from ..envs.coverage import pair_counts
 from ..envs.dataset import Dataset
-from ..envs.spaces import count
+from ..envs.spaces import count, standardisation
 from ..envs.streams import stream
 from ..envs.types import Array
 from .policies import Scores
-from .scales import standardisation
 
 _MOST_ANCHORS = 4000
 _QUERIES_AT_ONCE = 256
-
-
-def pair_counts(data: Dataset) -> Array:
-    """For numbered states. Shape (S, A)."""
-    states, actions = count(data.observation_space), count(data.action_space)
-    pairs = data.observations * actions + data.actions
-    return np.bincount(pairs, minlength=states * actions).reshape(states, actions).astype(float)
 
 
 def count_function(data: Dataset, seed: int) -> Scores:
@@ -50,4 +43,6 @@ def count_function(data: Dataset, seed: int) -> Scores:
 def supported_scores(values: Array, counts: Array, min_count: float) -> Array:
     """Values where the count is enough. A state with no such action ranks its actions by count."""
     supported = counts >= min_count
-    return np.where(supported.any(axis=1)[:, None], np.where(supported, values, -np.inf), counts)
+    return np.where(
+        supported.any(axis=1, keepdims=True), np.where(supported, values, -np.inf), counts
+    )

@@ -9,10 +9,9 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from ..envs.dataset import Dataset
-from ..envs.spaces import count
+from ..envs.spaces import count, standardisation
 from ..envs.streams import stream
 from ..envs.types import Array
-from .scales import standardisation
 
 
 class Features(ABC):

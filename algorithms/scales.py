@@ -6,9 +6,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from ..envs.dataset import Dataset
-from ..envs.types import Array
-
-_ROWS_MEASURED = 200_000  # at most, since a deviation takes a double-precision copy
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,6 @@ class Default:
         if self.control is not None and not isinstance(data.action_space, Discrete):
             return self.control
         return self.finite if isinstance(data.observation_space, Discrete) else self.vectors
-
-
-def standardisation(observations: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation. A constant column gets a deviation of 1."""
-    observations = observations[:: 1 + len(observations) // _ROWS_MEASURED]
-    mean = observations.mean(axis=0, dtype=np.float64)
-    deviation = observations.std(axis=0, dtype=np.float64)
-    return mean, np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, 1.0)
 
 
 def reward_unit(data: Dataset) -> float:

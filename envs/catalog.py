@@ -10,6 +10,7 @@ from pydantic import ValidationError, validate_call
 from .control import acrobot, cartpole, pendulum
 from .errors import InputError, explain, unknown
 from .gridworld import gridworld
+from .levels import Level
 from .sepsis import icu_sepsis
 from .synthetic import linear_mdp, random_mdp
 from .task import Task
@@ -50,4 +51,4 @@ def build(builder: Callable[..., _Built], subject: str, /, *given: Any, **option
         return validate_call(builder)(*given, **options)
     except ValidationError as error:
         keys = list(inspect.signature(builder).parameters)[len(given) :]
-        raise explain(error, subject, keys) from error
+        raise explain(error, subject, [*keys, *Level._fields]) from error

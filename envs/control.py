@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from .dataset import Dataset
+from .levels import Level
 from .policy import DiscretePolicy, Policy
 from .simulator import SimulatedTask, Simulator
 from .streams import stream
@@ -80,7 +81,8 @@ class ControlTask(SimulatedTask):
             return _Jittering(controller, self.actions, exploration)
         return _Exploring(controller, int(self.actions.n), exploration)
 
-    def _collect(self, size: int, behavior: str, seed: int) -> Dataset:
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        size, behavior = level.size, level.behavior
         rng = stream(seed, "data", self.simulator.env_id, behavior)
         with closing(self.make_env()) as env:
             return Dataset.from_arrays(

@@ -1,7 +1,7 @@
 """The validated, immutable set of transitions that every agent learns from."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from .errors import InputError
 from .flattening import flat_rows, flat_space
 from .types import Array, Observations, Space
 
-_ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -172,7 +172,7 @@ class Dataset:
     def content_hash(self) -> str:
         """A digest of everything that an agent can see."""
         digest = hashlib.sha256(repr((self.reward_range, self.can_terminate)).encode())
-        arrays = [getattr(self, name) for name in _ROW_FIELDS]
+        arrays = [getattr(self, name) for name in ROW_FIELDS]
         arrays += [self.episode_ids, self.initial_observations]
         for space in (self.observation_space, self.action_space):
             arrays += [space.low, space.high] if isinstance(space, Box) else [np.array([space.n])]
@@ -182,34 +182,6 @@ class Dataset:
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
-
-
-def subset(data: Dataset, rows: Array) -> Dataset:
-    """These rows, in this order, with the same start states and declarations.
-
-    An episode is cut, by a timeout, wherever a row doesn't follow on from the one before it.
-    """
-    chosen = {name: getattr(data, name)[rows] for name in _ROW_FIELDS}
-    ends = np.append((np.diff(rows) != 1) | (np.diff(data.episode_ids[rows]) != 0), True)
-    ids = episodes.number(ends)
-    return replace(
-        data,
-        **(chosen | {"timeouts": ends & ~chosen["terminals"]}),
-        episode_ids=ids,
-        episode_returns=np.bincount(ids, weights=chosen["rewards"]),
-        dropped=0,
-    )
-
-
-def sample_episodes(data: Dataset, size: int, rng: np.random.Generator) -> Dataset:
-    """`size` transitions from randomly chosen episodes, of which only the last is cut short.
-
-    With the same generator state, a smaller sample is part of a larger one.
-    """
-    rank = rng.permutation(data.episodes)
-    sample = subset(data, np.argsort(rank[data.episode_ids], kind="stable")[:size])
-    firsts = np.diff(sample.episode_ids, prepend=-1) > 0
-    return replace(sample, initial_observations=sample.observations[firsts])
 
 
 def _rows(array: Array, kept: Array | slice) -> Array:

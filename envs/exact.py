@@ -1,7 +1,8 @@
 """Tasks whose model is known, so that a policy's value is solved and not sampled."""
 
+import itertools
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +10,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from .coverage import density_ratio, pair_counts, policy_coverage
 from .dataset import Dataset
 from .errors import InputError
+from .levels import Level
 from .mdp import FiniteEnv, FiniteMDP
 from .policy import Mixture, Policy, TablePolicy, draw, members_of, scored_probs
 from .streams import stream
@@ -20,7 +23,8 @@ from .types import Array
 _MEDIUM_SCORE = 50
 _STITCH_BASE_SCORE = 25
 _STITCH_PIECES = 3
-_EPISODES_AT_ONCE = 256
+_EPISODES_AT_ONCE, _PAIRS_AT_ONCE = 256, 4096
+_COLUMNS = ("episode_ids", "observations", "actions", "rewards", "next_observations")
 
 
 class ExactTask(Task):
@@ -61,12 +65,27 @@ class ExactTask(Task):
         return uniform, best
 
     def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
-        states = np.arange(self.mdp.states)
-        tables = [scored_probs(member, states, self.mdp.actions) for member in members_of(policy)]
+        tables = self._tables_of(policy)
         return Evaluation(
             episode_return=float(np.mean([self._return(table) for table in tables])),
             true_value=float(np.mean([self._value(table) for table in tables])),
         )
+
+    def value_from(self, policy: Policy | Mixture, starts: Array) -> float:
+        values = [self.mdp.values(table, self.gamma) for table in self._tables_of(policy)]
+        return float(np.mean(values, axis=0)[starts].mean())
+
+    @cached_property
+    def optimal_visits(self) -> Array:
+        return self.mdp.visits(self._exploring(self._optimal_actions, 0.0), self.gamma)
+
+    def coverage(self, data: Dataset) -> dict[str, float]:
+        counts, length = pair_counts(data), self.optimal_visits.sum()
+        uniform = np.inf  # which saves solving for every state
+        if counts[self._reachable].all():
+            uniform = density_ratio(self._most_visits / length, counts / len(data))
+        measures = policy_coverage(self.optimal_visits / length, counts, self.features)
+        return measures | {"uniform_concentrability": uniform}
 
     def behavior_return(self, behavior: str) -> float:
         policy = Mixture([TablePolicy(table) for table in self._behavior_tables(behavior)])
@@ -74,6 +93,19 @@ class ExactTask(Task):
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
         return gymnasium.wrappers.TimeLimit(FiniteEnv(self.mdp), self.max_episode_steps)
+
+    def _tables_of(self, policy: Policy | Mixture) -> list[Array]:
+        states = np.arange(self.mdp.states)
+        return [scored_probs(member, states, self.mdp.actions) for member in members_of(policy)]
+
+    @cached_property
+    def _reachable(self) -> Array:
+        uniform = np.full(self.mdp.success.shape, 1 / self.mdp.actions)
+        return self.mdp.visits(uniform, self.gamma) > 1e-12
+
+    @cached_property
+    def _most_visits(self) -> Array:
+        return self.mdp.most_visits(self.gamma)
 
     def _value(self, probs: Array) -> float:
         return float(self.mdp.initial @ self.mdp.values(probs, self.gamma))
@@ -132,13 +164,37 @@ class ExactTask(Task):
         mender = np.cumsum(poor != self._optimal_actions) % _STITCH_PIECES
         return [np.where(mender == k, self._optimal_actions, poor) for k in range(_STITCH_PIECES)]
 
-    def _collect(self, size: int, behavior: str, seed: int) -> Dataset:
-        rng = stream(seed, "data", self.name, behavior)
-        tables = self._behavior_tables(behavior)
-        batches: list[dict[str, Array]] = []
-        rows = 0
+    def draw_pairs(self, mu: Array, size: int, rng: np.random.Generator) -> Dataset:
+        """Transitions drawn independently from μ (S, A), each with a start state of its own."""
+        cumulative = mu.cumsum()
+
+        def batch(first_id: int) -> dict[str, Array]:
+            pairs = np.searchsorted(
+                cumulative, rng.random(_PAIRS_AT_ONCE) * cumulative[-1], "right"
+            )
+            states, actions = np.divmod(pairs, self.mdp.actions)
+            next_states, rewards = self.mdp.step(states, actions, rng)
+            row = (first_id + np.arange(len(pairs)), states, actions, rewards, next_states)
+            starts = {"initial_observations": self.mdp.start(len(pairs), rng)}
+            return dict(zip(_COLUMNS, row, strict=True)) | starts
+
+        return self._gathered(map(batch, itertools.count(0, _PAIRS_AT_ONCE)), size)
+
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        rng = stream(seed, "data", self.name, level.behavior)
+        tables = self._behavior_tables(level.behavior)
+        if level.sampling == "independent":
+            visits = [self.mdp.episode_visits(table, self.max_episode_steps) for table in tables]
+            return self.draw_pairs(np.sum(visits, axis=0), level.size, rng)
+        batches = (
+            self._episodes(tables, first, rng) for first in itertools.count(0, _EPISODES_AT_ONCE)
+        )
+        return self._gathered(batches, level.size)
+
+    def _gathered(self, source: Iterator[dict[str, Array]], size: int) -> Dataset:
+        batches, rows = [], 0
         while rows < size:
-            batches.append(self._episodes(tables, len(batches) * _EPISODES_AT_ONCE, rng))
+            batches.append(next(source))
             rows += len(batches[-1]["rewards"])
         log: dict[str, Any] = {
             key: np.concatenate([batch[key] for batch in batches])[:size] for key in batches[0]
@@ -164,7 +220,6 @@ class ExactTask(Task):
             steps.append((first_id + running, states, actions, rewards, next_states))
             going_on = ~self.mdp.terminal[next_states]
             running, states = running[going_on], next_states[going_on]
-        names = ("episode_ids", "observations", "actions", "rewards", "next_observations")
-        log = dict(zip(names, map(np.concatenate, zip(*steps, strict=True)), strict=True))
+        log = dict(zip(_COLUMNS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
         order = np.argsort(log["episode_ids"], kind="stable")
         return {name: column[order] for name, column in log.items()}

@@ -8,7 +8,7 @@ from .exact import ExactTask
 from .mdp import FiniteMDP
 from .types import Discount, Probability
 
-_LAYOUT = (
+LAYOUT = (
     "........",
     "..X.....",
     ".....#..",
@@ -17,7 +17,7 @@ _LAYOUT = (
     "..X.....",
     "....X...",
 )
-_MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
+MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
 _ARRIVAL_REWARDS = {".": -0.01, "S": -0.01, "X": -1.0, "G": 1.0}
 _WALL = "#"
 
@@ -25,24 +25,19 @@ _WALL = "#"
 def gridworld(
     name: str,
     *,
-    layout: tuple[str, ...] = _LAYOUT,
+    layout: tuple[str, ...] = LAYOUT,
     slip: Probability = 0.2,
     gamma: Discount = 0.995,
 ) -> ExactTask:
     """With probability `slip`, a move veers to one side. A goal (G) or hazard (X) ends the walk."""
     _check(layout)
-    cells = {
-        (row, column): mark
-        for row, line in enumerate(layout)
-        for column, mark in enumerate(line)
-        if mark != _WALL
-    }
+    cells = cells_of(layout)
     state_at = {place: state for state, place in enumerate(cells)}
-    transitions = np.zeros((len(cells), len(_MOVES), len(cells)))
+    transitions = np.zeros((len(cells), len(MOVES), len(cells)))
     for (row, column), state in state_at.items():
-        for action in range(len(_MOVES)):
+        for action in range(len(MOVES)):
             for turn, chance in ((0, 1 - slip), (1, slip / 2), (-1, slip / 2)):
-                down, right = _MOVES[(action + turn) % len(_MOVES)]
+                down, right = MOVES[(action + turn) % len(MOVES)]
                 reached = state_at.get((row + down, column + right), state)
                 transitions[state, action, reached] += chance
     marks = np.array(list(cells.values()))
@@ -54,6 +49,16 @@ def gridworld(
         terminal=np.isin(marks, ["X", "G"]),
     )
     return ExactTask(name, mdp, gamma=gamma, max_episode_steps=100, default_size=2000)
+
+
+def cells_of(layout: tuple[str, ...]) -> dict[tuple[int, int], str]:
+    """The row, column and mark of each state, in order."""
+    return {
+        (row, column): mark
+        for row, line in enumerate(layout)
+        for column, mark in enumerate(line)
+        if mark != _WALL
+    }
 
 
 def _check(layout: tuple[str, ...]) -> None:

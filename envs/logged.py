@@ -1,7 +1,9 @@
 """A task made of a log, and a Gymnasium environment to score policies in."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,17 @@ import numpy as np
 from pydantic import StrictBool
 
 from . import d4rl
-from .dataset import Dataset, sample_episodes
-from .errors import InputError, unknown
+from .dataset import Dataset
+from .errors import InputError, naming
+from .levels import Level
 from .loading import locate
+from .removals import BEST_SHARE
 from .simulator import SimulatedTask, Simulator
 from .sources import D4RLSource, Source
-from .streams import stream
-from .types import Count, Discount, Finite
+from .subsets import best_rows, subset
+from .sweeps import LOGGED, WORSE_HALF, common_size, draw_level, log_level, pools
+from .types import Array, Count, Discount, Finite
 
-_LOGGED = "logged"
 _D4RL_EPISODES, _EPISODES = 10, 20
 # Logs drop a row or a few at a timeout, so an episode this near the limit counts as whole.
 _NEARLY_WHOLE = 0.9
@@ -29,8 +33,8 @@ class LoggedTask(SimulatedTask):
     step_limit: int
     known_reference: tuple[float, float] | None
 
-    behaviors = (_LOGGED,)
-    default_behavior = _LOGGED
+    behaviors = (LOGGED, WORSE_HALF)
+    default_behavior = LOGGED
 
     def __post_init__(self) -> None:
         self.default_size = len(self.log)
@@ -39,22 +43,45 @@ class LoggedTask(SimulatedTask):
     def reference(self) -> tuple[float, float] | None:
         return self.known_reference
 
-    def levels(self, size: int | None, behavior: str | None) -> tuple[int, str]:
-        if size is not None and size > len(self.log):
-            raise InputError(f"{self.name}: size is {size}, but the log has {len(self.log)}")
-        return super().levels(size, behavior)
+    def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
+        return self.settled([log_level(self.name, size, behavior, sweeps)])[0]
+
+    def settled(self, levels: Sequence[Level]) -> list[Level]:
+        """Levels with no size all get the same one, which the narrowest of them can supply."""
+        if (most := max(level.size for level in levels)) > len(self.log):
+            raise InputError(f"{self.name}: size is {most}, but the log has {len(self.log)}")
+        size = common_size(self.log, [level for level in levels if not level.size])
+        return [level._replace(size=level.size or size) for level in levels]
+
+    def dataset_at(self, level: Level, seed: int) -> Dataset:
+        return self._collect(level, seed)
 
     def behavior_return(self, behavior: str) -> float:
+        return self.level_return(Level(0, behavior))
+
+    def level_return(self, level: Level) -> float:
         """The mean over whole episodes, if there are any. Fragments would pull it toward 0."""
         ids, count = self.log.episode_ids, self.log.episodes
         whole = np.bincount(ids, minlength=count) >= _NEARLY_WHOLE * self.step_limit
         whole[ids[self.log.terminals]] = True
-        return float(self.log.episode_returns[whole if whole.any() else ...].mean())
 
-    def _collect(self, size: int, behavior: str, seed: int) -> Dataset:
-        if size == len(self.log):
-            return self.log
-        return sample_episodes(self.log, size, stream(seed, "data"))
+        def mean_return(rows: Array) -> float:
+            drawn = np.bincount(ids, rows, count) > 0
+            return float(
+                self.log.episode_returns[drawn & whole if any(drawn & whole) else drawn].mean()
+            )
+
+        sources = pools(self.log, Level(0, level.behavior, drop_best=level.drop_best), 0)
+        shares = zip(sources, (1 - level.expert_share, level.expert_share), strict=True)
+        return sum(share * mean_return(rows) for rows, share in shares if share)
+
+    @cached_property
+    def _good_rows(self) -> Dataset:
+        return subset(self.log, np.flatnonzero(best_rows(self.log, BEST_SHARE)))
+
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        with naming(self.name):
+            return draw_level(self.log, level, seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +96,8 @@ class UnreadLog:
     reference: tuple[float, float] | None
     declared: dict[str, Any]
 
-    def levels(self, size: int | None, behavior: str | None) -> tuple[int | None, str]:
-        if behavior not in (None, _LOGGED):
-            raise InputError(f"{self.name}: {unknown('behavior', str(behavior), [_LOGGED])}")
-        return size, _LOGGED
+    def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
+        return log_level(self.name, size, behavior, sweeps)
 
     def read(self) -> LoggedTask:
         log = self.source.load(**self.declared)

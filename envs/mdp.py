@@ -48,14 +48,39 @@ class FiniteMDP:
         rewards, chain = self._under(probs)
         return np.linalg.solve(np.eye(self.states) - gamma * chain, rewards)
 
+    def visits(self, probs: Array, gamma: float) -> Array:
+        """The expected discounted number of visits to each pair, shape (S, A)."""
+        states = np.linalg.solve(
+            np.eye(self.states) - gamma * self._under(probs)[1].T, self.initial
+        )
+        return np.asarray(states.clip(min=0)[:, None] * probs)
+
+    def episode_visits(self, probs: Array, steps: int) -> Array:
+        """The same, undiscounted, in an episode of at most `steps` steps."""
+        chain, alive, total = self._under(probs)[1], self.initial, np.zeros(self.states)
+        for _ in range(steps):
+            total, alive = total + alive, alive @ chain
+            if alive.sum() < 1e-13:
+                break
+        return np.asarray(total[:, None] * probs)
+
+    def most_visits(self, gamma: float) -> Array:
+        """For each pair, the most discounted visits that any policy pays it.
+
+        That policy hurries to the state, and takes the action there each time that it returns.
+        """
+        goes_on = gamma * self.transitions @ sparse.diags_array(1.0 - self.terminal)
+        reach = np.eye(self.states)  # [x, s] is the highest E γ^(steps from x to s)
+        while True:
+            after = (goes_on @ reach).reshape(self.states, self.actions, self.states)
+            before, reach = reach, np.maximum(reach, after.max(axis=1))
+            if (reach - before).max() < 1e-12:
+                returns = after.diagonal(axis1=0, axis2=2).T
+                return np.asarray((self.initial @ reach)[:, None] / (1 - returns))
+
     def total_reward(self, probs: Array, steps: int) -> float:
         """The expected undiscounted return of an episode of at most `steps` steps."""
-        rewards, chain = self._under(probs)
-        alive, total = self.initial, 0.0
-        for _ in range(steps):
-            total += float(alive @ rewards)
-            alive = alive @ chain
-        return total
+        return float((self.episode_visits(probs, steps) * self.mean_rewards).sum())
 
     def best_total_reward(self, steps: int) -> float:
         values = np.zeros(self.states)

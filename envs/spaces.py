@@ -13,6 +13,7 @@ from .types import Array, Space
 
 #: Numbered states, vectors with discrete actions, or continuous actions.
 Kind = Literal["finite", "vectors", "control"]
+_ROWS_MEASURED = 200_000  # at most, since a deviation takes a double-precision copy
 
 
 def kind_of(observations: AnySpace[Any], actions: AnySpace[Any]) -> Kind:
@@ -41,3 +42,11 @@ def as_batch(observations: ArrayLike, space: Space) -> Array:
     if ((batch < 0) | (batch >= space.n) | (batch % 1 != 0)).any():
         raise InputError(f"some observations are not in {space}")
     return batch.reshape(-1).astype(np.int64)
+
+
+def standardisation(observations: Array) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation. A constant column gets a deviation of 1."""
+    observations = observations[:: 1 + len(observations) // _ROWS_MEASURED]
+    mean = observations.mean(axis=0, dtype=np.float64)
+    deviation = observations.std(axis=0, dtype=np.float64)
+    return mean, np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, 1.0)

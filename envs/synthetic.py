@@ -28,8 +28,8 @@ def random_mdp(
 ) -> ExactTask:
     """Each action leads to a few random states, and pays 0 or 1 with a random probability."""
     rng = stream(instance, "random-mdp")
-    transitions = _sparse_distributions(states * actions, states, successors, rng)
-    mdp = _endless(transitions, rng.random((states, actions)))
+    transitions = sparse_distributions(states * actions, states, successors, rng)
+    mdp = endless_mdp(transitions, rng.random((states, actions)))
     return ExactTask(name, mdp, gamma=gamma, max_episode_steps=_LOGGED_STEPS, default_size=2000)
 
 
@@ -49,8 +49,8 @@ def linear_mdp(
     """
     rng = stream(instance, "linear-mdp")
     features = rng.dirichlet(np.full(d, 3 / d), size=(states, actions))
-    transitions = features.reshape(-1, d) @ _sparse_distributions(d, states, successors, rng)
-    mdp = _endless(transitions, features @ rng.random(d))
+    transitions = features.reshape(-1, d) @ sparse_distributions(d, states, successors, rng)
+    mdp = endless_mdp(transitions, features @ rng.random(d))
     return ExactTask(
         name,
         mdp,
@@ -61,7 +61,7 @@ def linear_mdp(
     )
 
 
-def _sparse_distributions(count: int, states: int, support: int, rng: np.random.Generator) -> Array:
+def sparse_distributions(count: int, states: int, support: int, rng: np.random.Generator) -> Array:
     if support > states:
         raise InputError(f"successors ({support}) can't be more than states ({states})")
     table = np.zeros((count, states))
@@ -69,7 +69,7 @@ def _sparse_distributions(count: int, states: int, support: int, rng: np.random.
     return rng.permuted(table, axis=1)
 
 
-def _endless(transitions: Array, success: Array) -> FiniteMDP:
+def endless_mdp(transitions: Array, success: Array) -> FiniteMDP:
     states = len(success)
     return FiniteMDP(
         transitions=sparse.csr_array(transitions),

@@ -1,10 +1,11 @@
 """The `pessibench` command. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -17,6 +18,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _Json = Annotated[bool, Option("--json", help="Print JSON.")]
+_Workers = Annotated[
+    int | None, Option(min=0, help="Ray workers, or 0 for no Ray.  [default: one a core]")
+]
 
 
 class Device(StrEnum):
@@ -37,9 +41,7 @@ def run(
     seeds: Annotated[int | None, Option(min=1, help="How many seeds.")] = None,
     agents: Annotated[str | None, Option(help="Only these agents: a,b.")] = None,
     tasks: Annotated[str | None, Option(help="Only these tasks: x,y.")] = None,
-    workers: Annotated[
-        int | None, Option(min=0, help="Ray workers, or 0 for no Ray.  [default: one a core]")
-    ] = None,
+    workers: _Workers = None,
     address: Annotated[str | None, Option(help="Join this running Ray cluster.")] = None,
     device: Annotated[Device, Option(help="Where neural agents train.")] = Device.CPU,
     dry_run: Annotated[
@@ -56,27 +58,27 @@ def run(
     if dry_run:
         commands.describe(chosen, device.value)
         return
-    raise typer.Exit(
-        commands.run(chosen, out or Path("results", chosen.name), workers, address, device.value)
-    )
+    out, command = out or Path("results", chosen.name), shlex.join(["pessibench", *sys.argv[1:]])
+    raise typer.Exit(commands.run(chosen, out, workers, address, device.value, command))
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(help="A folder with a runs.csv.")]) -> None:
-    """Remake the leaderboard and figures from the CSV files in a folder."""
+def report(folders: Annotated[list[Path], Argument(help="Folders with a runs.csv.")]) -> None:
+    """Remake the tables, figures and page from the CSV files in a folder."""
     from .report import report
 
-    report(folder)
+    for folder in folders:
+        report(folder, quiet=len(folders) > 1)
 
 
 @app.command("list")
 def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
-    from ..algorithms.registry import AGENTS
+    from ..algorithms.registry import agent_names
     from ..envs.catalog import TASKS
     from .experiment_file import built_in_experiments
 
-    names = {"agents": sorted(AGENTS), "tasks": list(TASKS), "experiments": built_in_experiments()}
+    names = {"agents": agent_names(), "tasks": list(TASKS), "experiments": built_in_experiments()}
     lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
     print(json.dumps(names) if as_json else "\n".join(lines))
 
@@ -132,6 +134,75 @@ def collect(
 
 
 @app.command()
+def compare(
+    log: Annotated[str, Argument(help="A CSV or Parquet table, or anything that `inspect` reads.")],
+    out: Annotated[Path | None, Option(help="[default: results/compare-NAME]")] = None,
+    gamma: Annotated[float, Option(help="The discount.")] = 0.99,
+    agents: Annotated[str | None, Option(help="Only these agents: a,b.")] = None,
+    grids: Annotated[bool, Option("--grids", help="Try each agent's pessimism grid too.")] = False,
+    env: Annotated[str | None, Option(help="A Gymnasium id or task, for true returns.")] = None,
+    max_episode_steps: Annotated[int | None, Option(min=1, help="The step limit.")] = None,
+    reward_range: Annotated[
+        tuple[float, float] | None, Option(help="The lowest and highest possible reward.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    workers: _Workers = None,
+    episode: Annotated[str | None, Option(help="The column of episode names.")] = None,
+    step: Annotated[str | None, Option(help="The column that orders an episode's rows.")] = None,
+    action: Annotated[str | None, Option(help="The action's column, or columns: a,b.")] = None,
+    reward: Annotated[str | None, Option(help="The column of rewards.")] = None,
+    terminal: Annotated[str | None, Option(help="The column that says an episode ended.")] = None,
+    timeout: Annotated[str | None, Option(help="The column that says it was cut short.")] = None,
+    features: Annotated[
+        str | None, Option(help="The state's columns.  [default: the rest]")
+    ] = None,
+    categorical: Annotated[str | None, Option(help="Columns whose numbers are labels.")] = None,
+    action_kind: Annotated[Literal["discrete", "continuous"] | None, Option()] = None,
+    cut_short: Annotated[
+        bool, Option("--cut-short", help="With no terminal column: no episode really ended.")
+    ] = False,
+    separator: Annotated[str, Option(help="Between a CSV file's columns, or 'tab'.")] = ",",
+    decimal: Annotated[str, Option(help="Its decimal mark.")] = ".",
+    encoding: Annotated[str, Option(help="Its encoding.")] = "utf-8",
+    skip_lines: Annotated[int, Option(min=0, help="Lines before its header.")] = 0,
+) -> None:
+    """Rank methods on your own log by held-out estimates, and save the best policy."""
+    from ..envs.cells import Dialect
+    from ..envs.table_log import Roles
+    from .compare.command import Request, compare_log
+
+    roles = Roles(
+        episode=episode,
+        step=step,
+        reward=reward,
+        terminal=terminal,
+        timeout=timeout,
+        action=_names(action) or (),
+        features=_names(features) or (),
+        categorical=_names(categorical) or (),
+        action_kind=action_kind,
+        cut_short=cut_short,
+    )
+    request = Request(
+        log=log,
+        out=out or Path("results", f"compare-{Path(log).stem}"),
+        roles=roles,
+        dialect=Dialect(
+            separator=separator, decimal=decimal, encoding=encoding, skip_lines=skip_lines
+        ),
+        agents=_names(agents) or (),
+        grids=grids,
+        gamma=gamma,
+        seed=seed,
+        env=env,
+        max_episode_steps=max_episode_steps,
+        reward_range=reward_range,
+        workers=workers,
+    )
+    raise typer.Exit(compare_log(request))
+
+
+@app.command()
 def check(agent: Annotated[str, Argument(help="A registered agent's name.")]) -> None:
     """Run the conformance checks that every built-in agent passes."""
     from ..algorithms import make_agent
@@ -139,7 +210,9 @@ def check(agent: Annotated[str, Argument(help="A registered agent's name.")]) ->
 
     failed = False
     for spaces, name, problem in check_agent(make_agent(agent)):
-        print(f"{'FAILED' if problem else 'ok':7}{spaces}: {name}{f': {problem}' if problem else ''}")
+        print(
+            f"{'FAILED' if problem else 'ok':7}{spaces}: {name}{f': {problem}' if problem else ''}"
+        )
         failed |= problem is not None
     raise typer.Exit(int(failed))
 

@@ -34,11 +34,11 @@ def collect_data(
         if name in d4rl.ENTRIES or name in gymnasium.registry:
             raise InputError(f"{name} has no behaviour of its own. Give it one with --policy")
         task = make_task(name)
-        size, behavior = task.levels(size, behavior)
-        data = task.dataset(size=size, behavior=behavior, seed=seed)
+        level = task.level(size, behavior, {})
+        data = task.dataset_at(level, seed)
         with closing(task.make_env()) as env:
             spec, reference = env.spec, task.reference
-        origin = f"{task.name}, {behavior} behaviour, seed {seed}"
+        origin = f"{task.name}, {level.behavior} behaviour, seed {seed}"
     else:
         if behavior is not None:
             raise InputError("--policy is the behaviour, so leave out --behavior")

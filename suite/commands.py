@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ..envs.errors import InputError
 from .estimate import training_seconds
 from .experiment import Experiment
+from .paper.tables import run_studies
 from .pool import open_pool
 from .report import report
 from .results import write_results
@@ -24,17 +25,24 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def run(
-    experiment: Experiment, out: Path, workers: int | None, address: str | None, device: str
+    experiment: Experiment,
+    out: Path,
+    workers: int | None,
+    address: str | None,
+    device: str,
+    command: str | None = None,
 ) -> int:
     """Run or resume an experiment, and report it. Returns the exit status."""
     device = _resolved_device(device, on_cluster=address is not None)
     store = Store(out)
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    with open_pool(workers, address) as pool, _progress(experiment, console) as advance:
-        records = run_experiment(
-            experiment, pool, store, device, advance, partial(console.print, "warning:")
-        )
+    with open_pool(workers, address) as pool:
+        with _progress(experiment, console) as advance:
+            warn = partial(console.print, "warning:")
+            records = run_experiment(experiment, pool, store, device, advance, warn)
+        run_studies(experiment.studies, experiment.seeds, pool, store, out, console.print)
     manifest = {
+        "command": command,
         "experiment": experiment.resolved(),
         "device": device,
         "packages": package_versions(),
@@ -53,7 +61,7 @@ def describe(experiment: Experiment, device: str) -> None:
     """What `run` would do, and about how long it would take."""
     device = _resolved_device(device, on_cluster=False)
     for task in experiment.tasks:
-        agents = [agent.label for agent in experiment.agents if agent.runs_on(task)]
+        agents = dict.fromkeys(agent.label for agent in experiment.agents if agent.runs_on(task))
         cells = f"{len(task.levels)} levels × {len(experiment.seeds)} seeds"
         print(f"{task.label}: {cells} × {', '.join(agents)}")
     print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
@@ -62,7 +70,7 @@ def describe(experiment: Experiment, device: str) -> None:
         print(f"  {label}: {_roughly(own)}")
     print(
         f"Training would take one worker about {_roughly(sum(seconds.values()))}. "
-        "Downloads and scoring come on top."
+        "Downloads, scoring and studies come on top."
     )
 
 

@@ -7,9 +7,9 @@ from ..algorithms import Agent
 from ..algorithms.neural.base import NeuralAgent
 from ..envs.dataset import Dataset
 from ..envs.logged import UnreadLog
+from .blocks import stacks_of
 from .experiment import Experiment, TaskEntry
 from .jobs import Cell, job_conditions
-from .runner import stacks_of
 
 _STAND_IN_ROWS = 1000
 _TRIAL_SECONDS = 0.25
@@ -25,21 +25,22 @@ def training_seconds(experiment: Experiment, device: str) -> dict[str, float]:
             agents = [agent for agent in experiment.agents if agent.runs_on(task)]
             if not agents:
                 continue
-            cells = [Cell(n or 0, b, seed) for n, b in task.levels for seed in experiment.seeds]
+            cells = [Cell(level, seed) for level in task.levels for seed in experiment.seeds]
             members, data = len(stacks_of(cells, whole_log=0)[0]), _trial_data(task)
             for entry in agents:
                 alike = repr((entry.agent, data.observation_space, data.action_space, members))
                 if alike not in trials:
                     trials[alike] = _seconds_a_run(entry.agent, data, members, device)
-                totals[entry.label] += trials[alike] * len(cells)
+                # For selection, a point of a grid is trained once more.
+                fits = 2 if entry.setting and experiment.protocols else 1
+                totals[entry.label] += trials[alike] * len(cells) * fits
     return dict(totals)
 
 
 def _trial_data(entry: TaskEntry) -> Dataset:
     """The task's middle level or, for a log, random rows from its spaces."""
     if not isinstance(entry.task, UnreadLog):
-        size, behavior = sorted(entry.levels)[len(entry.levels) // 2]
-        return entry.task.dataset(size=size, behavior=behavior)
+        return entry.task.dataset_at(sorted(entry.levels)[len(entry.levels) // 2], 0)
     states, actions = entry.spaces
     return Dataset.from_arrays(
         observations=[states.sample() for _ in range(_STAND_IN_ROWS)],

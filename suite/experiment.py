@@ -11,6 +11,7 @@ from gymnasium import Space
 
 from ..algorithms import Agent
 from ..envs.errors import InputError, unknown
+from ..envs.levels import Level
 from ..envs.logged import UnreadLog
 from ..envs.spaces import Kind, kind_of
 from ..envs.task import Task
@@ -23,7 +24,8 @@ class AgentEntry:
     label: str
     agent: Agent
     tasks: tuple[str, ...] | None
-    #: For a point of a grid: the kinds of task whose grid has it.
+    #: For a point of a grid: what it sets, and the kinds of task whose grid has it.
+    setting: str = ""
     kinds: tuple[Kind, ...] | None = None
 
     def answers_to(self, name: str) -> bool:
@@ -40,8 +42,7 @@ class TaskEntry:
     label: str
     task: Task | UnreadLog
     source: dict[str, Any]
-    #: (size, behaviour) pairs. A size of None is the whole of a log.
-    levels: tuple[tuple[int | None, str], ...]
+    levels: tuple[Level, ...]
 
     @cached_property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
@@ -66,6 +67,9 @@ class Experiment:
     agents: tuple[AgentEntry, ...]
     tasks: tuple[TaskEntry, ...]
     curves: bool
+    #: Whether a grid comes with its agent's default, and with each point's held-out scores.
+    protocols: bool
+    studies: tuple[str, ...]
 
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
@@ -85,12 +89,13 @@ class Experiment:
     def narrowed(
         self, *, seeds: int | None, agents: Sequence[str] | None, tasks: Sequence[str] | None
     ) -> Self:
-        """Another number of seeds, and only the named agents and tasks."""
+        """Another number of seeds, and only the named agents and tasks, with no studies."""
         return replace(
             self,
             seeds=range(self.seeds.start, self.seeds.start + (seeds or len(self.seeds))),
             agents=named("agent", self.agents, agents),
             tasks=named("task", self.tasks, tasks),
+            studies=() if agents or tasks else self.studies,
         )
 
     def resolved(self) -> dict[str, Any]:
@@ -101,13 +106,17 @@ class Experiment:
             "first_seed": self.seeds.start,
             "seeds": len(self.seeds),
             "curves": self.curves,
+            "protocols": self.protocols,
+            "studies": self.studies,
             "agents": [
                 {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
                 | a.agent.model_dump(mode="json")
                 for a in self.agents
             ],
             "tasks": [
-                t.source | {"label": t.label, "gamma": t.task.gamma, "levels": t.levels}
+                t.source
+                | {"label": t.label, "gamma": t.task.gamma}
+                | {"levels": [level.changes for level in t.levels]}
                 for t in self.tasks
             ],
         }
@@ -119,5 +128,5 @@ _Entry = TypeVar("_Entry", AgentEntry, TaskEntry)
 def named(kind: str, entries: Sequence[_Entry], names: Sequence[str] | None) -> tuple[_Entry, ...]:
     for name in names or ():
         if not any(entry.answers_to(name) for entry in entries):
-            raise InputError(unknown(kind, name, [entry.label for entry in entries]))
+            raise InputError(unknown(kind, name, dict.fromkeys(entry.label for entry in entries)))
     return tuple(e for e in entries if names is None or any(map(e.answers_to, names)))

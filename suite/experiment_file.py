@@ -1,6 +1,6 @@
 """Experiment files: TOML, checked whole before any work starts."""
 
-import re
+import math
 import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,18 +15,22 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from ..algorithms import make_agent
 from ..envs.catalog import build, make_task
 from ..envs.errors import InputError, explain, unknown
+from ..envs.levels import SWEEPS, Level
 from ..envs.logged import UnreadLog, unread_log
 from ..envs.spaces import Kind
 from ..envs.task import Task
 from ..envs.types import Count, Index
 from .experiment import AgentEntry, Experiment, TaskEntry, named
+from .labels import checked_label
+from .paper import STUDIES
 
 _BUILT_IN = files(__package__) / "experiments"
+_MAX_LEVELS = 100_000
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
 
-def _listed(value: object) -> object:
+def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -41,6 +45,8 @@ class _File(BaseModel):
     seeds: Count = 5
     first_seed: Index = 0
     curves: StrictBool = True
+    protocols: StrictBool = True
+    studies: list[str] = []
     agents: _OneOrMore[Any]
     tasks: _OneOrMore[Any]
 
@@ -57,7 +63,7 @@ class _AgentTable(BaseModel):
 
 
 class _TaskTable(BaseModel):
-    """Any other key is an option of the task."""
+    """Any other key is a sweep, or an option of the task."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -91,15 +97,39 @@ def load_experiment(source: str) -> Experiment:
 
 def _experiment(document: dict[str, Any], path: Path) -> Experiment:
     file = _checked(_File, document, "experiment")
-    agents = [a for item in file.agents for a in _agents(_checked(_AgentTable, item, "agents"))]
-    label, uses = Counter(agent.label for agent in agents).most_common(1)[0]
-    if uses > 1:
-        raise InputError(f"{uses} agents are called {label!r}. Give each its own label")
+    tables = [_checked(_AgentTable, item, "agents") for item in file.agents]
+    agents = [agent for table in tables for agent in _agents(table, file.protocols)]
+    for study in file.studies:
+        if study not in STUDIES:
+            raise InputError(unknown("study", study, STUDIES))
     tasks = _tasks([_checked(_TaskTable, item, "tasks") for item in file.tasks], path.parent)
     for agent in agents:
         named("task", tasks, agent.tasks)
+    _check_agent_labels(agents, tasks)
     seeds = range(file.first_seed, file.first_seed + file.seeds)
-    return Experiment(path.stem, file.description, seeds, tuple(agents), tasks, file.curves)
+    return Experiment(
+        name=path.stem,
+        description=file.description,
+        seeds=seeds,
+        agents=tuple(agents),
+        tasks=tasks,
+        curves=file.curves,
+        protocols=file.protocols,
+        studies=tuple(dict.fromkeys(file.studies)),
+    )
+
+
+def _check_agent_labels(agents: Sequence[AgentEntry], tasks: Sequence[TaskEntry]) -> None:
+    """Tables of one method may share a label, so that it has its grid on some tasks only."""
+    methods: dict[str, str] = {}
+    seen = set()
+    for task, agent in product(tasks, agents):
+        place = task.label, agent.label, agent.setting
+        runs_twice = agent.runs_on(task) and place in seen
+        if runs_twice or methods.setdefault(agent.label, agent.agent.name) != agent.agent.name:
+            raise InputError(f"two agents are called {agent.label!r}. Give each its own label")
+        if agent.runs_on(task):
+            seen.add(place)
 
 
 def _checked(model: type[_Table], item: object, subject: str) -> _Table:
@@ -109,13 +139,14 @@ def _checked(model: type[_Table], item: object, subject: str) -> _Table:
         raise explain(error, subject, model.model_fields) from error
 
 
-def _agents(table: _AgentTable) -> list[AgentEntry]:
-    """One agent, or with `grid`, one for each value in its pessimism grid."""
-    settings, label = table.model_extra or {}, _checked_label(table.label or table.name)
+def _agents(table: _AgentTable, protocols: bool) -> list[AgentEntry]:
+    """The agent as given and, with `grid`, at each value of its pessimism grid."""
+    settings, label = table.model_extra or {}, checked_label(table.label or table.name)
     agent = make_agent(table.name, **settings)
     only = None if table.tasks is None else tuple(table.tasks)
+    as_given = [AgentEntry(label, agent, only)]
     if not table.grid:
-        return [AgentEntry(label, agent, only)]
+        return as_given
     if agent.pessimism is None:
         raise InputError(f"{table.name} has no pessimism, and so no grid")
     points: dict[tuple[str, float], list[Kind]] = defaultdict(list)
@@ -125,30 +156,30 @@ def _agents(table: _AgentTable) -> list[AgentEntry]:
             raise InputError(f"{label} sets {pessimism.parameter}, which its grid would replace")
         for point in product([pessimism.parameter], pessimism.grid):
             points[point].append(kind)
-    return [
+    grid = [
         AgentEntry(
-            f"{label}({key}={value:g})",
+            label,
             make_agent(table.name, **settings, **{key: value}),
             only,
+            f"{key}={value:g}",
             tuple(kinds),
         )
         for (key, value), kinds in points.items()
     ]
+    return as_given + grid if protocols else grid
 
 
 def _tasks(tables: Sequence[_TaskTable], folder: Path) -> tuple[TaskEntry, ...]:
     """Tables that describe the same task are joined, so that each can sweep something else."""
     entries: list[TaskEntry] = []
     for table in tables:
-        source = table.model_dump(exclude={"size", "behavior"}, exclude_none=True)
+        source = table.model_dump(exclude=set(Level._fields), exclude_none=True)
         index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
         if index == len(entries):
             task = _task(table, folder)
-            entries.append(TaskEntry(_checked_label(table.label or task.name), task, source, ()))
+            entries.append(TaskEntry(checked_label(table.label or task.name), task, source, ()))
         entry = entries[index]
-        sizes: Sequence[int | None] = table.size or [None]
-        behaviors: Sequence[str | None] = table.behavior or [None]
-        levels = [entry.task.levels(*level) for level in product(sizes, behaviors)]
+        levels = _levels(table, entry.task)
         entries[index] = replace(entry, levels=tuple(dict.fromkeys([*entry.levels, *levels])))
     label, uses = Counter(entry.label for entry in entries).most_common(1)[0]
     if uses > 1:
@@ -156,19 +187,23 @@ def _tasks(tables: Sequence[_TaskTable], folder: Path) -> tuple[TaskEntry, ...]:
     return tuple(entries)
 
 
+def _levels(table: _TaskTable, task: Task | UnreadLog) -> list[Level]:
+    """Every combination of the table's sweeps."""
+    given = table.model_dump(include=set(Level._fields), exclude_none=True)
+    swept = {key: _listed(value) for key, value in given.items()}
+    for key, values in swept.items():
+        if not values:
+            raise InputError(f"{task.name}: {key} is an empty list")
+    if (total := math.prod(map(len, swept.values()))) > _MAX_LEVELS:
+        raise InputError(f"{task.name} has {total:,} levels, but the limit is {_MAX_LEVELS:,}")
+    points = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
+    return [task.level(at.pop("size", None), at.pop("behavior", None), at) for at in points]
+
+
 def _task(table: _TaskTable, folder: Path) -> Task | UnreadLog:
-    options = dict(table.model_extra or {})
+    options = {key: value for key, value in (table.model_extra or {}).items() if key not in SWEEPS}
     if "data" in options:
         return build(unread_log, f"task {options['data']}", table.name, folder, **options)
     if table.name is None:
         raise InputError("a task needs the name of a built-in one, or data")
     return make_task(table.name, **options)
-
-
-def _checked_label(label: str) -> str:
-    # A spreadsheet would run a cell that begins with =, +, - or @.
-    if not re.match(r"\w", label) or not label.isprintable():
-        raise InputError(
-            f"{label!r} must be one line that starts with a letter or digit: set label"
-        )
-    return label

@@ -1,4 +1,4 @@
-"""The two jobs that workers do: make a block's datasets, and train and score one agent on them."""
+"""What workers do: make a block's datasets, and train and score agents on them."""
 
 import ctypes
 import platform
@@ -15,17 +15,18 @@ from threadpoolctl import threadpool_limits
 
 from ..algorithms import Agent
 from ..envs.dataset import Dataset
+from ..envs.levels import Level
 from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
 from ..envs.task import Task
 from .curves import Point, Recorder
+from .selectors import held_out_scores, split_for_selection
 
 _ROWS_CHECKED = 2000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Cell(NamedTuple):
-    size: int
-    behavior: str
+    level: Level
     seed: int
 
 
@@ -33,6 +34,7 @@ class DataSummary(NamedTuple):
     data_hash: str
     transitions: int
     behavior_return: float
+    coverage: dict[str, float]
 
 
 class Training(NamedTuple):
@@ -51,6 +53,7 @@ class Outcome:
     episode_return: float | None = None
     true_value: float | None = None
     value_estimate: float | None = None
+    audited_value: float | None = None
     train_seconds: float = 0.0
     evaluate_seconds: float = 0.0
     curve: list[Point] = field(default_factory=list)
@@ -59,10 +62,11 @@ class Outcome:
 def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
     """None stands for the task's whole log, which a node already holds, and shouldn't twice."""
     with job_conditions():
-        datasets = [task.dataset(size=c.size, behavior=c.behavior, seed=c.seed) for c in cells]
-        returns = {name: task.behavior_return(name) for name in {c.behavior for c in cells}}
+        datasets = [task.dataset_at(*cell) for cell in cells]
+        returns = {level: task.level_return(level) for level in {cell.level for cell in cells}}
+        coverage = {data: task.coverage(data) for data in set(datasets)}
     return [None if data is task.log else data for data in datasets], [
-        DataSummary(data.content_hash, len(data), returns[cell.behavior])
+        DataSummary(data.content_hash, len(data), returns[cell.level], coverage[data])
         for data, cell in zip(datasets, cells, strict=True)
     ]
 
@@ -113,6 +117,47 @@ def run_stack(
         ]
 
 
+def score_candidates(
+    task: Task,
+    datasets: Sequence[Dataset | None],
+    candidates: Sequence[Agent],
+    seeds: dict[int, int],
+    device: str,
+) -> list[list[dict[str, float]] | str]:
+    """For each of `seeds`: every candidate's scores on held-out episodes, or why there are none.
+
+    The task gives its log and its discount. Nothing here evaluates a policy in it.
+    """
+    chosen = [datasets[place] or task.dataset() for place in seeds]
+    try:
+        if candidates[0].refusal(chosen[0]):
+            return [[{} for _ in candidates] for _ in seeds]
+        with job_conditions():
+            parts = list(map(split_for_selection, chosen, seeds.values()))
+            trained = [
+                agent.fit_many(
+                    [train for train, _ in parts],
+                    gamma=task.gamma,
+                    seeds=seeds.values(),
+                    device=device,
+                )
+                for agent in candidates
+            ]
+            return [
+                held_out_scores(policies, held_out, task.gamma, seed)
+                for (_, held_out), seed, *policies in zip(
+                    parts, seeds.values(), *trained, strict=True
+                )
+            ]
+    except Exception as error:
+        if len(seeds) == 1:
+            return [f"{type(error).__name__}: {error}"]
+        return [
+            score_candidates(task, datasets, candidates, {k: seed}, device)[0]
+            for k, seed in seeds.items()
+        ]
+
+
 def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Outcome:
     began = time.perf_counter()
     peak = float(np.max([_highest_value(member, data) for member in members_of(policy)]))
@@ -129,6 +174,7 @@ def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Ou
         episode_return=evaluation.episode_return,
         true_value=evaluation.true_value,
         value_estimate=policy.value_estimate,
+        audited_value=task.value_from(policy, data.initial_observations),
         evaluate_seconds=time.perf_counter() - began,
     )
 

@@ -1,78 +1,102 @@
-"""From runs to a leaderboard, as a table and as text for the terminal."""
+"""Agents side by side: the leaderboard, paired comparisons, and performance profiles."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from rich import box
-from rich.table import Column, Table
-from rich.text import Text
 
-from .statistics import iqm_with_interval
+from .scores import CELL, FEW_SEEDS, summarise
+from .statistics import iqm, mean, shares_above, wins, worst_decile
 
-ALL_TASKS = "all"
+#: The runs of each protocol and group.
+Grouped = Mapping[tuple[str, str], pd.DataFrame]
 _COLUMNS = [
-    *("protocol", "group", "agent", "iqm", "ci_low", "ci_high", "runs", "failed"),
-    *("metric", "function_class"),
+    *(
+        "protocol",
+        "group",
+        "agent",
+        "iqm",
+        "ci_low",
+        "ci_high",
+        "runs",
+        "failed",
+        "rank",
+        "rank_to",
+    ),
+    *(
+        f"{name}{end}"
+        for name in ("mean", "worst_decile", "below_behavior")
+        for end in ("", "_low", "_high")
+    ),
+    *("metric", "function_class", "settings", "seed_means"),
 ]
+_THRESHOLDS = np.arange(-20, 101, 5)
 
 
-def metric_of(runs: pd.DataFrame) -> str:
-    """A task with no reference scores is reported by its raw return."""
-    return "score" if runs[["score", "behavior_score"]].notna().any(axis=None) else "return"
+def leaderboard(grouped: Grouped) -> pd.DataFrame:
+    rows = (row for place, runs in grouped.items() for row in _ranked(*place, runs))
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def summarise(runs: pd.DataFrame, metric: str) -> tuple[float, float, float]:
-    """The IQM of `metric` and its interval."""
-    return iqm_with_interval(
-        [
-            task.pivot(index="seed", columns=["size", "behavior"], values=metric).to_numpy(float)
-            for _, task in runs.groupby("task")
-        ]
-    )
+def improvement_table(grouped: Grouped) -> pd.DataFrame:
+    """The chance that `agent` beats `rival` on the same data. Each pair of names is listed once."""
+    rows = []
+    for place, runs in grouped.items():
+        results = runs.pivot(index=CELL, columns="agent", values="result")
+        cells = results.index.to_frame()
+        for agent, rival in combinations(results.columns, 2):
+            won = wins(results[agent].to_numpy(), results[rival].to_numpy())
+            rows.append((*place, agent, rival, *summarise(mean, cells, won)))
+    columns = ["protocol", "group", "agent", "rival", "probability", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
-    """A group for each task, after one that pools the tasks that have scores."""
-    attempted = runs[runs["status"] != "skipped"]
-    tasks = {str(name): task for name, task in attempted.groupby("task")}
-    scored = [name for name, task in tasks.items() if metric_of(task) == "score"]
-    groups = list(tasks.items())
-    if len(scored) > 1:
-        pooled = attempted[attempted["task"].isin(scored)]
-        # An agent that sat out a task would be ranked on other problems than its rivals.
-        complete = pooled.groupby("agent")["task"].transform("nunique") == len(scored)
-        groups.insert(0, (ALL_TASKS, pooled[complete]))
-    return pd.DataFrame(
-        [row for name, group in groups for row in _ranked(name, group)], columns=_COLUMNS
-    )
+def profile_table(grouped: Grouped) -> pd.DataFrame:
+    """The share of runs that score above each threshold."""
+    profile = partial(shares_above, thresholds=_THRESHOLDS)
+    rows = [
+        (*place, agent, *point)
+        for place, runs in grouped.items()
+        for agent, own in runs[runs["metric"] == "score"].groupby("agent")
+        for point in zip(_THRESHOLDS, *summarise(profile, own), strict=True)
+    ]
+    columns = ["protocol", "group", "agent", "threshold", "share", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def _ranked(group: str, runs: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    metric = metric_of(runs)
-    agents = {name: (summarise(own, metric), own) for name, own in runs.groupby("agent")}
-    order = pd.Series({name: summary[0] for name, (summary, _) in agents.items()}, dtype=float)
-    for name in order.sort_values(ascending=False, kind="stable").index:
-        summary, own = agents[name]
-        failed = int((own["status"] != "ok").sum())
-        classes = "+".join(sorted(set(own["function_class"]) - {""}))
-        yield ("default", group, name, *summary, len(own), failed, metric, classes)
+def _ranked(protocol: str, group: str, runs: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """An agent could stand anywhere among those whose intervals overlap its own."""
+    rows: list[dict[str, Any]] = [
+        _summary(own) | {"agent": str(agent)} for agent, own in runs.groupby("agent")
+    ]
+    for row in sorted(rows, key=lambda row: -np.nan_to_num(row["iqm"], nan=-np.inf)):
+        yield row | {
+            "protocol": protocol,
+            "group": group,
+            "rank": 1 + sum(other["ci_low"] > row["ci_high"] + 1e-9 for other in rows),
+            "rank_to": len(rows) - sum(other["ci_high"] < row["ci_low"] - 1e-9 for other in rows),
+        }
 
 
-def as_text(board: pd.DataFrame) -> Table:
-    numbers = [Column(name, justify="right") for name in ("IQM", "95% interval", "runs", "failed")]
-    names = [Column(name, overflow="fold") for name in ("group", "agent")]
-    table = Table(*names, *numbers, box=box.SIMPLE_HEAD)
-    for group, rows in board.groupby("group", sort=False):
-        title = f"{group} (raw return)" if rows["metric"].iloc[0] == "return" else str(group)
-        for k, row in enumerate(rows.to_dict("records")):
-            table.add_row(
-                Text("" if k else title),
-                Text(row["agent"]),
-                "" if pd.isna(row["iqm"]) else f"{row['iqm']:.1f}",
-                "" if pd.isna(row["ci_low"]) else f"{row['ci_low']:.1f} to {row['ci_high']:.1f}",
-                str(row["runs"]),
-                str(row["failed"]),
-            )
-        table.add_section()
-    return table
+def _summary(runs: pd.DataFrame) -> dict[str, Any]:
+    worse = wins(runs["result"].to_numpy(), runs["baseline"].to_numpy()) == 0
+    row = dict(zip(("iqm", "ci_low", "ci_high"), summarise(iqm, runs), strict=True))
+    for name, summary in (
+        ("mean", summarise(mean, runs)),
+        ("worst_decile", summarise(worst_decile, runs)),
+        ("below_behavior", summarise(mean, runs, worse)),
+    ):
+        row.update(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
+    seeds = runs.groupby("seed")["result"].mean().round(1)
+    return row | {
+        "runs": len(runs),
+        "failed": int((runs["status"] != "ok").sum()),
+        "metric": runs["metric"].iloc[0],
+        "function_class": "+".join(sorted(set(runs["function_class"]))),
+        "settings": runs["settings"].max(),
+        "seed_means": json.dumps(seeds.tolist()) if len(seeds) < FEW_SEEDS else "",
+    }

@@ -8,25 +8,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..envs.coverage import ESTIMATED_MEASURE, EXACT_MEASURES
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
+from ..envs.levels import SWEEPS, Level
+from .labels import LABEL_RULE, is_label
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "failed", "skipped")
-RUN_KEY = ["task", "size", "behavior", "agent", "seed"]
+LEVEL = list(Level._fields)
+RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
+SELECTORS = ["fqe", "bvft", "pessimistic_value"]
+_COVERAGE = [*EXACT_MEASURES, ESTIMATED_MEASURE]
+_VALUES = ["true_value", "value_estimate", "audited_value"]
 _RUN_COLUMNS = [
-    *("task", "size", "behavior", "transitions", "gamma"),
-    *("agent", "method", "function_class", "params", "seed", "status", "message", "scored"),
-    *("return", "score", "behavior_return", "behavior_score", "true_value", "value_estimate"),
+    *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
+    *("params", "seed", "status", "message", "scored"),
+    *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
     "data_hash",
 ]
 _CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
-_REPORTED_TEXT = ["task", "behavior", "agent", "function_class", "status"]
-_REPORTED_NUMBERS = ["size", "seed", "return", "score", "behavior_return", "behavior_score"]
+_LEVEL_NUMBERS = ["size", *(sweep for sweep in SWEEPS if sweep != "sampling")]
+_MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS]
+#: What a column holds where a table leaves it out.
+_LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
+    ["setting", *_VALUES, *SELECTORS, *_COVERAGE], ""
+)
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    write_atomically(path, table.to_csv(index=False, float_format="%.8g", lineterminator="\n"))
+def write_table(path: Path, table: pd.DataFrame, digits: int = 8) -> None:
+    text = table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+    write_atomically(path, text)
 
 
 def write_results(
@@ -34,7 +46,7 @@ def write_results(
 ) -> None:
     """Times go to a file of their own, so that the same command writes the same runs.csv."""
     table = pd.DataFrame(records).sort_values(RUN_KEY)
-    write_table(folder / "runs.csv", table[_RUN_COLUMNS])
+    write_table(folder / "runs.csv", table.reindex(columns=_RUN_COLUMNS))
     write_table(
         folder / "timings.csv", table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3)
     )
@@ -51,25 +63,28 @@ def write_results(
 
 def read_runs(folder: Path) -> pd.DataFrame:
     """The columns of runs.csv that reports use, checked."""
-    _check_version(folder / "manifest.json")
+    read_manifest(folder)
     path = folder / "runs.csv"
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
-    runs = _Table(path, _REPORTED_TEXT + _REPORTED_NUMBERS, RUN_KEY)
+    runs = Table(path, [*RUN_KEY, "function_class", "status", *_MEASURED, *_COVERAGE], RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
     runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")
-    return runs.with_numbers(_REPORTED_NUMBERS)
+    for name in ("task", "behavior", "agent", "setting", "function_class"):
+        names = runs.rows[name]
+        runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
+    return runs.with_numbers([*_LEVEL_NUMBERS, "seed", *_MEASURED], unbounded=_COVERAGE)
 
 
 def read_curves(folder: Path) -> pd.DataFrame | None:
     if not (path := folder / "curves.csv").is_file():
         return None
-    curves = _Table(path, [*RUN_KEY, "step", "return", "score"], [*RUN_KEY, "step"])
-    return curves.with_numbers(["size", "seed", "step", "return", "score"])
+    curves = Table(path, [*RUN_KEY, "step", "return", "score"], [*RUN_KEY, "step"])
+    return curves.with_numbers([*_LEVEL_NUMBERS, "seed", "step", "return", "score"])
 
 
-class _Table:
+class Table:
     """Some columns of a CSV file, as text, in which `key` tells the rows apart."""
 
     def __init__(self, path: Path, needed: Sequence[str], key: Sequence[str]) -> None:
@@ -80,19 +95,20 @@ class _Table:
         except ValueError as error:
             raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
         rows.columns = rows.columns.str.strip().str.lower()
-        if missing := [name for name in needed if name not in rows]:
+        if missing := [name for name in needed if name not in {*rows, *_LEFT_OUT}]:
             raise InputError(
                 f"{path} has no column {missing[0]!r}. "
                 "Its first line must be the header, with commas between the names"
             )
         if not isinstance(rows.index, pd.RangeIndex):
             raise InputError(f"{path}: its rows have more fields than its header")
-        rows = pd.DataFrame({name: rows[name].fillna("").str.strip() for name in needed})
-        self.rows = rows = rows[(rows != "").any(axis=1)]
+        rows = pd.DataFrame({n: rows[n].fillna("").str.strip() for n in needed if n in rows})
+        left_out = {name: _LEFT_OUT[name] for name in needed if name not in rows}
+        self.rows = rows = rows[(rows != "").any(axis=1)].assign(**left_out)
         if rows.empty:
             raise InputError(f"{path} holds no runs")
         for name in key:
-            self.refuse(rows[name] == "", name, "is empty")
+            self.refuse((rows[name] == "") & (name != "setting"), name, "is empty")
         self.refuse(rows.duplicated(key), key[-1], "repeats an earlier run")
 
     def refuse(self, bad: "pd.Series[bool]", name: str, reason: str) -> None:
@@ -101,19 +117,23 @@ class _Table:
             value = self.rows[name][row]
             raise InputError(f"{self._path}, line {row + 2}: {name} {value!r} {reason}")
 
-    def with_numbers(self, names: Sequence[str]) -> pd.DataFrame:
-        numbers = {name: pd.to_numeric(self.rows[name], errors="coerce") for name in names}
+    def with_numbers(self, names: Sequence[str], unbounded: Sequence[str] = ()) -> pd.DataFrame:
+        numbers = {n: pd.to_numeric(self.rows[n], errors="coerce") for n in (*names, *unbounded)}
         for name, column in numbers.items():
-            self.refuse(~np.isfinite(column) & (self.rows[name] != ""), name, "is not a number")
+            unread = column.isna() if name in unbounded else ~np.isfinite(column)
+            self.refuse(unread & (self.rows[name] != ""), name, "is not a number")
         return self.rows.assign(**numbers)
 
 
-def _check_version(path: Path) -> None:
-    if not path.exists():
-        return
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if there is none: reports need only the CSV files."""
+    if not (path := folder / "manifest.json").exists():
+        return {}
     try:
-        newer = json.loads(path.read_bytes())["format_version"] > FORMAT_VERSION
+        manifest = dict(json.loads(path.read_bytes()))
+        newer = manifest["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} has no readable format_version ({error})") from error
     if newer:
         raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")
+    return manifest

@@ -1,38 +1,24 @@
 """Fanning an experiment out over a pool, and gathering a record of every run."""
 
 import json
-import math
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from ..envs.task import normalised
-from .experiment import AgentEntry, Experiment, TaskEntry
-from .jobs import Cell, DataSummary, Outcome, Training, make_data, run_stack
+from .blocks import Block, Warn, blocks_of
+from .experiment import AgentEntry, Experiment
+from .jobs import DataSummary, Outcome, Training, make_data, run_stack, score_candidates
 from .pool import JobLost, Pool
-from .store import Store, run_key
+from .store import Store, training_key
 
-_STACK_MEMBERS = 12
-_STACK_ROWS = 2_000_000
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once
 
 Record = dict[str, Any]
 #: Told how many runs have just finished, and whether they were found in the store.
 Advance = Callable[[int, bool], None]
-Warn = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class _Block:
-    """Cells whose data is made together, and on which each agent trains as one stack."""
-
-    task: TaskEntry
-    cells: list[Cell]
-    shared_task: Any
-    reference: tuple[float, float] | None
 
 
 def run_experiment(
@@ -41,16 +27,13 @@ def run_experiment(
     return _Runner(experiment, pool, store, device, advance, warn).run()
 
 
-def stacks_of(cells: Sequence[Cell], whole_log: int | None) -> list[list[Cell]]:
-    """Cells of a whole log share its rows, which stacking them with others would copy."""
-    stacks = []
-    for shared in (False, True):
-        if group := sorted(cell for cell in cells if (cell.size == whole_log) == shared):
-            room = _STACK_MEMBERS if shared else max(_STACK_ROWS // group[-1].size, 1)
-            parts = math.ceil(len(group) / min(_STACK_MEMBERS, room))
-            edges = [k * len(group) // parts for k in range(parts + 1)]
-            stacks += [group[first:end] for first, end in pairwise(edges)]
-    return stacks
+@dataclass(frozen=True)
+class _Ready:
+    """A block whose data has been made. The datasets stay with the workers."""
+
+    block: Block
+    datasets: Any
+    summaries: list[DataSummary]
 
 
 @dataclass
@@ -63,9 +46,9 @@ class _Runner:
     warn: Warn
 
     def run(self) -> list[Record]:
-        self._records: list[Record] = []
+        self._records: dict[tuple[Any, ...], Record] = defaultdict(dict)
         self._waiting: dict[Any, Callable[[Any], None]] = {}
-        blocks = deque(self._blocks())
+        blocks = deque(blocks_of(self.experiment, self.pool, self.warn))
         while blocks or self._waiting:
             while blocks and len(self._waiting) < _JOBS_PER_WORKER * self.pool.workers:
                 block = blocks.popleft()
@@ -75,60 +58,31 @@ class _Runner:
                 self._waiting[summaries] = partial(self._start_agents, block, datasets)
             finished = self.pool.first_finished(list(self._waiting))
             self._waiting.pop(finished)(finished)
-        return self._records
+        return list(self._records.values())
 
-    def _blocks(self) -> Iterator[_Block]:
-        """The same blocks, whatever the number of workers."""
-        found = []
-        for entry in self.experiment.tasks:
-            if any(agent.runs_on(entry) for agent in self.experiment.agents):
-                blocks = self._blocks_of(entry)
-                found += [((k + 0.5) / len(blocks), block) for k, block in enumerate(blocks)]
-        # Tasks take turns, so that the pace so far is a fair guide to the time left.
-        return (block for _, block in sorted(found, key=lambda item: item[0]))
-
-    def _blocks_of(self, entry: TaskEntry) -> list[_Block]:
-        task = entry.open()
-        for warning in task.log.warnings if task.log else ():
-            self.warn(f"{entry.label}: {warning}")
-        reference = task.reference  # solved once here, and not again in every job
-        levels = {task.levels(*level) for level in entry.levels}
-        cells = [Cell(*level, seed) for level in levels for seed in self.experiment.seeds]
-        shared = self.pool.share(task)
-        stacks = stacks_of(cells, len(task.log) if task.log else None)
-        return [_Block(entry, stack, shared, reference) for stack in stacks]
-
-    def _start_agents(self, block: _Block, datasets: Any, handle: Any) -> None:
-        summaries: list[DataSummary] = self.pool.result(handle)
-        device, curves = self.device, self.experiment.curves
+    def _start_agents(self, block: Block, datasets: Any, handle: Any) -> None:
+        ready, grids = _Ready(block, datasets, self.pool.result(handle)), defaultdict(list)
         for agent in self.experiment.agents:
-            if not agent.runs_on(block.task):
-                continue
-            missing: dict[int, str] = {}
-            for place, (cell, summary) in enumerate(zip(block.cells, summaries, strict=True)):
-                key = run_key(block.task, agent.agent, summary.data_hash, cell.seed, device, curves)
-                if (outcome := self.store.load(key)) is None:
-                    missing[place] = key
-                else:
-                    self._records.append(_record(block, agent, cell, summary, outcome))
-                    self.advance(1, True)
-            if missing:
-                seeds = {place: block.cells[place].seed for place in missing}
-                training = Training(device, curves, self.store.stack_folder(missing.values()))
-                job = self.pool.submit(
-                    run_stack,
-                    *(block.shared_task, datasets, agent.agent, seeds, training),
-                    gpu=device != "cpu" and agent.agent.uses_device,
-                )
-                self._waiting[job] = partial(self._finish, block, agent, summaries, missing)
+            if agent.runs_on(block.task):
+                self._start_runs(ready, agent)
+                if agent.setting and self.experiment.protocols:
+                    grids[agent.label].append(agent)
+        for grid in grids.values():
+            self._start_selection(ready, grid)
 
-    def _finish(
-        self,
-        block: _Block,
-        agent: AgentEntry,
-        summaries: list[DataSummary],
-        keys: dict[int, str],
-        handle: Any,
+    def _start_runs(self, ready: _Ready, agent: AgentEntry) -> None:
+        curves = self.experiment.curves and not agent.setting
+        stored, missing = self._look_up(ready, [agent], "run", curves)
+        for place, outcome in stored.items():
+            self._add_run(ready, agent, place, Outcome(**outcome))
+        self.advance(len(stored), True)
+        if missing:
+            training = Training(self.device, curves, self.store.stack_folder(missing.values()))
+            job = self._submit(run_stack, ready, agent.agent, missing, training, like=agent)
+            self._waiting[job] = partial(self._finish_runs, ready, agent, missing)
+
+    def _finish_runs(
+        self, ready: _Ready, agent: AgentEntry, keys: dict[int, str], handle: Any
     ) -> None:
         try:
             outcomes: list[Outcome] = self.pool.result(handle)
@@ -136,25 +90,92 @@ class _Runner:
             outcomes = [Outcome("failed", str(error))] * len(keys)
         for (place, key), outcome in zip(keys.items(), outcomes, strict=True):
             if outcome.status != "failed":  # its cause may pass, so it is tried again next time
-                self.store.save(key, outcome)
-            cell, summary = block.cells[place], summaries[place]
-            self._records.append(_record(block, agent, cell, summary, outcome))
+                self.store.save(key, asdict(outcome))
+            self._add_run(ready, agent, place, outcome)
         if all(outcome.status != "failed" for outcome in outcomes):
             self.store.drop_stack(keys.values())
         self.advance(len(keys), False)
 
+    def _start_selection(self, ready: _Ready, grid: list[AgentEntry]) -> None:
+        stored, missing = self._look_up(ready, grid, "selection")
+        for place, scores in stored.items():
+            self._add_scores(ready, grid, place, scores)
+        if missing:
+            agents = [entry.agent for entry in grid]
+            job = self._submit(score_candidates, ready, agents, missing, self.device, like=grid[0])
+            self._waiting[job] = partial(self._finish_selection, ready, grid, missing)
 
-def _record(
-    block: _Block, agent: AgentEntry, cell: Cell, summary: DataSummary, outcome: Outcome
-) -> Record:
+    def _finish_selection(
+        self, ready: _Ready, grid: list[AgentEntry], keys: dict[int, str], handle: Any
+    ) -> None:
+        try:
+            answers = self.pool.result(handle)
+        except JobLost as error:
+            answers = [str(error)] * len(keys)
+        for (place, key), scores in zip(keys.items(), answers, strict=True):
+            if isinstance(scores, str):
+                self.warn(f"{grid[0].label} on {ready.block.task.label}: no selection: {scores}")
+            else:
+                self.store.save(key, scores)
+                self._add_scores(ready, grid, place, scores)
+
+    def _look_up(
+        self, ready: _Ready, entries: Sequence[AgentEntry], *purpose: object
+    ) -> tuple[dict[int, Any], dict[int, str]]:
+        """By their places in the block: what is stored, and the keys of what isn't."""
+        agents, stored, missing = [entry.agent for entry in entries], {}, {}
+        for place, cell in enumerate(ready.block.cells):
+            given = ready.summaries[place].data_hash, cell.seed, self.device
+            key = training_key(ready.block.task, agents, *given, *purpose)
+            if (content := self.store.load(key)) is None:
+                missing[place] = key
+            else:
+                stored[place] = content
+        return stored, missing
+
+    def _submit(
+        self,
+        job: Callable[..., Any],
+        ready: _Ready,
+        agents: object,
+        keys: dict[int, str],
+        conditions: object,
+        *,
+        like: AgentEntry,
+    ) -> Any:
+        seeds = {place: ready.block.cells[place].seed for place in keys}
+        arguments = ready.block.shared_task, ready.datasets, agents, seeds, conditions
+        return self.pool.submit(
+            job, *arguments, gpu=self.device != "cpu" and like.agent.uses_device
+        )
+
+    def _add_run(self, ready: _Ready, agent: AgentEntry, place: int, outcome: Outcome) -> None:
+        self._record(ready, agent, place).update(_run_record(ready, agent, place, outcome))
+
+    def _add_scores(
+        self, ready: _Ready, grid: list[AgentEntry], place: int, scores: list[dict[str, float]]
+    ) -> None:
+        for agent, own in zip(grid, scores, strict=True):
+            self._record(ready, agent, place).update(own)
+
+    def _record(self, ready: _Ready, agent: AgentEntry, place: int) -> Record:
+        block = ready.block
+        return self._records[block.task.label, block.cells[place], agent.label, agent.setting]
+
+
+def _run_record(ready: _Ready, agent: AgentEntry, place: int, outcome: Outcome) -> Record:
+    block, summary = ready.block, ready.summaries[place]
     score = partial(normalised, reference=block.reference)
     return {
-        **cell._asdict(),
+        **block.cells[place].level._asdict(),
         **summary._asdict(),
-        **asdict(outcome),
+        **summary.coverage,
+        **vars(outcome),
+        "seed": block.cells[place].seed,
         "task": block.task.label,
         "gamma": block.task.task.gamma,
         "agent": agent.label,
+        "setting": agent.setting,
         "method": agent.agent.name,
         "params": json.dumps(agent.agent.model_dump(mode="json", exclude_defaults=True)),
         "message": " ".join(outcome.message.split()),

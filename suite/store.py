@@ -1,49 +1,41 @@
-"""Finished runs, one file each, so that an interrupted experiment loses only unfinished work."""
+"""Finished work, one file each, so that an interrupted experiment loses only unfinished work."""
 
 import hashlib
 import inspect
 import json
 import os
 import shutil
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
-from .. import algorithms, envs
 from ..algorithms import Agent
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
 from ..envs.logged import UnreadLog
-from . import curves, jobs
 from .experiment import TaskEntry
-from .jobs import Outcome
 
 _FORMAT_VERSION = 1
 _PACKAGES = ("pessibench", "torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco")
+_JOB_FILES = ("jobs.py", "curves.py", "selectors.py", "off_policy.py")
 
 
 def package_versions() -> dict[str, str]:
     return {name: found.version for name in _PACKAGES for found in distributions(name=name)}
 
 
-def run_key(
-    task: TaskEntry, agent: Agent, data_hash: str, seed: int, device: str, with_curve: bool
-) -> str:
-    """A digest of all that a run's result depends on, its code included."""
+def key_of(*parts: object) -> str:
+    text = json.dumps([_FORMAT_VERSION, _library_digest(), *parts], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def training_key(task: TaskEntry, agents: Sequence[Agent], *conditions: object) -> str:
+    """A digest of all that training these agents on this task depends on, code included."""
     simulator = repr(task.task.simulator) if isinstance(task.task, UnreadLog) else None
-    config = [task.task.name, task.source, simulator, agent.name, agent.model_dump(mode="json")]
-    parts = [
-        _FORMAT_VERSION,
-        config,
-        data_hash,
-        seed,
-        device,
-        with_curve,
-        _code_digest(type(agent)),
-    ]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    configs = [[a.name, a.model_dump(mode="json"), _agent_digest(type(a))] for a in agents]
+    return key_of(task.task.name, task.source, simulator, configs, *conditions)
 
 
 class Store:
@@ -52,37 +44,51 @@ class Store:
         self._folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self._folder / ".gitignore", "*\n")
 
-    def load(self, key: str) -> Outcome | None:
+    def load(self, key: str) -> Any:
+        """What was saved under `key`, or None."""
         path = self._folder / f"{key}.json"
         if not path.exists():
             return None
         try:
-            return Outcome(**json.loads(path.read_bytes())["outcome"])
+            record = json.loads(path.read_bytes())
+            if record["checksum"] != _checksum(record["content"]):
+                raise ValueError("it doesn't match its checksum")
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}). Delete it to redo that run") from error
+        return record["content"]
 
-    def save(self, key: str, outcome: Outcome) -> None:
-        record = {"format_version": _FORMAT_VERSION, "outcome": asdict(outcome)}
-        write_atomically(self._folder / f"{key}.json", json.dumps(record))
+    def save(self, key: str, content: object) -> None:
+        record = {"format_version": _FORMAT_VERSION, "checksum": _checksum(content)}
+        write_atomically(self._folder / f"{key}.json", json.dumps(record | {"content": content}))
 
     def stack_folder(self, keys: Iterable[str]) -> Path:
         """Where the stack that makes these runs keeps its state until they are stored."""
-        return self._folder / f"stack-{hashlib.sha256(' '.join(keys).encode()).hexdigest()[:32]}"
+        return self._folder / f"stack-{_checksum(list(keys))}"
 
     def drop_stack(self, keys: Iterable[str]) -> None:
         shutil.rmtree(self.stack_folder(keys), ignore_errors=True)
 
 
+def _checksum(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+
+
 @cache
-def _code_digest(agent: type[Agent]) -> str:
-    digest = hashlib.sha256(json.dumps(package_versions()).encode())
-    for package in (envs, algorithms):
-        for path in sorted(Path(inspect.getfile(package)).parent.rglob("*.py")):
-            digest.update(path.read_bytes())
-    digest.update((inspect.getsource(jobs) + inspect.getsource(curves)).encode())
-    for ancestor in agent.__mro__[: agent.__mro__.index(Agent)]:
-        try:
-            digest.update(Path(inspect.getfile(ancestor)).read_bytes())
-        except (OSError, TypeError):  # typed at a prompt: edits can't be seen, so reuse nothing
-            digest.update(os.urandom(16))
-    return digest.hexdigest()
+def _library_digest() -> str:
+    suite = Path(__file__).parent
+    paths = [*suite.parent.glob("envs/*.py"), *suite.parent.glob("algorithms/**/*.py")]
+    code = files_digest([*paths, *(suite / name for name in _JOB_FILES)])
+    return _checksum([package_versions(), code])
+
+
+@cache
+def _agent_digest(agent: type[Agent]) -> str:
+    ancestors = agent.__mro__[: agent.__mro__.index(Agent)]
+    try:
+        return files_digest(Path(inspect.getfile(ancestor)) for ancestor in ancestors)
+    except (OSError, TypeError):  # typed at a prompt: edits can't be seen, so reuse nothing
+        return os.urandom(16).hex()

@@ -40,6 +40,7 @@ class Regression(ABC):
         self.v_min, self.v_max = data.value_range(gamma)
         self.reward_unit = reward_unit(data)
         self.horizon = horizon(data, gamma)
+        self.arrivals = arrivals
         self.start = np.bincount(starts, minlength=size) / len(starts)
         self._mean_reward = float(data.rewards.mean())
         #: The one value that, given to every state, equals its own mean backup.

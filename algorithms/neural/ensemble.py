@@ -10,10 +10,12 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from ...envs.dataset import Dataset, subset
+from ...envs.dataset import Dataset
+from ...envs.spaces import standardisation
 from ...envs.streams import stream
+from ...envs.subsets import subset
+from ...envs.types import Array
 from ..agent import Run
-from ..scales import standardisation
 from .networks import Network, Perceptron
 from .optimiser import Optimiser
 from .parts import Part, stacked
@@ -57,7 +59,9 @@ def model_loss(prediction: Prediction, targets: Tensor, terminals: Tensor) -> Te
     ends = binary_cross_entropy_with_logits(
         end_logit, terminals.expand_as(end_logit), reduction="none"
     )
-    return ((1 - terminals) * surprise[..., :-1].sum(dim=-1) + surprise[..., -1] + ends).mean(dim=-1)
+    return ((1 - terminals) * surprise[..., :-1].sum(dim=-1) + surprise[..., -1] + ends).mean(
+        dim=-1
+    )
 
 
 class Ensemble(Part):
@@ -147,6 +151,6 @@ def _split(run: Run) -> tuple[Run, Run]:
     return training, held_out
 
 
-def _target_moments(data: Dataset) -> list[np.ndarray]:
+def _target_moments(data: Dataset) -> list[Array]:
     changes = (data.next_observations - data.observations) * ~data.terminals[:, None]
     return list(standardisation(np.column_stack([changes, np.float32(data.rewards)])))

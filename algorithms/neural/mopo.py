@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from ...envs.coverage import pair_counts
 from ...envs.policy import Policy, greedy
 from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
-from ..density import pair_counts
 from ..linear.base import tabular_regression
 from ..linear.iteration import backup_noise
 from ..registry import register
@@ -57,7 +57,9 @@ class MOPO(ModelBasedAgent):
         ]
         lam = stacked(sizes, usual.device) / usual
 
-        def penalised(prediction: Prediction, rewards: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+        def penalised(
+            prediction: Prediction, rewards: Tensor, ends: Tensor
+        ) -> tuple[Tensor, Tensor]:
             return rewards - lam * prediction.largest_deviation, ends
 
         return penalised

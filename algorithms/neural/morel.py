@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from ...envs.coverage import pair_counts
 from ...envs.policy import Policy, greedy
 from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
-from ..density import pair_counts, supported_scores
+from ..density import supported_scores
 from ..linear.base import tabular_regression
 from ..registry import register
 from ..scales import Default

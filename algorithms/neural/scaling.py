@@ -8,9 +8,9 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.dataset import Dataset
+from ...envs.spaces import standardisation
 from ...envs.types import Array
 from ..agent import Run
-from ..scales import standardisation
 from .parts import Part, stacked
 
 

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 
-from ...envs.spaces import count
+from ...envs.spaces import count, standardisation
 from ...envs.streams import stream
 from ...envs.types import Array
 from ..agent import Run
 from ..features import Fourier, Given, OneHot
 from ..linear.base import LinearAgent
-from ..scales import standardisation
 from .networks import (
     MLP,
     FourierLinear,

@@ -49,7 +49,7 @@ class FiniteBCP(TabularAgent):
 
     Each class is a list of (S, A) tables, of probabilities or of values. Left out, the policies are
     the behaviour's and each model's best, and the functions are every policy's Q in every model.
-    The models are fitted to the data and to `resamples` of it. Left out, `eps` is `eps_scale` σ² d/n.
+    The models are fitted to the data and its `resamples`. Left out, `eps` is `eps_scale` σ² d/n.
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"

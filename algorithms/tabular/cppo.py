@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 
+from ...envs.coverage import pair_counts
 from ...envs.policy import Mixture, Policy
 from ...envs.types import Array, Count, NonNegative
 from ..agent import Pessimism, Run
-from ..density import pair_counts
 from ..features import Features, OneHot
 from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
@@ -83,7 +83,7 @@ class Adversary:
     def _tilted(self, costs: Array) -> Array:
         """Each seen outcome's chance, at the price of likelihood that spends the whole budget."""
         if self._slack == 0:
-            return self._likeliest
+            return np.asarray(self._likeliest)
 
         def overspent(log_price: float) -> float:
             chances = self._chances(costs * math.exp(-log_price))

@@ -73,7 +73,9 @@ class Outcomes:
         levels, level = np.unique(data.rewards, return_inverse=True)
         ends = np.where(data.terminals, states, data.next_observations)
         sizes = (states * actions, states + 1, len(levels))
-        keys = np.ravel_multi_index((data.observations * actions + data.actions, ends, level), sizes)
+        keys = np.ravel_multi_index(
+            (data.observations * actions + data.actions, ends, level), sizes
+        )
         keys, counts = np.unique(keys, return_counts=True)
         pairs, ends, level = np.unravel_index(keys, sizes)
         return cls(pairs, levels[level], ends % states, ends < states, 1.0 * counts, data, gamma)
@@ -104,7 +106,7 @@ class Outcomes:
         )
 
     def likeliest(self, unseen: float, counts: Array | None = None) -> Model:
-        """The maximum-likelihood model of these or other `counts`. Empty pairs are worth `unseen`."""
+        """The likeliest model of these or other `counts`. Empty pairs are worth `unseen`."""
         counts = self.counts if counts is None else counts
         totals = self.totals(counts)
         chances = counts / np.maximum(totals.ravel()[self.pairs], 1)

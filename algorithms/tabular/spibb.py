@@ -5,10 +5,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from ...envs.coverage import pair_counts
 from ...envs.policy import Policy, greedy
 from ...envs.types import Array
 from ..agent import Pessimism, Run
-from ..density import pair_counts
 from ..linear.base import tabular_regression
 from ..registry import register
 from .base import TabularAgent, finished

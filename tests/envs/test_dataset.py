@@ -7,8 +7,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pessibench.envs import Dataset, InputError, make_task
-from pessibench.envs.dataset import sample_episodes
+from pessibench.envs import Dataset, InputError, make_task, subsample
 
 
 def log(**changes):
@@ -186,7 +185,7 @@ def test_episodes_are_recovered_from_flags(episodes):
 
 def test_samples_are_whole_episodes_nested_and_not_a_prefix():
     data = make_task("gridworld").dataset(size=3000)
-    small, large = (sample_episodes(data, n, np.random.default_rng(0)) for n in (300, 900))
+    small, large = (subsample(data, size=n) for n in (300, 900))
     assert len(small) == 300
     assert moves(small) == moves(large)[:300] != moves(data)[:300]
     assert set(large.initial_observations) == set(data.initial_observations)

@@ -20,7 +20,7 @@ def test_ray_and_one_process_write_the_same_bytes(tmp_path):
         done = pessibench("run", "e.toml", "--workers", workers, "--out", workers, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert "cartpole-v1" in done.stdout
-    for name in ("runs.csv", "curves.csv", "leaderboard.csv", "manifest.json"):
+    for name in ("runs.csv", "curves.csv", "leaderboard.csv", "leaderboard.md"):
         assert (tmp_path / "0" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from pessibench.envs import InputError
+from pessibench.envs.levels import Level
 from pessibench.suite.experiment_file import built_in_experiments, load_experiment
 
 GOOD = 'agents = ["bcp"]\ntasks = ["gridworld"]\n'
@@ -38,9 +39,9 @@ def test_tables_of_one_task_join_their_sweeps(load):
         name = "gridworld"
         behavior = ["medium-broad", "expert"]
     """)
-    levels = ((100, "medium-broad"), (2000, "medium-broad"), (2000, "expert"))
+    levels = (Level(100, "medium-broad"), Level(2000, "medium-broad"), Level(2000, "expert"))
     assert [task.levels for task in experiment.tasks] == [levels]
-    assert experiment.runs == 5 * 3 * (1 + 7)
+    assert experiment.runs == 5 * 3 * (1 + 1 + 7)
 
 
 def test_a_file_saved_on_windows_is_the_same_experiment(load):

@@ -33,7 +33,7 @@ def test_the_leaderboard_and_figures_come_from_runs_csv_alone(tmp_path):
         ["a", "strong", 15, 8],
     ]
     assert (board["ci_low"] < board["iqm"]).all()
-    assert [path.name for path in tmp_path.glob("*.png")] == ["score_vs_size.png"]
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"score_vs_size", "profiles"}
 
 
 def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):

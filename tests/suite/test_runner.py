@@ -16,13 +16,14 @@ from pessibench.algorithms.neural.replay import Replay
 from pessibench.algorithms.policies import GreedyPolicy
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError, make_task
+from pessibench.envs.levels import Level
 from pessibench.envs.logged import unread_log
 from pessibench.envs.writers import write_d4rl
 from pessibench.suite import commands
+from pessibench.suite.blocks import stacks_of
 from pessibench.suite.curves import Recorder
 from pessibench.suite.experiment_file import load_experiment
 from pessibench.suite.jobs import Cell, make_data
-from pessibench.suite.runner import stacks_of
 
 GRID = 'seeds = 3\ntasks = [{name = "gridworld", size = [200, 400]}]\n'
 TRAINED = []
@@ -107,6 +108,7 @@ def test_troubled_runs_are_recorded_and_counted(run, tmp_path):
     }
     board = pd.read_csv(tmp_path / "out" / "leaderboard.csv").set_index("agent")
     assert board["failed"].to_dict() == {"unlucky": 2, "runaway": 6, "broken": 6}
+    assert set(board["runs"]) == {6}
 
 
 def test_a_damaged_stored_run_is_named(run, tmp_path):
@@ -188,14 +190,14 @@ def test_a_grid_follows_each_tasks_kind_of_action(tmp_path):
     text = 'agents = [{name = "bcq", grid = true}]\ntasks = ["cartpole", "pendulum"]'
     (tmp_path / "e.toml").write_text(text)
     pairs = load_experiment(str(tmp_path / "e.toml")).pairs()
-    kinds = Counter((task.label, agent.label.split("=")[0]) for task, agent in pairs)
-    assert kinds == {("cartpole-v1", "bcq(threshold"): 7, ("pendulum-v1", "bcq(perturbation"): 7}
+    kinds = Counter((task.label, a.setting.split("=")[0]) for task, a in pairs if a.setting)
+    assert kinds == {("cartpole-v1", "threshold"): 7, ("pendulum-v1", "perturbation"): 7}
 
 
 def test_a_whole_log_is_neither_sent_again_nor_copied_for_training(tmp_path):
     write_d4rl(tmp_path / "log.hdf5", make_task("pendulum").dataset(size=300), "")
     task = unread_log(None, tmp_path, data="log.hdf5", env="Pendulum-v1").read()
-    cells = [Cell(size, "logged", seed) for size in (100, 300) for seed in range(3)]
+    cells = [Cell(Level(size, "logged"), seed) for size in (100, 300) for seed in range(3)]
     sampled, whole = stacks_of(cells, whole_log=300)
     assert [len(data) for data in make_data(task, sampled)[0]] == [100] * 3
     assert make_data(task, whole)[0] == [None] * 3

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pessibench.suite.statistics import iqm, iqm_with_interval
+from pessibench.suite.statistics import iqm, with_interval
 
 
 @given(st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=30), st.integers(0, 5))
@@ -18,20 +18,20 @@ def test_the_interval_agrees_with_scipys_bootstrap():
     expected = stats.bootstrap(
         [scores], lambda x, axis: stats.trim_mean(x, 0.25, axis=axis), method="percentile", rng=0
     ).confidence_interval
-    assert iqm_with_interval([scores[:, None]])[1:] == pytest.approx(expected, abs=0.4)
+    assert with_interval(iqm, [scores[:, None]])[1:] == pytest.approx(expected, abs=0.4)
 
 
 def test_seeds_are_resampled_and_not_their_levels():
     seeds = np.array([0.0, 0, 0, 100, 100])[:, None]
-    _, low, high = iqm_with_interval([np.tile(seeds, 40)])
+    _, low, high = with_interval(iqm, [np.tile(seeds, 40)])
     assert (low, high) == (0, 100)
 
 
 def test_tasks_are_strata():
-    assert iqm_with_interval([np.zeros((4, 1)), np.full((4, 1), 100.0)]) == (50, 50, 50)
+    assert with_interval(iqm, [np.zeros((4, 1)), np.full((4, 1), 100.0)]) == (50, 50, 50)
 
 
 def test_one_seed_gives_no_interval():
-    estimate, low, high = iqm_with_interval([np.array([[1.0, 2, 6]])])
+    estimate, low, high = with_interval(iqm, [np.array([[1.0, 2, 6]])])
     assert estimate == 3
     assert np.isnan([low, high]).all()

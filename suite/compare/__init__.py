@@ -1,0 +1,1 @@
+"""Ranking methods on a log of your own, with or without a simulator."""

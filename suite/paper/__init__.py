@@ -1,0 +1,23 @@
+"""The paper's claims, each tested by a study that writes one table and draws one figure."""
+
+from . import (
+    binned,
+    concentrability,
+    dimension,
+    maps,
+    misspecification,
+    optimisation,
+    rates,
+    tradeoff,
+)
+
+STUDIES = {
+    "rates": rates.STUDY,
+    "concentrability": concentrability.STUDY,
+    "dimension": dimension.STUDY,
+    "maps": maps.STUDY,
+    "tradeoff": tradeoff.STUDY,
+    "optimisation": optimisation.STUDY,
+    "misspecification": misspecification.STUDY,
+    "binned": binned.STUDY,
+}

@@ -1,0 +1,93 @@
+"""What a study is, and the one rule by which a claim is judged."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...envs.exact import ExactTask
+from ...envs.policy import Mixture, Policy
+from ...envs.types import Array
+from ..statistics import with_interval
+from ..style import Styles, band
+
+Row = dict[str, Any]
+#: An estimate, and the ends of its 95% interval.
+Measured = tuple[float, float, float]
+
+
+class Claim(NamedTuple):
+    """It holds or fails if the whole interval is on that side of `bound`."""
+
+    text: str
+    side: Literal["at most", "at least"]
+    bound: float
+    measured: Measured
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.measured[1:]
+        under, over = high <= self.bound, low >= self.bound
+        holds, fails = (under, over) if self.side == "at most" else (over, under)
+        return "holds" if holds else "fails" if fails else "undecided"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    #: One job measures one part, on every seed.
+    parts: Sequence[Any]
+    measure: Callable[[Any, range], Iterator[Row]]
+    #: The columns of its table. The first two kinds tell its rows apart, with `seed`.
+    names: Sequence[str]
+    places: Sequence[str]
+    numbers: Sequence[str]
+    draw: Callable[[pd.DataFrame], Figure | None] = lambda _: None
+    claims: Callable[[pd.DataFrame], Iterator[Claim]] = lambda _: iter(())
+
+
+def by_seed(rows: pd.DataFrame, across: str | list[str], column: str) -> pd.DataFrame:
+    return rows.pivot_table(index="seed", columns=across, values=column)
+
+
+def of_means(
+    table: pd.DataFrame | Array, summary: Callable[[Array], Array] = lambda means: means
+) -> tuple[Any, Any, Any]:
+    """A summary of the column means of a (seeds, K) table, with whole seeds resampled."""
+    numbers = np.asarray(table, dtype=float)
+
+    def statistic(flat: Array) -> Array:
+        return np.asarray(summary(flat.reshape(*flat.shape[:-1], *numbers.shape).mean(axis=-2)))
+
+    return with_interval(statistic, [numbers])
+
+
+def mean_of(values: "pd.Series[Any]") -> Measured:
+    """One value for each seed."""
+    return of_means(values.to_numpy()[:, None], lambda means: means[..., 0])
+
+
+def log_slope(places: Any, means: Array) -> Array:
+    """The least-squares slope of log means against log places."""
+    centred = np.log(np.asarray(places, dtype=float))
+    centred -= centred.mean()
+    return np.asarray(np.log(np.maximum(means, 1e-12)) @ centred / (centred @ centred))
+
+
+def mean_curves(axes: Axes, rows: pd.DataFrame, x: str, y: str, styles: Styles) -> None:
+    for agent, own in rows.groupby("agent"):
+        table = by_seed(own, x, y)
+        band(axes, styles[str(agent)], table.columns, *of_means(table))
+
+
+def suboptimality(task: ExactTask, policy: Policy | Mixture) -> float:
+    """J(π*) − J(π), discounted."""
+    best = (task.optimal_visits * task.mdp.mean_rewards).sum()
+    return float(best - task.evaluate(policy).true_value)
+
+
+def uniform_pairs(task: ExactTask) -> Array:
+    return np.full(task.mdp.success.shape, 1 / task.mdp.success.size)

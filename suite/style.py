@@ -1,0 +1,114 @@
+"""One look for every figure, in which an agent keeps its colour and marker."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import product
+from typing import Any
+
+import matplotlib
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
+from numpy.typing import ArrayLike
+
+Style = dict[str, Any]
+Styles = Mapping[str, Style]
+# From Okabe and Ito's palette and Paul Tol's. No set of this many colours can be told apart by
+# everyone, so each agent has a marker of its own too.
+_AGENTS = {
+    "bcp": ("#0072B2", "o"),
+    "bcp-constrained": ("#332288", "h"),
+    "bcp-finite": ("#6699CC", "p"),
+    "bcp-neural": ("#56B4E9", "8"),
+    "pacle": ("#225555", "H"),
+    "atac": ("#44AA99", "P"),
+    "cppo": ("#AA4499", "d"),
+    "pevi": ("#E69F00", "s"),
+    "mopo": ("#997700", "<"),
+    "morel": ("#882255", ">"),
+    "cql": ("#009E73", "D"),
+    "bcq": ("#CC79A7", "v"),
+    "mbs": ("#CC6677", "X"),
+    "spibb": ("#999933", "*"),
+    "iql": ("#663333", "1"),
+    "td3bc": ("#EE8866", "2"),
+    "fqi": ("#D55E00", "^"),
+    "bc": ("#888888", "x"),
+}
+REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
+DPI = 110
+
+
+def styles_of(agents: Iterable[str]) -> dict[str, Style]:
+    """`cql-wide` is drawn as `cql` is, with a broken line and hollow markers."""
+    names, known = set(agents), list(_AGENTS)
+    free_first = sorted(known, key=names.__contains__)
+    dashes = ("--", "-.", (0, (1, 1)))
+    taken: set[tuple[Any, str]] = set()
+    styles = {}
+    for name in sorted(names, key=lambda name: ([*known, name].index(name), name)):
+        kin = sorted((k for k in known if name.startswith((f"{k}-", f"{k} "))), key=len)[-1:]
+        choices = [*product(dashes, kin), *product(dashes, free_first)]
+        line, like = next((c for c in choices if c not in taken), choices[0])
+        if name in _AGENTS:
+            line, like = "-", name
+        taken.add((line, like))
+        colour, marker = _AGENTS[like]
+        styles[name] = {"color": colour, "marker": marker, "linestyle": line, "markersize": 4.5}
+        styles[name] |= {} if line == "-" else {"markerfacecolor": "white"}
+    return styles
+
+
+def unjoined(style: Style, **changes: Any) -> Style:
+    return {**style, "linestyle": "", **changes}
+
+
+@contextmanager
+def themed() -> Iterator[None]:
+    """Users' names stay text, and the same table draws the same bytes."""
+    theme = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
+    own = {"text.parse_math": False, "font.family": "DejaVu Sans", "grid.color": "0.92"}
+    with matplotlib.rc_context(theme | own | {"pdf.fonttype": 42}):
+        yield
+
+
+def panels(
+    count: int, title: str, across: int = 3, width: float = 4.0
+) -> tuple[Figure, list[Axes]]:
+    across = min(count, across)
+    down = math.ceil(count / across)
+    figure = Figure(figsize=(width * across + 1.9, 3.4 * down + 0.5), layout="constrained")
+    figure.suptitle(textwrap.fill(title, round(12 * width * across)), fontsize="medium")
+    return figure, [figure.add_subplot(down, across, k + 1) for k in range(count)]
+
+
+def legend(figure: Figure, styles: Styles) -> None:
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    figure.legend(handles, list(styles), loc="outside right center", frameon=False)
+
+
+def band(axes: Axes, style: Style, *curve: ArrayLike) -> None:
+    """`curve` is x, y, and the ends of y's interval."""
+    x, y, low, high = curve
+    axes.plot(x, y, **style)
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, 44)
+
+
+def log_axis(axes: Axes, *which: str) -> None:
+    """With plain numbers, as the theme turns mathematical text off."""
+    for name in which:
+        axes.set(**{f"{name}scale": "log"})
+        axis = getattr(axes, f"{name}axis")
+        axis.set_major_formatter(lambda value, _: f"{value:g}")
+        axis.set_minor_formatter("")
+        low, high = axis.get_view_interval()
+        if high < 30 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 8 * low else (1, 2, 5)))
