@@ -1,5 +1,7 @@
 """Discounted sums along a Markov chain."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
@@ -14,7 +16,7 @@ class DiscountedChain:
 
     def __init__(self, moves: sparse.csr_array, gamma: float) -> None:
         states = moves.shape[0]
-        self._sparse = None
+        self._sparse: Any = None
         if states > _MOST_DENSE_STATES:
             self._sparse = splu((sparse.eye_array(states) - gamma * moves).tocsc())
         else:

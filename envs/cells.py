@@ -63,7 +63,7 @@ class Cells:
 
     def text(self, name: str) -> "pd.Series[str]":
         self.refuse(self.table[name] == "", name, "is empty")
-        return self.table[name].astype(str)
+        return pd.Series(self.table[name], dtype=str)
 
     def looks_numeric(self, name: str) -> bool:
         return bool(self.table[name].str.fullmatch(_NUMBER_LIKE).any())

@@ -19,6 +19,8 @@ from ..envs.streams import stream
 from ..envs.types import Array
 
 _FOURIER_FEATURES = 256
+# Enough that a pair which was seen once, and led back to itself, doesn't hold a policy for ever.
+_RIDGE = 0.3
 ONE_SIDED, _TWO_SIDED = 1.645, 1.96  # the normal quantiles for 95%
 
 
@@ -108,7 +110,7 @@ class Evaluator:
 
     def _regression_on(self, data: Dataset) -> Regression:
         run = Run(data=data, gamma=self._gamma, seed=self._seed)
-        return FQI(fourier_features=_FOURIER_FEATURES).regression(run)
+        return FQI(ridge=_RIDGE, fourier_features=_FOURIER_FEATURES).regression(run)
 
 
 def _with_one_action(data: Dataset) -> Dataset:

@@ -1,6 +1,7 @@
 """The settings of the linear function class, shared by every agent that uses it."""
 
-from typing import Annotated
+from collections.abc import Callable, Hashable
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
@@ -8,12 +9,15 @@ from ...envs.dataset import Dataset
 from ...envs.spaces import count
 from ...envs.types import Count, Positive
 from ..agent import Agent, Run
-from ..features import Fourier, Given, OneHot, feature_type
+from ..features import Features, Fourier, Given, OneHot, feature_type
 from ..scales import Default
 from .regression import FourierRegression, GivenRegression, Regression, TabularRegression
 
 # Shrinking toward V_min is itself pessimism, so counts get too little ridge to hide an agent's own.
 _RIDGE = Default(finite=0.003, vectors=0.1)
+_RECENT: dict[Hashable, Any] = {}
+_RECENT_BYTES, _MOST_RECENT = 200_000_000, 32
+_Kind = TypeVar("_Kind", bound=Regression)
 
 
 class LinearAgent(Agent):
@@ -37,13 +41,28 @@ class LinearAgent(Agent):
     def regression(self, run: Run) -> Regression:
         features, ridge = self.features(run), _RIDGE.unless(self.ridge, run.data)
         if isinstance(features, OneHot):
-            return TabularRegression(run.data, run.gamma, ridge, features)
+            return _shared(TabularRegression, run, ridge, features)
         if isinstance(features, Given):
-            return GivenRegression(run.data, run.gamma, ridge, features)
-        return FourierRegression(run.data, run.gamma, ridge, features)
+            return _shared(GivenRegression, run, ridge, features)
+        drawn = self.fourier_features, self.bandwidth, run.seed
+        return _shared(FourierRegression, run, ridge, features, *drawn)
 
 
 def tabular_regression(run: Run) -> TabularRegression:
     """On one-hot features, whatever features the data brings."""
     features = OneHot(count(run.data.observation_space), count(run.data.action_space))
-    return TabularRegression(run.data, run.gamma, _RIDGE.finite, features)
+    return _shared(TabularRegression, run, _RIDGE.finite, features)
+
+
+def _shared(
+    kind: Callable[..., _Kind], run: Run, ridge: float, features: Features, *drawn: float
+) -> _Kind:
+    """Agents, and the points of a grid, that meet the same data count and factorise it once."""
+    key = kind, run.data.content_hash, run.gamma, ridge, *drawn
+    regression: _Kind = _RECENT.pop(key, None) or kind(run.data, run.gamma, ridge, features)
+    _RECENT[key] = regression
+    while (
+        sum(held.nbytes for held in _RECENT.values()) > _RECENT_BYTES or len(_RECENT) > _MOST_RECENT
+    ):
+        del _RECENT[next(iter(_RECENT))]
+    return regression

@@ -4,7 +4,7 @@ from ...envs.policy import Policy
 from ..agent import Run
 from ..registry import register
 from .base import LinearAgent
-from .iteration import greedy_policy, iterate
+from .iteration import greedy_policy, unpessimistic
 
 
 @register("fqi")
@@ -15,7 +15,7 @@ class FQI(LinearAgent):
 
     def train(self, run: Run) -> Policy:
         regression = self.regression(run)
-        fixed = iterate(regression, prior=None)
+        fixed = unpessimistic(regression)
         policy = greedy_policy(regression, fixed)
         run.report(fixed.backups, policy)
         return policy

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,16 @@ class FixedPoint:
     theta: Array
     values: Array
     backups: int
+
+
+_UNPESSIMISTIC: WeakKeyDictionary[Regression, FixedPoint] = WeakKeyDictionary()
+
+
+def unpessimistic(regression: Regression) -> FixedPoint:
+    """Fitted Q-iteration's answer, which most agents measure their units on."""
+    if regression not in _UNPESSIMISTIC:
+        _UNPESSIMISTIC[regression] = iterate(regression, prior=None)
+    return _UNPESSIMISTIC[regression]
 
 
 def iterate(
@@ -53,7 +64,7 @@ def backup_noise(regression: Regression) -> float:
 
     It has a floor, because it is 0 in deterministic data, however little of the task that covers.
     """
-    measured = regression.residual_deviation(iterate(regression, prior=None).values)
+    measured = regression.residual_deviation(unpessimistic(regression).values)
     return max(measured, _NOISE_FLOOR * regression.reward_unit)
 
 

@@ -12,7 +12,7 @@ from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
 from .base import LinearAgent
-from .iteration import backup_noise, greedy_policy, iterate
+from .iteration import backup_noise, greedy_policy, iterate, unpessimistic
 from .regression import Regression
 
 BETA_SCALE = Default(finite=1.0, vectors=1.0)
@@ -51,7 +51,7 @@ class PEVI(LinearAgent):
     def _bernstein_width(self, run: Run, regression: Regression) -> Callable[[Array], Array]:
         """σ(s, a)² is the regression of the squared residuals of the unpessimistic values."""
         data, features = run.data, regression.features
-        plain = greedy_policy(regression, iterate(regression, prior=None))
+        plain = greedy_policy(regression, unpessimistic(regression))
         onward = plain.q_values(data.next_observations).max(axis=1) * ~data.terminals
         fitted = plain.action_values(data.observations, data.actions)
         squares = ((data.rewards + run.gamma * onward - fitted) / backup_noise(regression)) ** 2

@@ -82,6 +82,10 @@ class Regression(ABC):
         return float(np.sqrt(max(unexplained, 0.0) / max(self.n - self.dimension, 1.0)))
 
     @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))
+
+    @property
     def samples_per_dimension(self) -> float:
         return self.n / max(self.dimension, 1.0)
 

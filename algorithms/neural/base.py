@@ -1,6 +1,7 @@
 """The settings that neural agents share, and how their runs are gathered into stacks."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -23,6 +24,7 @@ from .trainer import Learner, train
 
 _CONTINUOUS_STEPS = 10_000
 _LINEAR_PASSES = 30
+_CACHED_NUMBERS = 2**18
 # On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
 # small gaps in Q.
 _LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
@@ -87,10 +89,23 @@ class NeuralAgent(LinearAgent):
             stacks[self.plan(run.data), _shapes(run.data)].append(index)
         policies: dict[int, Policy] = {}
         for (plan, _), indices in stacks.items():
-            members = [runs[index] for index in indices]
-            trained = train(self.learner(members, plan), members, plan, Checkpoint(self, members))
-            policies.update(zip(indices, trained, strict=True))
+            parts = math.ceil(len(indices) / self._most_members(runs[indices[0]], plan))
+            for part in (indices[k::parts] for k in range(parts)):
+                members = [runs[index] for index in part]
+                learner, checkpoint = self.learner(members, plan), Checkpoint(self, members)
+                policies.update(zip(part, train(learner, members, plan, checkpoint), strict=True))
         return [policies[index] for index in range(len(runs))]
+
+    def actions_a_row(self, data: Dataset) -> int:
+        """How many actions a critic scores for each row of a batch."""
+        return 1
+
+    def _most_members(self, run: Run, plan: Plan) -> int:
+        """On a CPU, a stack whose layers outgrow the cache is slower than two that don't."""
+        if run.device != "cpu" or not plan.hidden:
+            return sys.maxsize
+        size = plan.batch_size * max(plan.hidden) * math.sqrt(self.actions_a_row(run.data))
+        return max(int(_CACHED_NUMBERS / size), 1)
 
 
 def _shapes(data: Dataset) -> Hashable:

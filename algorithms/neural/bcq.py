@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from ...envs.dataset import Dataset
 from ...envs.policy import Policy
 from ...envs.types import Array, Count, Probability
 from ..agent import Pessimism, Run
@@ -71,6 +72,9 @@ class BCQ(NeuralAgent):
                 kit, self.perturbation, self.samples, self.acting_samples, self.vae_hidden
             )
         return _DiscreteBCQ(self, runs, plan)
+
+    def actions_a_row(self, data: Dataset) -> int:
+        return self.samples if isinstance(data.action_space, Box) else 1
 
 
 class _DiscreteBCQ(Learner):

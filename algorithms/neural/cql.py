@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
+from ...envs.dataset import Dataset
 from ...envs.policy import Policy
 from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
@@ -78,6 +79,9 @@ class CQL(NeuralAgent):
         if isinstance(runs[0].data.action_space, Box):
             return _ContinuousCQL(self, ContinuousKit(runs, plan))
         return _DiscreteCQL(self, runs, plan)
+
+    def actions_a_row(self, data: Dataset) -> int:
+        return 1 + 3 * self.samples * isinstance(data.action_space, Box)
 
     def _alpha(self, run: Run, plan: Plan) -> float:
         if self.alpha is not None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...envs.types import Array
+from .layers import perceptron
 from .parts import Part, stacked
 
 # With no ragged end, vector code treats every weight alike, whatever the size of the stack.
@@ -96,13 +97,6 @@ def initial_layers(
         for width, out in pairwise(widths)
         for rows in (width, 1)
     ]
-
-
-def perceptron(layers: Sequence[Tensor], inputs: Tensor) -> Tensor:
-    """Affine layers, with ReLU between them and none after the last."""
-    for k in range(0, len(layers), 2):
-        inputs = torch.baddbmm(layers[k + 1], inputs.relu_() if k else inputs, layers[k])
-    return inputs
 
 
 def rows_at(table: Tensor, states: Tensor) -> Tensor:

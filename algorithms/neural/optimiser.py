@@ -9,45 +9,48 @@ from torch import Tensor
 from .networks import Network
 from .parts import Part, stacked
 
+_DECAY, _EPSILON = 0.999, 1e-8
+
 
 class Optimiser(Part):
-    """Adam over some networks. Its update is elementwise, so members stay apart."""
+    """Adam over some networks. Its update is elementwise, so members stay apart.
+
+    PyTorch's own takes seconds to load, and its fused kernel rounds by the size of the stack.
+    """
 
     def __init__(self, networks: Sequence[Network], rate: float, momentum: float = 0.9) -> None:
-        self._networks = networks
+        self._networks, self._full_rate, self._momentum = networks, rate, momentum
         self._weights = [weight for network in networks for weight in network.weights]
-        self._full_rate = rate
-        flats = [network.flat for network in networks]
-        on_gpu = flats[0].is_cuda
-        # The fused kernel would make a member's weights on the CPU depend on the stack's size.
-        self._adam = torch.optim.Adam(
-            flats,
-            lr=torch.tensor(rate, device=flats[0].device) if on_gpu else rate,
-            betas=(momentum, 0.999),
-            capturable=on_gpu,
-            fused=on_gpu,
+        self._means = [torch.zeros_like(network.flat) for network in networks]
+        self._squares = [torch.zeros_like(network.flat) for network in networks]
+        # Tensors and not numbers, so that a captured step sees them change.
+        flat = networks[0].flat
+        self._rate, self._warmth, self._one = (
+            flat.new_tensor(rate),
+            flat.new_zeros(2),
+            flat.new_ones(2),
         )
-        for flat in flats:  # now and not at the first step, so that a checkpoint can fill it
-            moments = {name: torch.zeros_like(flat) for name in ("exp_avg", "exp_avg_sq")}
-            self._adam.state[flat] = {"step": flat.new_zeros(()), **moments}
+        self._shares = flat.new_tensor([1 - momentum, 1 - _DECAY])
 
     def state(self) -> Iterator[Tensor]:
-        for moments in self._adam.state.values():
-            yield from moments.values()
+        yield from (self._warmth, *self._means, *self._squares)
 
     def descend(self, losses: Tensor) -> None:
         """One step down each member's loss."""
         gradients = iter(torch.autograd.grad(losses.sum(), self._weights))
-        for network in self._networks:
-            network.flat.grad = network.flatten([next(gradients) for _ in network.weights])
-        self._adam.step()
+        # 1 − βᵗ for each moment, which corrects for its start at 0.
+        of_mean, of_square = self._warmth.lerp_(self._one, self._shares).unbind()
+        root = of_square.sqrt()
+        floor, slowness = _EPSILON * root, of_mean / (self._rate * root)
+        for network, mean, square in zip(self._networks, self._means, self._squares, strict=True):
+            gradient = network.flatten([next(gradients) for _ in network.weights])
+            mean.lerp_(gradient, 1 - self._momentum)
+            square.lerp_(gradient.square_(), 1 - _DECAY)
+            spread = torch.sqrt(square, out=gradient).add_(floor).mul_(slowness)
+            network.flat.addcdiv_(mean, spread, value=-1)
 
     def scale_rate(self, factor: float) -> None:
-        group = self._adam.param_groups[0]
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(self._full_rate * factor)
-        else:
-            group["lr"] = self._full_rate * factor
+        self._rate.fill_(self._full_rate * factor)
 
 
 class Multiplier(Part):

@@ -12,7 +12,7 @@ from ...envs.streams import stream
 from ...envs.types import Array, Count, Finite, NonNegative
 from ..agent import Pessimism, Run
 from ..linear.base import tabular_regression
-from ..linear.iteration import iterate, sampling_error
+from ..linear.iteration import sampling_error, unpessimistic
 from ..registry import register
 from .base import TabularAgent, finished
 from .model import Model, Outcomes, behavior_of
@@ -99,7 +99,7 @@ class FiniteBCP(TabularAgent):
 
     def _models(self, run: Run, outcomes: Outcomes) -> list[Model]:
         """A pair that a resample lacks is worth the lowest backup in the data."""
-        plain = iterate(tabular_regression(run), prior=None)
+        plain = unpessimistic(tabular_regression(run))
         lowest, rows = float(outcomes.backups(plain.values).min()), len(run.data)
         draws = stream(run.seed, "resamples").multinomial(
             rows, outcomes.counts / rows, size=self.resamples

@@ -13,7 +13,7 @@ from ...envs.policy import greedy
 from ...envs.spaces import count
 from ...envs.types import Array
 from ..chains import DiscountedChain
-from ..linear.iteration import iterate
+from ..linear.iteration import unpessimistic
 from ..linear.regression import TabularRegression
 from ..scales import reward_unit
 
@@ -115,7 +115,7 @@ class Outcomes:
 
 def neutral_value(regression: TabularRegression) -> float:
     """What `fqi` gives an unseen pair: neither pessimism nor optimism."""
-    return iterate(regression, prior=None).prior
+    return unpessimistic(regression).prior
 
 
 def behavior_of(counts: Array) -> Array:

@@ -4,11 +4,15 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from cases import finite_log, needs_gpu
 from pessibench.algorithms import Run, make_agent
+from pessibench.algorithms.neural.layers import perceptron
+from pessibench.algorithms.neural.networks import Network, initial_layers
+from pessibench.algorithms.neural.optimiser import Optimiser
 from pessibench.algorithms.neural.replay import Replay
 from pessibench.envs import make_task
 
@@ -120,3 +124,25 @@ def test_a_gpu_trains_what_the_cpu_trains(name, task, hidden):
         for device in ("cpu", "cuda")
     )
     assert np.abs(on_gpu - on_cpu).mean() < 0.02 * on_cpu.std()
+
+
+@pytest.mark.parametrize("widths", [(3, 2), (3, 20, 17), (5, 8, 20, 2)])
+def test_the_written_out_gradients_are_the_numerical_ones(widths):
+    rngs = [np.random.default_rng(seed) for seed in range(2)]
+    layers = [w.double().requires_grad_() for w in initial_layers(widths, rngs, "cpu")]
+    inputs = torch.tensor(rngs[0].normal(size=(2, 4, widths[0])), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x, *ws: perceptron(ws, x), (inputs, *layers))
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_the_optimiser_is_pytorchs_adam(momentum):
+    start = torch.linspace(-2, 3, 6).view(2, 3)
+    ours, theirs = Network([start]), start.clone().requires_grad_()
+    optimiser = Optimiser([ours], 0.05, momentum)
+    adam = torch.optim.Adam([theirs], 0.05, betas=(momentum, 0.999))
+    for _ in range(30):
+        optimiser.descend(ours.weights[0].sin().sum(dim=1))
+        adam.zero_grad()
+        theirs.sin().sum().backward()
+        adam.step()
+    assert ours.weights[0].detach().numpy() == pytest.approx(theirs.detach().numpy(), abs=1e-5)
