@@ -30,7 +30,7 @@ def blocks_of(experiment: Experiment, pool: Pool, warn: Warn) -> list[Block]:
     found = []
     for entry in experiment.tasks:
         if any(agent.runs_on(entry) for agent in experiment.agents):
-            blocks = _task_blocks(entry, experiment.seeds, pool, warn)
+            blocks = _task_blocks(entry, experiment.seeds_of(entry), pool, warn)
             found += [((k + 0.5) / len(blocks), block) for k, block in enumerate(blocks)]
     # Tasks take turns, so that the pace so far is a fair guide to the time left.
     return [block for _, block in sorted(found, key=lambda item: item[0])]

@@ -62,7 +62,7 @@ def describe(experiment: Experiment, device: str) -> None:
     device = _resolved_device(device, on_cluster=False)
     for task in experiment.tasks:
         agents = dict.fromkeys(agent.label for agent in experiment.agents if agent.runs_on(task))
-        cells = f"{len(task.levels)} levels × {len(experiment.seeds)} seeds"
+        cells = f"{len(task.levels)} levels × {len(experiment.seeds_of(task))} seeds"
         print(f"{task.label}: {cells} × {', '.join(agents)}")
     print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
     seconds = training_seconds(experiment, device)

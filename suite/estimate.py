@@ -25,7 +25,9 @@ def training_seconds(experiment: Experiment, device: str) -> dict[str, float]:
             agents = [agent for agent in experiment.agents if agent.runs_on(task)]
             if not agents:
                 continue
-            cells = [Cell(level, seed) for level in task.levels for seed in experiment.seeds]
+            cells = [
+                Cell(level, seed) for level in task.levels for seed in experiment.seeds_of(task)
+            ]
             members, data = len(stacks_of(cells, whole_log=0)[0]), _trial_data(task)
             for entry in agents:
                 alike = repr((entry.agent, data.observation_space, data.action_space, members))

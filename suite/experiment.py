@@ -43,6 +43,8 @@ class TaskEntry:
     task: Task | UnreadLog
     source: dict[str, Any]
     levels: tuple[Level, ...]
+    #: How many, where that differs from the experiment's.
+    seeds: int | None = None
 
     @cached_property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
@@ -84,7 +86,10 @@ class Experiment:
 
     @property
     def runs(self) -> int:
-        return len(self.seeds) * sum(len(task.levels) for task, _ in self.pairs())
+        return sum(len(self.seeds_of(task)) * len(task.levels) for task, _ in self.pairs())
+
+    def seeds_of(self, task: TaskEntry) -> range:
+        return range(self.seeds.start, self.seeds.start + (task.seeds or len(self.seeds)))
 
     def narrowed(
         self, *, seeds: int | None, agents: Sequence[str] | None, tasks: Sequence[str] | None
@@ -94,7 +99,10 @@ class Experiment:
             self,
             seeds=range(self.seeds.start, self.seeds.start + (seeds or len(self.seeds))),
             agents=named("agent", self.agents, agents),
-            tasks=named("task", self.tasks, tasks),
+            tasks=tuple(
+                replace(task, seeds=seeds or task.seeds)
+                for task in named("task", self.tasks, tasks)
+            ),
             studies=() if agents or tasks else self.studies,
         )
 
@@ -115,7 +123,7 @@ class Experiment:
             ],
             "tasks": [
                 t.source
-                | {"label": t.label, "gamma": t.task.gamma}
+                | {"label": t.label, "gamma": t.task.gamma, "seeds": len(self.seeds_of(t))}
                 | {"levels": [level.changes for level in t.levels]}
                 for t in self.tasks
             ],

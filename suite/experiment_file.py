@@ -69,6 +69,7 @@ class _TaskTable(BaseModel):
 
     name: str | None = None
     label: str | None = None
+    seeds: Count | None = None
     size: _OneOrMore[Count] | None = None
     behavior: _OneOrMore[str] | None = None
 
@@ -173,14 +174,17 @@ def _tasks(tables: Sequence[_TaskTable], folder: Path) -> tuple[TaskEntry, ...]:
     """Tables that describe the same task are joined, so that each can sweep something else."""
     entries: list[TaskEntry] = []
     for table in tables:
-        source = table.model_dump(exclude=set(Level._fields), exclude_none=True)
+        source = table.model_dump(exclude={"seeds", *Level._fields}, exclude_none=True)
         index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
         if index == len(entries):
             task = _task(table, folder)
             entries.append(TaskEntry(checked_label(table.label or task.name), task, source, ()))
         entry = entries[index]
         levels = _levels(table, entry.task)
-        entries[index] = replace(entry, levels=tuple(dict.fromkeys([*entry.levels, *levels])))
+        if table.seeds and entry.seeds and table.seeds != entry.seeds:
+            raise InputError(f"{entry.label} is given both {entry.seeds} and {table.seeds} seeds")
+        joined = tuple(dict.fromkeys([*entry.levels, *levels]))
+        entries[index] = replace(entry, levels=joined, seeds=table.seeds or entry.seeds)
     label, uses = Counter(entry.label for entry in entries).most_common(1)[0]
     if uses > 1:
         raise InputError(f"{uses} different tasks are called {label!r}. Give each its own label")

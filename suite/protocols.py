@@ -17,7 +17,8 @@ _CHOICE = [*CELL, "agent"]
 def by_protocol(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """For each protocol, one run for each cell and agent, with how many `settings` it had."""
     default, grid = runs[runs["setting"] == ""].assign(settings=1), grid_runs(runs)
-    gridless = default[~default["agent"].isin(grid["agent"])]
+    # With no setting to choose, an agent stands as it is beside those that were tuned.
+    gridless = default[default["task"].isin(grid["task"]) & ~default["agent"].isin(grid["agent"])]
     tuned = {"offline": chosen_offline(grid, DEFAULT_SELECTOR), "oracle": chosen_by_oracle(grid)}
     tables = {"default": default} | {
         name: pd.concat([own, gridless]).sort_index() for name, own in tuned.items() if len(own)

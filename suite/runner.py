@@ -48,6 +48,7 @@ class _Runner:
     def run(self) -> list[Record]:
         self._records: dict[tuple[Any, ...], Record] = defaultdict(dict)
         self._waiting: dict[Any, Callable[[Any], None]] = {}
+        self._seconds_a_run: dict[tuple[str, str], float] = {}
         blocks = deque(blocks_of(self.experiment, self.pool, self.warn))
         while blocks or self._waiting:
             while blocks and len(self._waiting) < _JOBS_PER_WORKER * self.pool.workers:
@@ -62,13 +63,20 @@ class _Runner:
 
     def _start_agents(self, block: Block, datasets: Any, handle: Any) -> None:
         ready, grids = _Ready(block, datasets, self.pool.result(handle)), defaultdict(list)
-        for agent in self.experiment.agents:
-            if agent.runs_on(block.task):
-                self._start_runs(ready, agent)
-                if agent.setting and self.experiment.protocols:
-                    grids[agent.label].append(agent)
+        # The longest stacks go first, so that none is left to run alone at the end.
+        agents = [agent for agent in self.experiment.agents if agent.runs_on(block.task)]
+        agents.sort(
+            key=lambda entry: (
+                -self._seconds_a_run.get((block.task.label, entry.label), _guess(entry))
+            )
+        )
+        for agent in agents:
+            if agent.setting and self.experiment.protocols:
+                grids[agent.label].append(agent)
         for grid in grids.values():
             self._start_selection(ready, grid)
+        for agent in agents:
+            self._start_runs(ready, agent)
 
     def _start_runs(self, ready: _Ready, agent: AgentEntry) -> None:
         curves = self.experiment.curves and not agent.setting
@@ -150,6 +158,7 @@ class _Runner:
         )
 
     def _add_run(self, ready: _Ready, agent: AgentEntry, place: int, outcome: Outcome) -> None:
+        self._seconds_a_run[ready.block.task.label, agent.label] = outcome.train_seconds
         self._record(ready, agent, place).update(_run_record(ready, agent, place, outcome))
 
     def _add_scores(
@@ -161,6 +170,11 @@ class _Runner:
     def _record(self, ready: _Ready, agent: AgentEntry, place: int) -> Record:
         block = ready.block
         return self._records[block.task.label, block.cells[place], agent.label, agent.setting]
+
+
+def _guess(entry: AgentEntry) -> float:
+    """Seconds, for an agent that has not yet run on a task."""
+    return 10.0 if entry.agent.uses_device else 0.1
 
 
 def _run_record(ready: _Ready, agent: AgentEntry, place: int, outcome: Outcome) -> Record:

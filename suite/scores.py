@@ -58,13 +58,16 @@ def summarise(
 
 
 def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """All tasks, each function class, and each task. A group's agents ran on the same cells."""
+    """All tasks, each function class, and each task. A group's agents ran on the same cells.
+
+    Tasks are pooled only where the same agents ran on them. A group that repeats one is left out.
+    """
     tasks = {str(name): _on_shared_cells(own) for name, own in runs.groupby("task")}
     pooled = {}
     known = {tuple(own.index) for own in tasks.values()}
     for name, own in _pools(runs[runs["metric"] == "score"]):
         shared = _on_shared_cells(own)
-        if shared["agent"].nunique() and tuple(shared.index) not in known:
+        if shared["agent"].nunique() > 1 and tuple(shared.index) not in known:
             known.add(tuple(shared.index))
             pooled[name] = shared
     return pooled | {name: own for name, own in tasks.items() if len(own)}
@@ -73,14 +76,14 @@ def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def _pools(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     everywhere = runs.groupby("agent")["task"].transform("nunique") == runs["task"].nunique()
     yield ALL_TASKS, runs[everywhere]
-    for function_class, own in runs.groupby("function_class"):
+    classes = [(f"{name} class", own) for name, own in runs.groupby("function_class")]
+    for title, own in [("every class", runs), *classes]:
         fields = defaultdict(list)
         for task, agents in own.groupby("task")["agent"]:
             fields[frozenset(agents)].append(str(task))
-        for field, tasks in fields.items():
+        for tasks in fields.values():
             where = f" on {', '.join(tasks)}" if len(fields) > 1 else ""
-            if len(field) > 1:
-                yield f"{function_class} class{where}", own[own["task"].isin(tasks)]
+            yield title + where, own[own["task"].isin(tasks)]
 
 
 def _on_shared_cells(runs: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 import pytest
 
+from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError
+from pessibench.envs.catalog import TASKS
 from pessibench.envs.levels import Level
 from pessibench.suite.experiment_file import built_in_experiments, load_experiment
 
@@ -78,3 +80,16 @@ def test_a_bad_file_is_refused_with_its_cause(load, tmp_path, text, message):
     (tmp_path / "x.npz").touch()
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_full_runs_every_agent_and_task_and_gives_each_agent_its_grid():
+    pairs = list(load_experiment("full").pairs())
+    assert {agent.label for _, agent in pairs} == set(AGENTS)
+    assert {task.source["name"] for task, _ in pairs} == set(TASKS)
+    assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {"bc", "fqi"}
+
+
+def test_a_task_may_have_its_own_number_of_seeds(load):
+    experiment = load('agents = ["fqi"]\ntasks = ["gridworld", {name = "cartpole", seeds = 2}]')
+    assert experiment.runs == 5 + 2
+    assert experiment.narrowed(seeds=1, agents=None, tasks=None).runs == 2

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -37,8 +38,9 @@ def test_the_leaderboard_and_figures_come_from_runs_csv_alone(tmp_path):
 
 
 def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):
-    table().query("agent == 'weak' or task == 'a'").to_csv(tmp_path / "runs.csv", index=False)
-    assert board_of(tmp_path).query("group == 'all'")["agent"].tolist() == ["weak"]
+    runs = table(["strong", "fair", "weak"]).query("agent != 'strong' or task == 'a'")
+    runs.to_csv(tmp_path / "runs.csv", index=False)
+    assert board_of(tmp_path).query("group == 'all'")["agent"].tolist() == ["fair", "weak"]
 
 
 def test_names_stay_text(tmp_path, capsys):
@@ -75,4 +77,24 @@ def test_a_damaged_table_is_refused_with_its_cause(tmp_path, damage, message):
 def test_results_of_a_later_format_are_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="newer pessibench"):
+        report(tmp_path)
+
+
+def test_names_stay_text_in_every_document(tmp_path):
+    table(["a<script>x</script>&_%|$", "b"]).to_csv(tmp_path / "runs.csv", index=False)
+    manifest = {"format_version": 1, "command": "pessibench run '<i>.toml'"}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    report(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "a&lt;script&gt;x&lt;/script&gt;&amp;_%|$" in page
+    assert "pessibench run &#39;&lt;i&gt;.toml&#39;" in page
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data", "data"]
+    assert r"a\<script\>x\</script\>\&\_%\|\$" in (tmp_path / "leaderboard.md").read_text()
+    latex = (tmp_path / "leaderboard.tex").read_text()
+    assert r"/script\textgreater{}\&\_\%\textbar{}\$ & 15.0" in latex
+
+
+def test_a_name_that_a_spreadsheet_would_run_is_refused(tmp_path):
+    table(["=1+1"]).to_csv(tmp_path / "runs.csv", index=False)
+    with pytest.raises(InputError, match=r"line 2: agent '=1\+1' must be one line that starts"):
         report(tmp_path)

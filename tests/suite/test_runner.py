@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box
 
-from cases import real_data
+from cases import ROOT, real_data
 from pessibench.algorithms import Agent, Run, register
 from pessibench.algorithms.neural import checkpoint
 from pessibench.algorithms.neural.replay import Replay
@@ -210,3 +210,33 @@ def test_a_logs_warnings_are_shown(run, tmp_path, capsys):
     np.savez(tmp_path / "log.npz", **rows, terminals=[0, 1, 1, 1], episode_ids=[0] * 4)
     run('seeds = 1\nagents = ["flat"]\ntasks = [{data = "log.npz", env = "CartPole-v1"}]')
     assert "warning: log: 2 terminal rows don't end their episode" in capsys.readouterr().err
+
+
+def test_a_grid_brings_its_default_and_held_out_scores(run, tmp_path):
+    runs = run(GRID + 'agents = [{name = "pevi", grid = true}, "fqi"]').query("agent == 'pevi'")
+    assert runs.groupby(runs["setting"].notna())["fqe"].count().tolist() == [0, 7 * 6]
+    board = pd.read_csv(tmp_path / "out" / "leaderboard.csv")
+    assert board["protocol"].unique().tolist() == ["default", "offline", "oracle"]
+
+
+def test_the_audit_uses_the_datas_own_start_states(run):
+    row = run('seeds = 1\nagents = ["pevi"]\ntasks = [{name = "icu-sepsis", size = 50}]').iloc[0]
+    task = make_task("icu-sepsis")
+    data = task.dataset(size=50)
+    probs = AGENTS["pevi"]().fit(data, gamma=task.gamma).probs(np.arange(716))
+    values = task.mdp.values(probs, task.gamma)
+    assert row["audited_value"] == pytest.approx(values[data.initial_observations].mean())
+    assert row["true_value"] == pytest.approx(task.mdp.initial @ values)
+
+
+def test_the_short_example_gives_score_against_coverage_for_a_d4rl_file(run, tmp_path):
+    text = (ROOT / "examples" / "coverage.toml").read_text()
+    assert len(text.splitlines()) <= 10
+    path = json.dumps(str(real_data("d4rl-10k/hopper-medium-v2.npz")))
+    text = text.replace('"hopper-medium-v2"', f"{path}\nepisodes = 1\nseeds = 1")
+    runs = run(text.replace('"td3bc", "iql", "bc"', '{name = "bc", steps = 20}'))
+    assert (len(runs), runs["transitions"].nunique()) == (6, 1)
+    widths = runs.query("drop_best == 0")["estimated_feature_width"].tolist()
+    assert widths == sorted(widths)
+    for name in ("coverage", "hole_on_path", "drop_best"):
+        assert (tmp_path / "out" / f"score_vs_{name}.png").exists()

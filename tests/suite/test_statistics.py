@@ -1,10 +1,21 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pessibench.suite.statistics import iqm, with_interval
+from pessibench.suite.statistics import (
+    expected_best,
+    iqm,
+    mean,
+    mean_height,
+    shares_above,
+    wins,
+    with_interval,
+    worst_decile,
+)
 
 
 @given(st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=30), st.integers(0, 5))
@@ -35,3 +46,39 @@ def test_one_seed_gives_no_interval():
     estimate, low, high = with_interval(iqm, [np.array([[1.0, 2, 6]])])
     assert estimate == 3
     assert np.isnan([low, high]).all()
+
+
+def test_the_summaries_of_eleven_scores_worked_by_hand():
+    scores = np.array([-50.0, 0, 10, 20, 30, 40, 50, 60, 70, 80, 240, np.nan])
+    assert (iqm(scores), mean(scores), worst_decile(scores)) == (40, 50, -25)
+    assert shares_above(scores, [-60, 40, 240]) == pytest.approx([1, 5 / 11, 0])
+
+
+def test_the_means_interval_is_over_seeds():
+    assert with_interval(mean, [np.array([[0.0], [0], [0], [100], [100]])]) == (40, 0, 80)
+
+
+def test_a_tie_is_half_a_win():
+    assert wins(np.array([1.0, 2, 3 + 1e-9]), np.array([2.0, 1, 3])).tolist() == [0, 1, 0.5]
+
+
+def test_the_area_weighs_each_stretch_by_its_width():
+    assert mean_height(np.array([0.0, 1, 4]), np.array([0.0, 100, 100])) == (50 + 300) / 4
+
+
+@given(st.lists(st.floats(-100, 100), min_size=1, max_size=7))
+def test_the_expected_best_is_the_mean_over_every_subset(scores):
+    sizes = range(1, len(scores) + 1)
+    means = [np.mean([max(tried) for tried in combinations(scores, k)]) for k in sizes]
+    assert expected_best(np.array(scores)) == pytest.approx(means, abs=1e-9)
+
+
+@pytest.mark.parametrize(("seeds", "least", "most"), [(3, 0.65, 0.85), (20, 0.90, 0.98)])
+def test_how_often_the_interval_covers_the_truth(seeds, least, most):
+    """A seed's levels move together, as they do when they share data. The true IQM is 0."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        scores = rng.normal(size=(seeds, 1)) + rng.normal(0, 0.1, size=(seeds, 2))
+        _, low, high = with_interval(iqm, [scores])
+        covered.append(low <= 0 <= high)
+    assert least <= np.mean(covered) <= most
