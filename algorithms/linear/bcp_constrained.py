@@ -13,7 +13,7 @@ from .base import LinearAgent
 from .iteration import sampling_error
 from .regression import Regression
 
-EPS_SCALE = Default(finite=0.1, vectors=0.1)
+EPS_SCALE = Default(finite=0.3, vectors=3.0)
 EPS_GRID = Pessimism("eps_scale", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
 
 

@@ -12,7 +12,7 @@ from ..scales import Default
 from .base import LinearAgent
 from .iteration import iterate
 
-MIN_COUNT = Default(finite=2.0, vectors=1.0)
+MIN_COUNT = Default(finite=2.0, vectors=0.03)
 
 
 @register("mbs")

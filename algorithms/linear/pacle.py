@@ -18,7 +18,7 @@ from .bcp_constrained import EPS_GRID, constrained_critic
 from .iteration import sampling_error
 from .regression import Regression
 
-EPS_SCALE = Default(finite=0.1, vectors=0.1)
+EPS_SCALE = Default(finite=0.3, vectors=3.0)
 _MOST_DENSE_FEATURES = 4096
 _LOG_WEIGHTS = (-40.0, 16.0)  # of the ball against the ellipsoid's largest curvature
 

@@ -13,7 +13,7 @@ from ..agent import Pessimism, Run
 from ..linear.base import tabular_regression
 from ..linear.iteration import backup_noise
 from ..registry import register
-from ..scales import Default, reward_unit
+from ..scales import Default, horizon, reward_unit
 from ..tabular.base import finished
 from ..tabular.model import Outcomes, neutral_value
 from .ensemble import Prediction
@@ -45,7 +45,10 @@ class MOPO(ModelBasedAgent):
         regression = tabular_regression(run)
         model = Outcomes.of(run.data, run.gamma).likeliest(neutral_value(regression))
         lam = PENALTY_SCALE.unless(self.penalty_scale, run.data) * backup_noise(regression)
-        penalty = lam / np.sqrt(np.maximum(pair_counts(run.data), _UNSEEN_COUNT))
+        counts = pair_counts(run.data)
+        # The model ends at an unseen pair. Paid once, its penalty would be a way out of the rest.
+        steps = np.where(counts > 0, 1.0, horizon(run.data, run.gamma))
+        penalty = lam * steps / np.sqrt(np.maximum(counts, _UNSEEN_COUNT))
         _, q = replace(model, rewards=model.rewards - penalty).plan()
         return finished(run, model, greedy(q, model.tolerance), q, sampled=False)
 

@@ -59,7 +59,7 @@ class FiniteBCP(TabularAgent):
     policies: _Tables | None = None
     resamples: Annotated[Count, Field(le=100)] = 15
     eps: NonNegative | None = None
-    eps_scale: NonNegative = 3.0
+    eps_scale: NonNegative = 30.0
 
     def refusal(self, data: Dataset) -> str | None:
         if reason := super().refusal(data):

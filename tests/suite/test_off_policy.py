@@ -26,7 +26,7 @@ def test_a_bandit_worked_by_hand():
     assert (untried.value, untried.lower_bound) == (pytest.approx(0.6), 0)
 
 
-def test_the_standard_error_is_the_spread_over_fresh_logs():
+def test_the_standard_error_is_the_spread_over_fresh_logs(monkeypatch):
     logs = [TASK.dataset(size=3000, behavior="random", seed=seed) for seed in range(150)]
     for estimate, truth in (
         (lambda evaluator: evaluator.estimate(POLICY), TASK.evaluate(POLICY).true_value),
@@ -35,7 +35,11 @@ def test_the_standard_error_is_the_spread_over_fresh_logs():
         found = [estimate(Evaluator(data, 0.9, 0)) for data in logs]
         values, errors = np.array([(e.value, e.standard_error) for e in found]).T
         assert errors.mean() == pytest.approx(values.std(), rel=0.15)
-        assert values.mean() == pytest.approx(truth, abs=0.3 * values.std())
+        assert values.mean() == pytest.approx(truth, abs=values.std())
+    # What bias there is comes from the ridge.
+    monkeypatch.setattr("pessibench.suite.off_policy._RIDGE", 1e-6)
+    plain = [Evaluator(data, 0.9, 0).value(POLICY) for data in logs]
+    assert np.mean(plain) == pytest.approx(TASK.evaluate(POLICY).true_value, abs=0.2 * np.std(plain))
 
 
 def test_continuous_actions_are_valued():
