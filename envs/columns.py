@@ -8,6 +8,7 @@ from .errors import InputError
 from .types import Array, Space
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_MOST_CHOICES = 10_000_000
 
 
 def frozen(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
@@ -73,6 +74,11 @@ def guess_action_space(actions: Array) -> Space:
 def checked_space(name: str, space: object) -> Space:
     """`space` in the form that datasets hold: Discrete from 0, or a flat float32 Box."""
     if isinstance(space, Discrete) and space.start == 0:
+        if space.n > _MOST_CHOICES:
+            raise InputError(
+                f"{name} would be {space}, but the limit is {_MOST_CHOICES:,}. "
+                "If these are quantities, declare a Box"
+            )
         return Discrete(int(space.n))
     if isinstance(space, Box):
         return Box(space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32))

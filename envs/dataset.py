@@ -18,6 +18,8 @@ from .types import Array, Observations, Space
 
 ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
 
+_MOST_FEATURES = 8192
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
@@ -220,5 +222,9 @@ def _checked_features(features: ArrayLike | None, states: Space, actions: Space)
     if table.ndim != 3 or table.shape[:2] != (states.n, actions.n):
         raise InputError(
             f"features must have shape ({states.n}, {actions.n}, d), not {table.shape}"
+        )
+    if table.shape[2] > _MOST_FEATURES:
+        raise InputError(
+            f"features has d = {table.shape[2]:,}, but the limit is {_MOST_FEATURES:,}"
         )
     return frozen(table, np.float64)

@@ -38,7 +38,7 @@ def declared_arguments(text: str | bytes) -> dict[str, Any]:
             raise ValueError("a newer pessibench wrote them. Upgrade to read it")
         spaces = {name: _space(stored[name]) for name in ("observation_space", "action_space")}
         facts = {name: stored[name] for name in ("reward_range", "can_terminate", "features")}
-    except (ValueError, KeyError, TypeError, AssertionError) as error:
+    except (ValueError, KeyError, TypeError, AssertionError, RecursionError) as error:
         raise InputError(f"its declarations can't be read: {error}") from error
     return spaces | facts | {"terminals_end_episodes": True}
 

@@ -12,6 +12,8 @@ from gymnasium import spaces
 from .errors import InputError
 from .types import Array
 
+MOST_DEPTH = 32
+
 
 def flat_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     """A Box for any space of several numbers. Others are returned as they are."""
@@ -48,14 +50,16 @@ def flat_rows(observations: Any, *, tuples_hold_columns: bool = False) -> Any:
     return observations
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    if depth > MOST_DEPTH:
+        raise InputError(f"observations are nested more than {MOST_DEPTH} deep, the limit")
     if isinstance(value, Mapping):
         value = tuple(value[key] for key in sorted(value))
     if not isinstance(value, tuple | spaces.Tuple):
         yield value
         return
     for part in value:
-        yield from _leaves(part)
+        yield from _leaves(part, depth + 1)
 
 
 def _bounds(leaf: spaces.Space[Any]) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from .levels import Level
 from .loading import locate
 from .removals import BEST_SHARE
 from .simulator import SimulatedTask, Simulator
-from .sources import D4RLSource, Source
+from .sources import D4RLSource, RandomPlay, Source
 from .subsets import best_rows, subset
 from .sweeps import LOGGED, WORSE_HALF, common_size, draw_level, log_level, pools
 from .types import Array, Count, Discount, Finite
@@ -117,7 +117,7 @@ def unread_log(
     name: str | None,
     folder: Path,
     *,
-    data: str,
+    data: str | None = None,
     env: str | None = None,
     trust_env: StrictBool = False,
     max_episode_steps: Count | None = None,
@@ -130,7 +130,11 @@ def unread_log(
 ) -> UnreadLog:
     if reference is not None and reference[0] >= reference[1]:
         raise InputError(f"reference must be [uniform return, higher return], not {reference}")
-    source = locate(data, folder)
+    if data is None and env is None:
+        raise InputError("a task needs the name of a built-in one, or data, env or arrays")
+    source = (
+        locate(data, folder) if data else RandomPlay(named_simulator(env or "", max_episode_steps))
+    )
     scored_as = D4RLSource(d4rl.ENTRIES[env]) if env in d4rl.ENTRIES else source
     simulator = source.simulator(trusted=trust_env) if env is None else named_simulator(env)
     if max_episode_steps is not None:

@@ -14,10 +14,13 @@ from .types import Array
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FiniteMDP:
-    """A step from s under a earns 1 with probability `success[s, a]`, plus `arrival[s′]`."""
+    """A step from s under a earns 1 with probability `success[s, a]`, and for certain
+    `payment[s, a]` and `arrival[s′]`.
+    """
 
     transitions: sparse.csr_array  # (S·A, S), row s·A + a
     success: Array  # (S, A)
+    payment: Array | None = None  # (S, A)
     arrival: Array  # (S,)
     initial: Array  # (S,)
     terminal: Array  # (S,), true where arriving ends the episode
@@ -32,11 +35,13 @@ class FiniteMDP:
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        return float(self.arrival.min()), float(self.arrival.max() + self.success.any())
+        low, high = self.arrival.min(), self.arrival.max() + self.success.any()
+        return float(low + self._paid.min()), float(high + self._paid.max())
 
     @cached_property
     def mean_rewards(self) -> Array:
-        return np.asarray(self.success + (self.transitions @ self.arrival).reshape(self.states, -1))
+        on_arrival = (self.transitions @ self.arrival).reshape(self.states, -1)
+        return np.asarray(self.success + on_arrival + self._paid)
 
     def backup(self, values: Array, gamma: float) -> Array:
         """r(s, a) + γ E V(s′), shape (S, A)."""
@@ -112,7 +117,11 @@ class FiniteMDP:
         entry = np.clip(np.searchsorted(self._cumulative, target, side="right") - 1, first, end - 1)
         next_states = self.transitions.indices[entry].astype(np.int64)
         succeeded = rng.random(len(rows)) < self.success[states, actions]
-        return next_states, succeeded + self.arrival[next_states]
+        return next_states, succeeded + self.arrival[next_states] + self._paid[states, actions]
+
+    @cached_property
+    def _paid(self) -> Array:
+        return np.zeros(self.success.shape) if self.payment is None else self.payment
 
     @cached_property
     def _cumulative(self) -> Array:

@@ -17,6 +17,11 @@ from .flattening import flat_rows, flat_space
 from .simulator import Simulator
 from .sources import Source
 
+_MALFORMED = (
+    *(OSError, ValueError, KeyError, TypeError, AssertionError, ImportError),
+    *(MemoryError, RecursionError),
+)
+
 
 class MinariSource(Source):
     def __init__(self, folder: Path) -> None:
@@ -101,7 +106,7 @@ def _as_input_errors(part: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AssertionError, ImportError) as error:
+    except _MALFORMED as error:
         raise InputError(
             f"Minari can't read {part}, which may be truncated or malformed ({error!r})"
         ) from error

@@ -14,11 +14,13 @@ from gymnasium.spaces import Box
 from . import columns, episodes
 from .declarations import D4RL_KEY, declared_arguments
 from .errors import InputError
+from .flattening import MOST_DEPTH
 
 SUFFIXES = (".hdf5", ".h5", ".npz")
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _OPTIONAL = ("timeouts", "next_observations", "episode_ids", "initial_observations")
 _D3RLPY = ("episode_terminals", "discrete_action")
+_MOST_BYTES = 32 * 2**30
 
 
 @contextmanager
@@ -38,7 +40,9 @@ def opened(path: Path) -> Iterator[Mapping[str, Any]]:
                 yield file
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
+        raise InputError(f"declares more than there is memory for ({error})") from error
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"can't be read as {'NPZ' if suffix == '.npz' else 'HDF5'}. It may be truncated, "
             f"or another kind of file ({error})"
@@ -47,7 +51,7 @@ def opened(path: Path) -> Iterator[Mapping[str, Any]]:
 
 def read_file(path: Path) -> dict[str, Any]:
     with opened(path) as file:
-        return _interpreted({name: _loaded(file[name]) for name in _known_names(file)})
+        return _interpreted({name: loaded(file, name) for name in _known_names(file)})
 
 
 def read_mapping(log: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,10 +65,22 @@ def _known_names(log: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name in log]
 
 
-def _loaded(stored: Any) -> Any:
-    if isinstance(stored, h5py.Group):
-        return {name: _loaded(part) for name, part in stored.items()}
-    array = np.asarray(stored)
+def loaded(file: Any, name: str, depth: int = 0) -> Any:
+    """An array, or a group's arrays by name. Its declared size is checked before it is read."""
+    if isinstance(file, np.lib.npyio.NpzFile):
+        members = file.zip.infolist() if file.zip else []
+        size = sum(m.file_size for m in members if m.filename.removesuffix(".npy") == name)
+    elif isinstance(file[name], h5py.Group):
+        if depth == MOST_DEPTH:
+            raise InputError(f"its groups are nested more than {MOST_DEPTH} deep, the limit")
+        return {part: loaded(file[name], part, depth + 1) for part in file[name]}
+    else:
+        size = file[name].nbytes
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"{name} declares {size / 2**30:,.0f} GiB, but the limit is {_MOST_BYTES >> 30} GiB"
+        )
+    array = np.asarray(file[name])
     array.flags.writeable = False  # so that the Dataset needs no copy
     return array
 

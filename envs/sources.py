@@ -2,18 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
 
 from . import columns, d4rl
 from .dataset import Dataset
 from .errors import InputError, naming
+from .policy import Policy
 from .readers import read_file
 from .simulator import Simulator
+from .streams import stream
+from .types import Array, Space
+
+_RANDOM_ROWS = 100_000
 
 
 class Source(ABC):
@@ -50,6 +57,40 @@ class FileSource(Source):
 
     def arguments(self) -> dict[str, Any]:
         return read_file(self.path)
+
+
+@dataclass
+class RandomPlay(Source):
+    """A log of uniformly random actions, which is the same every time."""
+
+    played: Simulator
+
+    def __post_init__(self) -> None:
+        self.name = self.place = self.played.env_id.rpartition(":")[2]
+
+    def arguments(self) -> dict[str, Any]:
+        with closing(self.played.make_env()) as env:
+            policy = _Uniform(columns.checked_space("action_space", env.action_space))
+        return self.played.collect(policy, _RANDOM_ROWS, stream(0, "random play"))
+
+    def simulator(self, *, trusted: bool = False) -> Simulator:
+        return self.played
+
+
+class _Uniform(Policy):
+    sampled = True
+
+    def __init__(self, actions: Space) -> None:
+        if isinstance(actions, Box) and not actions.is_bounded():
+            raise InputError("its actions have no bounds to draw between, so give it data")
+        self._actions = actions
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        assert rng is not None
+        space, rows = self._actions, len(np.asarray(observations))
+        if isinstance(space, Box):
+            return rng.uniform(space.low, space.high, (rows, *space.shape)).astype(np.float32)
+        return rng.integers(space.n, size=rows)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from . import columns
 from .errors import InputError, naming
 from .flattening import flat_space
 from .policy import Policy
-from .readers import opened
+from .readers import loaded, opened
 from .spaces import as_batch
 from .types import Array
 
@@ -72,6 +72,6 @@ def _read_layers(path: Path) -> dict[str, tuple[Array, Array]]:
         def array(key: str) -> Array:
             if prefix + key not in file:
                 raise InputError(f"holds no actor: it lacks {key}, here or under {_GROUP}")
-            return columns.numbers(key, file[prefix + key])
+            return columns.numbers(key, loaded(file, prefix + key))
 
         return {name: (array(f"{name}/weight"), array(f"{name}/bias")) for name in _LAYERS}

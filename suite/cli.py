@@ -44,6 +44,9 @@ def run(
     workers: _Workers = None,
     address: Annotated[str | None, Option(help="Join this running Ray cluster.")] = None,
     device: Annotated[Device, Option(help="Where neural agents train.")] = Device.CPU,
+    time_limit: Annotated[
+        float | None, Option(min=0.001, max=1e7, help="Seconds for one run, after which it fails.")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check it, and give its size and likely time.")
     ] = False,
@@ -53,7 +56,7 @@ def run(
     from .experiment_file import load_experiment
 
     chosen = load_experiment(experiment).narrowed(
-        seeds=seeds, agents=_names(agents), tasks=_names(tasks)
+        seeds=seeds, agents=_names(agents), tasks=_names(tasks), time_limit=time_limit
     )
     if dry_run:
         commands.describe(chosen, device.value)
@@ -203,17 +206,20 @@ def compare(
 
 
 @app.command()
-def check(agent: Annotated[str, Argument(help="A registered agent's name.")]) -> None:
+def check(
+    agent: Annotated[str, Argument(help="A registered agent's name, or a Python file.")],
+) -> None:
     """Run the conformance checks that every built-in agent passes."""
-    from ..algorithms import make_agent
     from ..algorithms.contract import check_agent
+    from ..algorithms.registry import agents_in, make_agent
 
     failed = False
-    for spaces, name, problem in check_agent(make_agent(agent)):
-        print(
-            f"{'FAILED' if problem else 'ok':7}{spaces}: {name}{f': {problem}' if problem else ''}"
-        )
-        failed |= problem is not None
+    for name in agents_in(Path(agent)) if agent.endswith(".py") else [agent]:
+        print(name)
+        for spaces, test, problem in check_agent(make_agent(name)):
+            cause = f": {problem}" if problem else ""
+            print(f"  {'FAILED' if problem else 'ok':7}{spaces}: {test}{cause}")
+            failed |= problem is not None
     raise typer.Exit(int(failed))
 
 
@@ -230,4 +236,4 @@ def main() -> None:
         if not isinstance(error, InputError | OSError):
             raise
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, ChildProcessError) else 2)

@@ -10,10 +10,12 @@ from unittest.mock import patch
 
 from ..envs.errors import InputError
 
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
+
 
 @contextmanager
-def local_ray(workers: int) -> Iterator[None]:
-    """A private Ray instance on loopback. Nothing else in the project may start one.
+def on_loopback() -> Iterator[None]:
+    """What Ray starts within this stays on the machine. The project starts it nowhere else.
 
     With its defaults Ray listens on the LAN, and its dashboard process asks cloud metadata
     addresses, even with usage statistics and the dashboard turned off.
@@ -25,31 +27,38 @@ def local_ray(workers: int) -> Iterator[None]:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_TMPDIR": folder,
         }
         with patch.dict(os.environ, settings):
-            import ray
             from ray._private import node, ray_constants
 
             if ray_constants.ENABLE_RAY_CLUSTER:
-                raise RuntimeError(
+                raise InputError(
                     "Ray was imported before pessibench could confine it to loopback. "
-                    "Don't import it first, or use --workers 0 or --address"
+                    "Don't import it first, or use 0 workers or a cluster's address"
                 )
-            try:
-                # This raises if the private method is gone, before anything has started.
-                with patch.object(node.Node, "start_api_server", return_value=None):
-                    ray.init(
-                        address="local",
-                        num_cpus=workers,
-                        include_dashboard=False,
-                        resources={"TPU": 0},
-                        logging_level=logging.ERROR,
-                    )
+            # This raises if the private method is gone, before anything has started.
+            with patch.object(node.Node, "start_api_server", return_value=None):
                 yield
-            finally:
-                ray.shutdown()
+
+
+@contextmanager
+def local_ray(workers: int) -> Iterator[None]:
+    with on_loopback():
+        import ray
+
+        try:
+            ray.init(
+                address="local",
+                num_cpus=workers,
+                include_dashboard=False,
+                resources={"TPU": 0},
+                logging_level=logging.ERROR,
+            )
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..envs.errors import InputError
+from .beside import earlier_runs, on_same_cells
 from .estimate import training_seconds
 from .experiment import Experiment
 from .paper.tables import run_studies
@@ -34,32 +35,35 @@ def run(
 ) -> int:
     """Run or resume an experiment, and report it. Returns the exit status."""
     device = _resolved_device(device, on_cluster=address is not None)
-    store = Store(out)
+    earlier, store = earlier_runs(experiment, out), Store(out)
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    with open_pool(workers, address) as pool:
-        with _progress(experiment, console) as advance:
-            warn = partial(console.print, "warning:")
-            records = run_experiment(experiment, pool, store, device, advance, warn)
-        run_studies(experiment.studies, experiment.seeds, pool, store, out, console.print)
+    warn = partial(console.print, "warning:")
     manifest = {
         "command": command,
         "experiment": experiment.resolved(),
         "device": device,
         "packages": package_versions(),
     }
-    write_results(out, records, manifest)
-    report(out)
+    with store.locked():
+        with open_pool(workers, address, experiment.code) as pool:
+            with _progress(experiment, console) as advance:
+                records = run_experiment(experiment, pool, store, device, advance, warn)
+            run_studies(experiment.studies, experiment.seeds, pool, store, out, console.print)
+        others = None if earlier is None else on_same_cells(earlier, records, warn)
+        write_results(out, records, manifest, others)
+        report(out)
     for status in ("skipped", "diverged", "failed"):
         if affected := [record for record in records if record["status"] == status]:
             first = min(affected, key=lambda record: (record["task"], record["agent"]))
             example = f"{first['agent']} on {first['task']}: {first['message']}"
             console.print(f"{len(affected)} runs {status}, such as {example}")
-    return int(any(record["status"] == "failed" for record in records))
+    return int(any(record["status"] in ("failed", "diverged") for record in records))
 
 
 def describe(experiment: Experiment, device: str) -> None:
     """What `run` would do, and about how long it would take."""
     device = _resolved_device(device, on_cluster=False)
+    earlier_runs(experiment)  # to check them
     for task in experiment.tasks:
         agents = dict.fromkeys(agent.label for agent in experiment.agents if agent.runs_on(task))
         cells = f"{len(task.levels)} levels × {len(experiment.seeds_of(task))} seeds"

@@ -16,10 +16,10 @@ Point = dict[str, float | None]
 class Recorder:
     """Points are kept in `file` too, since a resumed stack doesn't report its early steps again."""
 
-    def __init__(self, task: Task, seeds: Sequence[int], file: Path) -> None:
+    def __init__(self, task: Task, seeds: Sequence[int], file: Path | None) -> None:
         self._task, self._seeds, self._file = task, seeds, file
         self.curves: list[list[Point]] = [[] for _ in seeds]
-        if file.exists():
+        if file and file.exists():
             self.curves = json.loads(file.read_bytes())
         self.seconds = 0.0
 
@@ -35,6 +35,7 @@ class Recorder:
         }
         earlier = [p for p in self.curves[progress.member] if p["step"] != progress.step]
         self.curves[progress.member] = [*earlier, point]
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._file, json.dumps(self.curves))
+        if self._file:
+            self._file.parent.mkdir(exist_ok=True)
+            write_atomically(self._file, json.dumps(self.curves))
         self.seconds += time.perf_counter() - began

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from gymnasium import Space
 
 from ..algorithms import Agent
+from ..algorithms.own_code import OwnCode
 from ..envs.errors import InputError, unknown
 from ..envs.levels import Level
 from ..envs.logged import UnreadLog
@@ -45,6 +47,8 @@ class TaskEntry:
     levels: tuple[Level, ...]
     #: How many, where that differs from the experiment's.
     seeds: int | None = None
+    #: Of the user's files that define it, whose edits the data might not show.
+    digests: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
@@ -72,6 +76,11 @@ class Experiment:
     #: Whether a grid comes with its agent's default, and with each point's held-out scores.
     protocols: bool
     studies: tuple[str, ...]
+    #: Seconds for one run.
+    time_limit: float | None
+    #: A results folder, whose runs on the same cells join the tables.
+    beside: Path | None
+    code: OwnCode
 
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
@@ -92,7 +101,12 @@ class Experiment:
         return range(self.seeds.start, self.seeds.start + (task.seeds or len(self.seeds)))
 
     def narrowed(
-        self, *, seeds: int | None, agents: Sequence[str] | None, tasks: Sequence[str] | None
+        self,
+        *,
+        seeds: int | None,
+        agents: Sequence[str] | None,
+        tasks: Sequence[str] | None,
+        time_limit: float | None = None,
     ) -> Self:
         """Another number of seeds, and only the named agents and tasks, with no studies."""
         return replace(
@@ -104,6 +118,7 @@ class Experiment:
                 for task in named("task", self.tasks, tasks)
             ),
             studies=() if agents or tasks else self.studies,
+            time_limit=time_limit or self.time_limit,
         )
 
     def resolved(self) -> dict[str, Any]:
@@ -116,6 +131,8 @@ class Experiment:
             "curves": self.curves,
             "protocols": self.protocols,
             "studies": self.studies,
+            "time_limit": self.time_limit,
+            "beside": self.beside and self.beside.name,
             "agents": [
                 {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
                 | a.agent.model_dump(mode="json")

@@ -3,8 +3,9 @@
 import math
 import tomllib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -13,19 +14,24 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from ..algorithms import make_agent
+from ..algorithms.own_code import OwnCode, load_file
+from ..algorithms.registry import code_of
+from ..envs.array_task import array_task
 from ..envs.catalog import build, make_task
 from ..envs.errors import InputError, explain, unknown
 from ..envs.levels import SWEEPS, Level
 from ..envs.logged import UnreadLog, unread_log
 from ..envs.spaces import Kind
 from ..envs.task import Task
-from ..envs.types import Count, Index
+from ..envs.types import Count, Index, Positive
 from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .labels import checked_label
 from .paper import STUDIES
+from .store import files_digest
 
 _BUILT_IN = files(__package__) / "experiments"
 _MAX_LEVELS = 100_000
+_INHERITED = ("seeds", "first_seed", "curves", "tasks")
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
@@ -47,6 +53,9 @@ class _File(BaseModel):
     curves: StrictBool = True
     protocols: StrictBool = True
     studies: list[str] = []
+    time_limit: Annotated[Positive, Field(le=1e7)] | None = None
+    extends: str | None = None
+    beside: str | None = None
     agents: _OneOrMore[Any]
     tasks: _OneOrMore[Any]
 
@@ -58,6 +67,7 @@ class _AgentTable(BaseModel):
 
     name: str
     label: str | None = None
+    file: str | None = None
     tasks: _OneOrMore[str] | None = None
     grid: StrictBool = False
 
@@ -69,6 +79,7 @@ class _TaskTable(BaseModel):
 
     name: str | None = None
     label: str | None = None
+    file: str | None = None
     seeds: Count | None = None
     size: _OneOrMore[Count] | None = None
     behavior: _OneOrMore[str] | None = None
@@ -87,23 +98,30 @@ def load_experiment(source: str) -> Experiment:
             raise InputError(f"{path}: no such file")
         raise InputError(unknown("experiment", source, built_in_experiments()))
     try:
-        return _experiment(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        return experiment_from(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text, as TOML must be ({error})") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: is nested too deeply") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _experiment(document: dict[str, Any], path: Path) -> Experiment:
-    file = _checked(_File, document, "experiment")
+def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
+    """`path` gives it its name, and the folder that its own paths start from."""
+    file = _checked(_File, {**_inherited(document.get("extends")), **document}, "experiment")
     tables = [_checked(_AgentTable, item, "agents") for item in file.agents]
+    task_tables = [_checked(_TaskTable, item, "tasks") for item in file.tasks]
+    load = cache(lambda name: load_file(path.parent / name))
+    own_files = [table.file for table in tables] + [table.file for table in task_tables]
+    code = [load(name) for name in own_files if name]
     agents = [agent for table in tables for agent in _agents(table, file.protocols)]
     for study in file.studies:
         if study not in STUDIES:
             raise InputError(unknown("study", study, STUDIES))
-    tasks = _tasks([_checked(_TaskTable, item, "tasks") for item in file.tasks], path.parent)
+    tasks = _tasks(task_tables, path.parent, load)
     for agent in agents:
         named("task", tasks, agent.tasks)
     _check_agent_labels(agents, tasks)
@@ -117,7 +135,19 @@ def _experiment(document: dict[str, Any], path: Path) -> Experiment:
         curves=file.curves,
         protocols=file.protocols,
         studies=tuple(dict.fromkeys(file.studies)),
+        time_limit=file.time_limit,
+        beside=path.parent / file.beside if file.beside else None,
+        code=OwnCode.joined([*code, *(code_of(type(entry.agent)) for entry in agents)]),
     )
+
+
+def _inherited(name: object) -> dict[str, Any]:
+    if name is None:
+        return {}
+    if name not in built_in_experiments():
+        raise InputError(f"extends: {unknown('experiment', str(name), built_in_experiments())}")
+    document = tomllib.loads((_BUILT_IN / f"{name}.toml").read_text(encoding="utf-8"))
+    return {key: document[key] for key in _INHERITED if key in document}
 
 
 def _check_agent_labels(agents: Sequence[AgentEntry], tasks: Sequence[TaskEntry]) -> None:
@@ -170,7 +200,9 @@ def _agents(table: _AgentTable, protocols: bool) -> list[AgentEntry]:
     return as_given + grid if protocols else grid
 
 
-def _tasks(tables: Sequence[_TaskTable], folder: Path) -> tuple[TaskEntry, ...]:
+def _tasks(
+    tables: Sequence[_TaskTable], folder: Path, load: Callable[[str], OwnCode]
+) -> tuple[TaskEntry, ...]:
     """Tables that describe the same task are joined, so that each can sweep something else."""
     entries: list[TaskEntry] = []
     for table in tables:
@@ -178,7 +210,11 @@ def _tasks(tables: Sequence[_TaskTable], folder: Path) -> tuple[TaskEntry, ...]:
         index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
         if index == len(entries):
             task = _task(table, folder)
-            entries.append(TaskEntry(checked_label(table.label or task.name), task, source, ()))
+            label = checked_label(table.label or task.name)
+            digests = {"file": load(table.file).digest} if table.file else {}
+            if "arrays" in source:
+                digests["arrays"] = files_digest([folder / Path(source["arrays"]).expanduser()])
+            entries.append(TaskEntry(label, task, source, (), digests=digests))
         entry = entries[index]
         levels = _levels(table, entry.task)
         if table.seeds and entry.seeds and table.seeds != entry.seeds:
@@ -206,8 +242,9 @@ def _levels(table: _TaskTable, task: Task | UnreadLog) -> list[Level]:
 
 def _task(table: _TaskTable, folder: Path) -> Task | UnreadLog:
     options = {key: value for key, value in (table.model_extra or {}).items() if key not in SWEEPS}
-    if "data" in options:
-        return build(unread_log, f"task {options['data']}", table.name, folder, **options)
-    if table.name is None:
-        raise InputError("a task needs the name of a built-in one, or data")
+    if "arrays" in options:
+        return build(array_task, f"task {options['arrays']}", table.name, folder, **options)
+    if table.name is None or options.keys() & {"data", "env"}:
+        subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
+        return build(unread_log, subject, table.name, folder, **options)
     return make_task(table.name, **options)

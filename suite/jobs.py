@@ -80,40 +80,32 @@ def run_stack(
 ) -> list[Outcome]:
     """An outcome for each item of `seeds`, which maps a dataset's place to its seed."""
     chosen = [datasets[place] or task.dataset() for place in seeds]
-    try:
-        if reason := agent.refusal(chosen[0]):
-            return [Outcome("skipped", reason)] * len(seeds)
-        with job_conditions():
-            recorder = Recorder(
-                task, list(seeds.values()), training.folder / f"{min(seeds)}-{len(seeds)}.json"
-            )
-            began = time.perf_counter()
-            policies = agent.fit_many(
-                chosen,
-                gamma=task.gamma,
-                seeds=seeds.values(),
-                device=training.device,
-                callback=recorder.record if training.curves else None,
-                checkpoints=training.folder,
-            )
-            share = (time.perf_counter() - began - recorder.seconds) / len(seeds)
-            return [
-                replace(
-                    _score(task, data, policy, seed),
-                    function_class=agent.function_class(data),
-                    train_seconds=share,
-                    curve=curve,
-                )
-                for data, policy, seed, curve in zip(
-                    chosen, policies, seeds.values(), recorder.curves, strict=True
-                )
-            ]
-    except Exception as error:
-        if len(seeds) == 1:
-            return [Outcome("failed", f"{type(error).__name__}: {error}")]
-        # Alone, so that the member at fault takes no other down with it.
+    if reason := agent.refusal(chosen[0]):
+        return [Outcome("skipped", reason)] * len(seeds)
+    # A node that can't see the results folder saves no state.
+    folder = training.folder if training.folder.parent.is_dir() else None
+    with job_conditions():
+        recorder = Recorder(task, list(seeds.values()), folder and folder / "curves.json")
+        began = time.perf_counter()
+        policies = agent.fit_many(
+            chosen,
+            gamma=task.gamma,
+            seeds=seeds.values(),
+            device=training.device,
+            callback=recorder.record if training.curves else None,
+            checkpoints=folder,
+        )
+        share = (time.perf_counter() - began - recorder.seconds) / len(seeds)
         return [
-            run_stack(task, datasets, agent, {k: seed}, training)[0] for k, seed in seeds.items()
+            replace(
+                _score(task, data, policy, seed),
+                function_class=agent.function_class(data),
+                train_seconds=share,
+                curve=curve,
+            )
+            for data, policy, seed, curve in zip(
+                chosen, policies, seeds.values(), recorder.curves, strict=True
+            )
         ]
 
 
@@ -123,38 +115,24 @@ def score_candidates(
     candidates: Sequence[Agent],
     seeds: dict[int, int],
     device: str,
-) -> list[list[dict[str, float]] | str]:
-    """For each of `seeds`: every candidate's scores on held-out episodes, or why there are none.
+) -> list[list[dict[str, float]]]:
+    """For each of `seeds`: every candidate's scores on held-out episodes.
 
     The task gives its log and its discount. Nothing here evaluates a policy in it.
     """
     chosen = [datasets[place] or task.dataset() for place in seeds]
-    try:
-        if candidates[0].refusal(chosen[0]):
-            return [[{} for _ in candidates] for _ in seeds]
-        with job_conditions():
-            parts = list(map(split_for_selection, chosen, seeds.values()))
-            trained = [
-                agent.fit_many(
-                    [train for train, _ in parts],
-                    gamma=task.gamma,
-                    seeds=seeds.values(),
-                    device=device,
-                )
-                for agent in candidates
-            ]
-            return [
-                held_out_scores(policies, held_out, task.gamma, seed)
-                for (_, held_out), seed, *policies in zip(
-                    parts, seeds.values(), *trained, strict=True
-                )
-            ]
-    except Exception as error:
-        if len(seeds) == 1:
-            return [f"{type(error).__name__}: {error}"]
+    if candidates[0].refusal(chosen[0]):
+        return [[{} for _ in candidates] for _ in seeds]
+    with job_conditions():
+        parts = list(map(split_for_selection, chosen, seeds.values()))
+        training = [train for train, _ in parts]
+        trained = [
+            agent.fit_many(training, gamma=task.gamma, seeds=seeds.values(), device=device)
+            for agent in candidates
+        ]
         return [
-            score_candidates(task, datasets, candidates, {k: seed}, device)[0]
-            for k, seed in seeds.items()
+            held_out_scores(policies, held_out, task.gamma, seed)
+            for (_, held_out), seed, *policies in zip(parts, seeds.values(), *trained, strict=True)
         ]
 
 

@@ -1,15 +1,21 @@
 """Where jobs run: on Ray, or one after another in this process."""
 
+import faulthandler
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..algorithms.own_code import OwnCode
+from ..envs.errors import InputError
 from .cluster import joined_ray, local_ray
 
+_GPU_SHARE = 0.25  # small networks leave most of a GPU idle, so a few stacks share one
 
-class JobLost(Exception):
+
+class JobLost(ChildProcessError):
     """A job gave no result, for a reason outside it, such as the death of its worker."""
 
 
@@ -23,7 +29,14 @@ class Pool(ABC):
         """A handle to a value that many jobs will read."""
 
     @abstractmethod
-    def submit(self, job: Callable[..., Any], *arguments: Any, gpu: bool = False) -> Any: ...
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        """A job that is run again if its worker dies."""
+
+    @abstractmethod
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
+        """One that is run once. A worker still at it after `deadline` seconds is ended."""
 
     @abstractmethod
     def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
@@ -53,7 +66,12 @@ class _InProcess(Pool):
     def share(self, value: object) -> Any:
         return value
 
-    def submit(self, job: Callable[..., Any], *arguments: Any, gpu: bool = False) -> Any:
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        return _Deferred(job, *arguments)
+
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
         return _Deferred(job, *arguments)
 
     def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
@@ -67,49 +85,73 @@ class _InProcess(Pool):
         return handle.value()
 
 
-def _call(job: Callable[..., Any], *arguments: Any) -> Any:
-    return job(*arguments)
+def _call(_: OwnCode, deadline: float | None, job: Callable[..., Any], *arguments: Any) -> Any:
+    """The user's code comes first, since unpickling the rest may import it."""
+    if deadline:  # a watchdog in C, which a hang that holds the interpreter can't hold up
+        faulthandler.dump_traceback_later(deadline, exit=True, file=sys.__stderr__ or 2)
+    try:
+        return job(*arguments)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 class _OnRay(Pool):
-    def __init__(self) -> None:
+    def __init__(self, code: OwnCode) -> None:
         import ray
 
         self._ray = ray
         self._remote: Any = ray.remote(_call)
-        resources = ray.cluster_resources()
-        self.workers = max(int(resources.get("CPU", 1)), 1)
-        # Small networks leave most of a GPU idle, so a few stacks share one.
-        self._gpu_share = 0.25
+        self._code = ray.put(code)
+        self.workers = max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
     def share(self, value: object) -> Any:
         return self._ray.put(value)
 
-    def submit(self, job: Callable[..., Any], *arguments: Any, gpu: bool = False) -> Any:
-        return self._remote.options(num_gpus=self._gpu_share * gpu).remote(job, *arguments)
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        return self._remote.remote(self._code, None, job, *arguments)
+
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
+        # With no retries of its own, Ray can't retry forever a job that runs out of memory.
+        once = self._remote.options(num_gpus=_GPU_SHARE * gpu, max_retries=0)
+        return once.remote(self._code, deadline, job, *arguments)
 
     def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
-        first, second = self._remote.options(num_returns=2).remote(job, *arguments)
+        first, second = self._remote.options(num_returns=2).remote(
+            self._code, None, job, *arguments
+        )
         return first, second
 
     def first_finished(self, handles: Sequence[Any]) -> Any:
         return self._ray.wait(list(handles), fetch_local=False)[0][0]
 
     def result(self, handle: Any) -> Any:
+        errors = self._ray.exceptions
         try:
             return self._ray.get(handle)
-        except self._ray.exceptions.RayTaskError:
+        except errors.RayError as error:
+            cause = error.cause if isinstance(error, errors.RayTaskError) else error
+            if isinstance(cause, InputError):
+                raise cause from None
+            if isinstance(cause, errors.OutOfMemoryError):
+                raise JobLost("its worker ran out of memory") from error
+            if isinstance(cause, errors.WorkerCrashedError):
+                raise JobLost("its worker crashed, or was killed, as for lack of memory") from error
+            if isinstance(cause, errors.RayError):
+                summary = str(cause).strip().partition("\n")[0]
+                raise JobLost(f"{type(cause).__name__}: {summary}") from error
             raise
-        except self._ray.exceptions.RayError as error:
-            raise JobLost(f"{type(error).__name__}: {error}") from error
 
 
 @contextmanager
-def open_pool(workers: int | None, address: str | None) -> Iterator[Pool]:
+def open_pool(
+    workers: int | None, address: str | None, code: OwnCode | None = None
+) -> Iterator[Pool]:
     """`workers` of 0 never imports Ray. None means one for each core."""
     if address is None and workers == 0:
         yield _InProcess()
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with local_ray(workers or cores or 1) if address is None else joined_ray(address):
-        yield _OnRay()
+        yield _OnRay(code or OwnCode())

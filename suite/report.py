@@ -1,7 +1,9 @@
 """Every table, figure and page of a results folder, made from its CSV files alone."""
 
 from collections.abc import Iterator, Mapping
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -42,12 +44,13 @@ def report(folder: Path, *, quiet: bool = False) -> None:
     drawn = []
     with themed():
         for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
-            (folder / f"{name}.png").unlink(missing_ok=True)
-            if figure is not None:
+            if figure is None:
+                (folder / f"{name}.png").unlink(missing_ok=True)
+            else:
                 drawn.append(folder / f"{name}.png")
-                figure.savefig(drawn[-1], dpi=DPI)
+                _save(figure, drawn[-1], dpi=DPI)
                 if studies:
-                    figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+                    _save(figure, folder / f"{name}.pdf", metadata={"CreationDate": None})
 
     sections = sections_of(tables["leaderboard"])
     for name in ("leaderboard.md", "leaderboard.tex"):
@@ -57,6 +60,11 @@ def report(folder: Path, *, quiet: bool = False) -> None:
     if not quiet:
         Console().print(for_terminal(tables["leaderboard"]))
     print(f"Wrote the tables, {len(drawn)} figures and report.html in {folder}")
+
+
+def _save(figure: Figure, path: Path, **options: Any) -> None:
+    figure.savefig(image := BytesIO(), format=path.suffix[1:], **options)
+    write_atomically(path, image.getvalue())
 
 
 def _tables(protocols: Mapping[str, pd.DataFrame], grid: pd.DataFrame) -> dict[str, pd.DataFrame]:

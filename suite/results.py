@@ -42,11 +42,15 @@ def write_table(path: Path, table: pd.DataFrame, digits: int = 8) -> None:
 
 
 def write_results(
-    folder: Path, records: Sequence[Mapping[str, Any]], manifest: Mapping[str, Any]
+    folder: Path,
+    records: Sequence[Mapping[str, Any]],
+    manifest: Mapping[str, Any],
+    others: pd.DataFrame | None = None,
 ) -> None:
     """Times go to a file of their own, so that the same command writes the same runs.csv."""
     table = pd.DataFrame(records).sort_values(RUN_KEY)
-    write_table(folder / "runs.csv", table.reindex(columns=_RUN_COLUMNS))
+    runs = pd.concat([table, others]).sort_values(RUN_KEY)
+    write_table(folder / "runs.csv", runs.reindex(columns=_RUN_COLUMNS))
     write_table(
         folder / "timings.csv", table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3)
     )
@@ -61,20 +65,22 @@ def write_results(
     write_atomically(folder / "manifest.json", text + "\n")
 
 
-def read_runs(folder: Path) -> pd.DataFrame:
-    """The columns of runs.csv that reports use, checked."""
+def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
+    """runs.csv, checked: the columns that reports use, or the `whole` of it."""
     read_manifest(folder)
     path = folder / "runs.csv"
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
-    runs = Table(path, [*RUN_KEY, "function_class", "status", *_MEASURED, *_COVERAGE], RUN_KEY)
+    used = [*RUN_KEY, "function_class", "status", *_MEASURED, *_COVERAGE]
+    runs = Table(path, _RUN_COLUMNS if whole else used, RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
     runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")
     for name in ("task", "behavior", "agent", "setting", "function_class"):
         names = runs.rows[name]
         runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
-    return runs.with_numbers([*_LEVEL_NUMBERS, "seed", *_MEASURED], unbounded=_COVERAGE)
+    numbers = [*_LEVEL_NUMBERS, "seed", *_MEASURED, *(["transitions", "gamma"] if whole else [])]
+    return runs.with_numbers(numbers, unbounded=_COVERAGE)
 
 
 def read_curves(folder: Path) -> pd.DataFrame | None:
@@ -132,7 +138,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads(path.read_bytes()))
         newer = manifest["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} has no readable format_version ({error})") from error
     if newer:
         raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")

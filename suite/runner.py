@@ -11,7 +11,8 @@ from ..envs.task import normalised
 from .blocks import Block, Warn, blocks_of
 from .experiment import AgentEntry, Experiment
 from .jobs import DataSummary, Outcome, Training, make_data, run_stack, score_candidates
-from .pool import JobLost, Pool
+from .pool import Pool
+from .scheduler import Failure, Keys, Scheduler, Stack
 from .store import Store, training_key
 
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once
@@ -47,18 +48,17 @@ class _Runner:
 
     def run(self) -> list[Record]:
         self._records: dict[tuple[Any, ...], Record] = defaultdict(dict)
-        self._waiting: dict[Any, Callable[[Any], None]] = {}
+        self._jobs = Scheduler(self.pool)
         self._seconds_a_run: dict[tuple[str, str], float] = {}
         blocks = deque(blocks_of(self.experiment, self.pool, self.warn))
-        while blocks or self._waiting:
-            while blocks and len(self._waiting) < _JOBS_PER_WORKER * self.pool.workers:
+        while blocks or self._jobs:
+            while blocks and len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers:
                 block = blocks.popleft()
                 datasets, summaries = self.pool.submit_pair(
                     make_data, block.shared_task, block.cells
                 )
-                self._waiting[summaries] = partial(self._start_agents, block, datasets)
-            finished = self.pool.first_finished(list(self._waiting))
-            self._waiting.pop(finished)(finished)
+                self._jobs.watch(summaries, partial(self._start_agents, block, datasets))
+            self._jobs.finish_one()
         return list(self._records.values())
 
     def _start_agents(self, block: Block, datasets: Any, handle: Any) -> None:
@@ -84,23 +84,23 @@ class _Runner:
         for place, outcome in stored.items():
             self._add_run(ready, agent, place, Outcome(**outcome))
         self.advance(len(stored), True)
-        if missing:
-            training = Training(self.device, curves, self.store.stack_folder(missing.values()))
-            job = self._submit(run_stack, ready, agent.agent, missing, training, like=agent)
-            self._waiting[job] = partial(self._finish_runs, ready, agent, missing)
+
+        def training(keys: Keys) -> Training:
+            return Training(self.device, curves, self.store.stack_folder(keys.values()))
+
+        finish = partial(self._finish_runs, ready, agent)
+        self._start(run_stack, ready, [agent], missing, training, finish)
 
     def _finish_runs(
-        self, ready: _Ready, agent: AgentEntry, keys: dict[int, str], handle: Any
+        self, ready: _Ready, agent: AgentEntry, keys: Keys, outcomes: list[Outcome | Failure]
     ) -> None:
-        try:
-            outcomes: list[Outcome] = self.pool.result(handle)
-        except JobLost as error:
-            outcomes = [Outcome("failed", str(error))] * len(keys)
         for (place, key), outcome in zip(keys.items(), outcomes, strict=True):
-            if outcome.status != "failed":  # its cause may pass, so it is tried again next time
+            if isinstance(outcome, Failure):  # not stored: its cause may have passed by next time
+                self._add_run(ready, agent, place, Outcome("failed", outcome.cause))
+            else:
                 self.store.save(key, asdict(outcome))
-            self._add_run(ready, agent, place, outcome)
-        if all(outcome.status != "failed" for outcome in outcomes):
+                self._add_run(ready, agent, place, outcome)
+        if not isinstance(outcomes[0], Failure):
             self.store.drop_stack(keys.values())
         self.advance(len(keys), False)
 
@@ -108,28 +108,23 @@ class _Runner:
         stored, missing = self._look_up(ready, grid, "selection")
         for place, scores in stored.items():
             self._add_scores(ready, grid, place, scores)
-        if missing:
-            agents = [entry.agent for entry in grid]
-            job = self._submit(score_candidates, ready, agents, missing, self.device, like=grid[0])
-            self._waiting[job] = partial(self._finish_selection, ready, grid, missing)
+        finish = partial(self._finish_selection, ready, grid)
+        self._start(score_candidates, ready, grid, missing, lambda _: self.device, finish)
 
     def _finish_selection(
-        self, ready: _Ready, grid: list[AgentEntry], keys: dict[int, str], handle: Any
+        self, ready: _Ready, grid: list[AgentEntry], keys: Keys, answers: list[Any]
     ) -> None:
-        try:
-            answers = self.pool.result(handle)
-        except JobLost as error:
-            answers = [str(error)] * len(keys)
         for (place, key), scores in zip(keys.items(), answers, strict=True):
-            if isinstance(scores, str):
-                self.warn(f"{grid[0].label} on {ready.block.task.label}: no selection: {scores}")
+            if isinstance(scores, Failure):
+                subject = f"{grid[0].label} on {ready.block.task.label}"
+                self.warn(f"{subject}: no selection: {scores.cause}")
             else:
                 self.store.save(key, scores)
                 self._add_scores(ready, grid, place, scores)
 
     def _look_up(
         self, ready: _Ready, entries: Sequence[AgentEntry], *purpose: object
-    ) -> tuple[dict[int, Any], dict[int, str]]:
+    ) -> tuple[dict[int, Any], Keys]:
         """By their places in the block: what is stored, and the keys of what isn't."""
         agents, stored, missing = [entry.agent for entry in entries], {}, {}
         for place, cell in enumerate(ready.block.cells):
@@ -141,21 +136,30 @@ class _Runner:
                 stored[place] = content
         return stored, missing
 
-    def _submit(
+    def _start(
         self,
         job: Callable[..., Any],
         ready: _Ready,
-        agents: object,
-        keys: dict[int, str],
-        conditions: object,
-        *,
-        like: AgentEntry,
-    ) -> Any:
-        seeds = {place: ready.block.cells[place].seed for place in keys}
-        arguments = ready.block.shared_task, ready.datasets, agents, seeds, conditions
-        return self.pool.submit(
-            job, *arguments, gpu=self.device != "cpu" and like.agent.uses_device
-        )
+        entries: Sequence[AgentEntry],
+        keys: Keys,
+        conditions: Callable[[Keys], object],
+        finish: Callable[[Keys, list[Any]], None],
+    ) -> None:
+        agents, limit = [entry.agent for entry in entries], self.experiment.time_limit
+
+        def arguments(keys: Keys) -> tuple[Any, ...]:
+            seeds = {place: ready.block.cells[place].seed for place in keys}
+            trained = agents[0] if job is run_stack else agents
+            return ready.block.shared_task, ready.datasets, trained, seeds, conditions(keys)
+
+        if keys:
+            gpu = self.device != "cpu" and agents[0].uses_device
+            seconds = limit and limit * len(agents)
+            self._jobs.start(
+                Stack(
+                    keys=keys, job=job, arguments=arguments, finish=finish, gpu=gpu, seconds=seconds
+                )
+            )
 
     def _add_run(self, ready: _Ready, agent: AgentEntry, place: int, outcome: Outcome) -> None:
         self._seconds_a_run[ready.block.task.label, agent.label] = outcome.train_seconds

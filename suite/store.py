@@ -1,19 +1,23 @@
 """Finished work, one file each, so that an interrupted experiment loses only unfinished work."""
 
 import hashlib
-import inspect
 import json
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from ..algorithms import Agent
+from ..algorithms.own_code import is_ours
+from ..algorithms.registry import code_of
 from ..envs.errors import InputError
-from ..envs.files import write_atomically
+from ..envs.files import drop_drafts, write_atomically
 from ..envs.logged import UnreadLog
 from .experiment import TaskEntry
 
@@ -35,14 +39,28 @@ def training_key(task: TaskEntry, agents: Sequence[Agent], *conditions: object) 
     """A digest of all that training these agents on this task depends on, code included."""
     simulator = repr(task.task.simulator) if isinstance(task.task, UnreadLog) else None
     configs = [[a.name, a.model_dump(mode="json"), _agent_digest(type(a))] for a in agents]
-    return key_of(task.task.name, task.source, simulator, configs, *conditions)
+    return key_of(task.task.name, task.source | task.digests, simulator, configs, *conditions)
 
 
 class Store:
     def __init__(self, results: Path) -> None:
         self._folder = results.resolve() / ".cells"
         self._folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._folder / ".gitignore", "*\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For this process alone. The system frees the lock however the process ends."""
+        try:
+            held = FileLock(self._folder / "lock").acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(
+                f"another run is using {self._folder.parent}. Wait for it, or choose another --out"
+            ) from error
+        with held:
+            for folder in (self._folder, self._folder.parent):
+                drop_drafts(folder)
+            write_atomically(self._folder / ".gitignore", "*\n")
+            yield
 
     def load(self, key: str) -> Any:
         """What was saved under `key`, or None."""
@@ -53,7 +71,7 @@ class Store:
             record = json.loads(path.read_bytes())
             if record["checksum"] != _checksum(record["content"]):
                 raise ValueError("it doesn't match its checksum")
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({error}). Delete it to redo that run") from error
         return record["content"]
 
@@ -87,8 +105,7 @@ def _library_digest() -> str:
 
 @cache
 def _agent_digest(agent: type[Agent]) -> str:
-    ancestors = agent.__mro__[: agent.__mro__.index(Agent)]
-    try:
-        return files_digest(Path(inspect.getfile(ancestor)) for ancestor in ancestors)
-    except (OSError, TypeError):  # typed at a prompt: edits can't be seen, so reuse nothing
-        return os.urandom(16).hex()
+    code = code_of(agent)
+    if is_ours(agent.__module__) or agent.__module__ in code.modules:
+        return code.digest
+    return os.urandom(16).hex()  # typed at a prompt: edits can't be seen, so reuse nothing

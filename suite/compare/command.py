@@ -10,7 +10,8 @@ from rich.console import Console
 
 from ...algorithms import Agent, Policy, make_agent
 from ...algorithms.copying import array_copy
-from ...algorithms.registry import agent_names
+from ...algorithms.own_code import OwnCode
+from ...algorithms.registry import agent_names, code_of
 from ...algorithms.stored_policy import StoredPolicy
 from ...envs import load_dataset
 from ...envs.cells import SUFFIXES, Dialect
@@ -61,7 +62,8 @@ def compare_log(request: Request) -> int:
         opening := "\n".join(map(partial(fill, width=100), describe_log(data, coding))), flush=True
     )
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    with open_pool(request.workers, None) as pool:
+    code = OwnCode.joined(code_of(type(agent)) for agent in agents.values())
+    with open_pool(request.workers, None, code) as pool:
         found = compare(data, agents, gamma, seed, pool, console.print)
     StoredPolicy(found.saved, found.candidates[0].name, coding).save(out / "policy.safetensors")
 

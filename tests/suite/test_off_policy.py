@@ -39,7 +39,9 @@ def test_the_standard_error_is_the_spread_over_fresh_logs(monkeypatch):
     # What bias there is comes from the ridge.
     monkeypatch.setattr("pessibench.suite.off_policy._RIDGE", 1e-6)
     plain = [Evaluator(data, 0.9, 0).value(POLICY) for data in logs]
-    assert np.mean(plain) == pytest.approx(TASK.evaluate(POLICY).true_value, abs=0.2 * np.std(plain))
+    assert np.mean(plain) == pytest.approx(
+        TASK.evaluate(POLICY).true_value, abs=0.2 * np.std(plain)
+    )
 
 
 def test_continuous_actions_are_valued():

@@ -1,0 +1,50 @@
+"""`pessibench run` as a call. It imports late, since the command's `--help` passes through here."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    experiment: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    seeds: int | None = None,
+    agents: Sequence[str] | None = None,
+    tasks: Sequence[str] | None = None,
+    workers: int | None = 0,
+    address: str | None = None,
+    device: Literal["cpu", "cuda", "auto"] = "cpu",
+    time_limit: float | None = None,
+) -> "pd.DataFrame":
+    """Run or resume an experiment, write its results to `out`, and return runs.csv.
+
+    `experiment` is a built-in name, a TOML file, or a dict with the same keys. The rest are the
+    command's options, except that Ray starts only if `workers` is above 0, or None for one a core.
+    Runs that fail raise nothing: see `status` and `message`.
+    """
+    from ..envs.errors import InputError, unknown
+    from . import commands
+    from .experiment_file import experiment_from, load_experiment
+    from .results import read_runs
+
+    if device not in (devices := ("cpu", "cuda", "auto")):
+        raise InputError(unknown("device", device, devices))
+    for name, value in (("seeds", seeds), ("time_limit", time_limit)):
+        if value is not None and value <= 0:
+            raise InputError(f"{name} must be above 0, not {value}")
+    if workers is not None and workers < 0:
+        raise InputError(f"workers must be 0 or more, not {workers}")
+    whole = (
+        experiment_from(experiment, Path("experiment"))
+        if isinstance(experiment, Mapping)
+        else load_experiment(str(experiment))
+    )
+    agents, tasks = ([names] if isinstance(names, str) else names for names in (agents, tasks))
+    chosen = whole.narrowed(seeds=seeds, agents=agents, tasks=tasks, time_limit=time_limit)
+    folder = Path(out or Path("results", chosen.name))
+    commands.run(chosen, folder, workers, address, device)
+    return read_runs(folder, whole=True)
