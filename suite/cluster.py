@@ -3,19 +3,27 @@
 import logging
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen
 from unittest.mock import patch
+
+import psutil
 
 from ..envs.errors import InputError
 
+_JANITOR = str(Path(__file__).with_name("janitor.py"))
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 
 
 @contextmanager
-def on_loopback() -> Iterator[None]:
+def on_loopback() -> Iterator[str]:
     """What Ray starts within this stays on the machine. The project starts it nowhere else.
+
+    It gives the folder that Ray keeps its files in.
 
     With its defaults Ray listens on the LAN, and its dashboard process asks cloud metadata
     addresses, even with usage statistics and the dashboard turned off.
@@ -40,14 +48,15 @@ def on_loopback() -> Iterator[None]:
                 )
             # This raises if the private method is gone, before anything has started.
             with patch.object(node.Node, "start_api_server", return_value=None):
-                yield
+                yield folder
 
 
 @contextmanager
 def local_ray(workers: int) -> Iterator[None]:
-    with on_loopback():
+    with on_loopback() as folder, ExitStack() as janitor:
         import ray
 
+        others = set(psutil.Process().children(recursive=True))
         try:
             ray.init(
                 address="local",
@@ -56,6 +65,9 @@ def local_ray(workers: int) -> Iterator[None]:
                 resources={"TPU": 0},
                 logging_level=logging.ERROR,
             )
+            started = set(psutil.Process().children(recursive=True)) - others
+            command = [sys.executable, "-P", _JANITOR, folder, *(str(p.pid) for p in started)]
+            janitor.enter_context(Popen(command, stdin=PIPE, start_new_session=True))
             yield
         finally:
             ray.shutdown()

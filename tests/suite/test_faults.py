@@ -47,8 +47,8 @@ def stored(folder):
     return {path: path.read_bytes() for path in folder.glob("results/e/.cells/*.json")}
 
 
-def wait_for(condition):
-    for _ in range(3000):
+def wait_for(condition, seconds=300):
+    for _ in range(10 * seconds):
         if condition():
             return
         time.sleep(0.1)
@@ -83,7 +83,7 @@ def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, 
         finally:
             driver.send_signal(ending)
         assert driver.wait() != 0
-        wait_for(lambda: not any(map(is_running, family)))  # noqa: B023
+        wait_for(lambda: not any(map(is_running, family)), 45)  # noqa: B023
         next(tmp_path.glob("waiting-*")).unlink()
 
     (tmp_path / "go").touch()
