@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEER ?= build/d3rlpy
 
-.PHONY: help bench bench-d4rl test lint figures
+.PHONY: help bench bench-full bench-d4rl paper speed test lint figures
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -10,8 +11,17 @@ help: ## List these targets
 bench: $(INSTALLED) ## Run the core experiment into results/core (resumes; ARGS="--seeds 20" adds options)
 	$(BIN)/pessibench run core --out results/core $(ARGS)
 
+bench-full: $(INSTALLED) ## Run every agent on every task, with grids, into results/full
+	$(BIN)/pessibench run full --out results/full $(ARGS)
+
 bench-d4rl: $(INSTALLED) ## Run D4RL's standard grid, for a GPU or a cluster (ARGS=--dry-run sizes it)
 	$(BIN)/pessibench run d4rl --out results/d4rl --device auto $(ARGS)
+
+paper: $(INSTALLED) ## Test the paper's claims, into results/paper
+	$(BIN)/pessibench run paper --out results/paper $(ARGS)
+
+speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against d3rlpy's, into results/speed
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest $(ARGS)
@@ -25,11 +35,17 @@ lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 	MYPYPATH=build/typing $(BIN)/mypy -p pessibench
 
 figures: $(INSTALLED) ## Redraw every leaderboard and figure from the CSV files in results/
-	@for runs in results/*/runs.csv; do $(BIN)/pessibench report "$$(dirname "$$runs")" || exit; done
+	$(BIN)/pessibench report $(dir $(wildcard results/*/runs.csv))
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@# The tests' oracle. Its requirements need a MuJoCo that is installed by hand.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d4rl
+	@touch $@
+
+# An environment of its own, since d3rlpy pins gymnasium.
+$(PEER)/.installed:
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install --quiet d3rlpy==2.8.1 $$(grep '^torch==' constraints.txt)
 	@touch $@

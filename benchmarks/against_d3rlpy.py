@@ -33,6 +33,8 @@ PEER = {
     "td3bc": [None, None, None, (46, 48, 58)],
     "atac": [(), (), None, ()],
     "bcp-neural": [(), (), None, ()],
+    "mopo": [None, None, (), None],
+    "morel": [None, None, (), None],
 }
 
 

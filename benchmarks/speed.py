@@ -1,6 +1,8 @@
 """CPU time for one training step, ours against d3rlpy's, measured in turns on one thread.
 
-Usage: python benchmarks/speed.py PEER_PYTHON OUT.csv
+Usage: python benchmarks/speed.py PEER_PYTHON FOLDER
+
+It writes speed.csv, and profile.csv: where the time of a stack of eight goes.
 """
 
 import json
@@ -27,6 +29,8 @@ AGENTS = [("cql", "discrete"), ("bcq", "discrete")]
 AGENTS += [(name, "continuous") for name in ("iql", "td3bc", "bcq", "cql")]
 WIDTHS, MEMBERS, ROUNDS = (64, 256), (1, 8), 3
 SECONDS_A_TURN = 0.7
+OUTSIDE, PARTS_SHOWN = "Python and autograd", 6
+PRODUCTS = dict.fromkeys(("bmm", "baddbmm", "baddbmm_", "mm", "addmm_"), "matrix products")
 # Cloning first, and measuring the data's noise for α, are set-up that d3rlpy doesn't have.
 SETTINGS = {"cql": {"warm_start": 0.0, "alpha": 1.0}}
 
@@ -88,6 +92,23 @@ def floor_milliseconds(name, logs, width):
     return 1000 * total / 2 / len(logs)
 
 
+def profile(name, actions, width):
+    """The share of a step's time in matrix products, in the dearest other operators, and outside."""
+    logs, spent = [log(actions, seed) for seed in range(MEMBERS[-1])], []
+    for steps in (2, 12):
+        with torch.profiler.profile() as profiler, torch.profiler.record_function(OUTSIDE):
+            fit(name, logs, width, steps)
+        times = Counter()
+        for event in profiler.key_averages():
+            operator = event.key.removeprefix("aten::") if "aten::" in event.key else OUTSIDE
+            times[PRODUCTS.get(operator, operator)] += event.self_cpu_time_total
+        spent.append(times)
+    added = spent[1] - spent[0]
+    for operator, microseconds in added.most_common(PARTS_SHOWN):
+        place = {"agent": name, "actions": actions, "hidden": f"2x{width}"}
+        yield place | {"part": operator, "share": microseconds / added.total()}
+
+
 def measure(peer, name, actions, width):
     def peer_milliseconds(steps):
         print(json.dumps([name, actions, width, steps]), file=peer.stdin, flush=True)
@@ -115,16 +136,19 @@ def measure(peer, name, actions, width):
         }
 
 
-def main(peer_python, out):
-    command, rows = [peer_python, Path(__file__).with_name("peer_steps.py")], []
+def main(peer_python, folder):
+    command, rows, parts = [peer_python, Path(__file__).with_name("peer_steps.py")], [], []
     one_thread = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=one_thread, **pipes) as peer, job_conditions():
         for (name, actions), width in product(AGENTS, WIDTHS):
             rows += measure(peer, name, actions, width)
+        for (name, actions), width in product(AGENTS, WIDTHS):
+            parts += profile(name, actions, width)
     table = pd.DataFrame(rows).round(3)
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    table.to_csv(out, index=False)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    table.to_csv(Path(folder, "speed.csv"), index=False)
+    pd.DataFrame(parts).round(3).to_csv(Path(folder, "profile.csv"), index=False)
     print(table.to_string(index=False))
 
 

@@ -20,7 +20,7 @@ from .ensemble import Prediction
 from .model_based import Caution, ModelBasedAgent
 from .parts import stacked
 
-PENALTY_SCALE = Default(finite=1.0, vectors=0.01, control=0.01)
+PENALTY_SCALE = Default(finite=1.0, vectors=0.003, control=0.01)
 _UNSEEN_COUNT = 0.25
 _LEARNT_GRID = Pessimism("penalty_scale", (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0))
 

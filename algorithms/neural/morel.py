@@ -18,7 +18,7 @@ from .ensemble import Prediction
 from .model_based import Caution, ModelBasedAgent
 from .parts import stacked
 
-THRESHOLD = Default(finite=0.0, vectors=16.0, control=16.0)
+THRESHOLD = Default(finite=0.0, vectors=64.0, control=16.0)
 _LEARNT_GRID = Pessimism("threshold", (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0))
 
 
