@@ -15,7 +15,8 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 
 def as_labels(values: "pd.Series[Any]") -> "pd.Series[str]":
     """As text, in which 3, 3.0 and " 3" are one label, and so are TRUE and true."""
-    text = values.astype(str).str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    text = values.astype(str).str.normalize("NFC")  # an accent can be saved in two ways
+    text = text.str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     return text.mask(text.str.lower().isin(TRUTHS), text.str.lower())
 
 

@@ -30,7 +30,9 @@ ON_FINITE = {name: default.finite for name, default in BOTH.items()} | {
 
 def best_first(method, vectors):
     runs = pd.read_csv(ROOT / "results" / "defaults" / "runs.csv")
-    runs = runs[(runs["method"] == method) & (runs["task"].str.match("cartpole|acrobot") == vectors)]
+    runs = runs[
+        (runs["method"] == method) & (runs["task"].str.match("cartpole|acrobot") == vectors)
+    ]
     means = runs.groupby(["params", "task"])["score"].mean().groupby("params").mean()
     assert len(means) == 7
     assert runs["seed"].min() >= 1000

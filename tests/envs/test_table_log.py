@@ -122,3 +122,12 @@ def test_with_no_terminal_column_the_assumption_is_stated(read):
     assert "--cut-short" in read(text)[0].warnings[0]
     cut, _ = read(text, {"cut_short": True})
     assert (cut.terminals.any(), cut.dropped) == (False, 2)
+
+
+def test_an_accent_saved_in_two_ways_is_one_label(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text(
+        "state,action,reward,done\n0,caf\u00e9,1,1\n0,cafe\u0301,0,1\n0,tea,0,1", "utf-8"
+    )
+    data, coding = read_table_log(path, Roles(), Dialect())
+    assert (data.actions.tolist(), coding.actions) == ([0, 0, 1], ["caf\u00e9", "tea"])

@@ -1,0 +1,53 @@
+"""The README's commands run, and the manual's links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from cases import ROOT, pessibench
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: Added to the commands that take minutes, to do the same with less.
+BRIEFLY = {
+    "run": ["--workers", "0", "--seeds", "1"],
+    "compare": ["--workers", "0", "--agents", "pevi"],
+}
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_readmes_commands_run(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    lines = "".join(blocks(README, "sh")).replace("\\\n", "").splitlines()
+    assert len(lines) > 5
+    for program, *arguments in (shlex.split(line, comments=True) for line in lines):
+        if program == "make":
+            done = subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, capture_output=True)
+        elif program == "python":
+            done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
+        else:
+            assert program == "pessibench"
+            done = pessibench(*arguments, *BRIEFLY.get(arguments[0], []), cwd=tmp_path)
+        assert done.returncode == 0, (arguments, done.stderr)
+    pages = [ROOT / "docs" / f"{name}.md" for name in ("compare", "methods", "experiments")]
+    script = "".join(code for page in pages for code in blocks(page.read_text("utf-8"), "python"))
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8"))
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
