@@ -93,7 +93,7 @@ def floor_milliseconds(name, logs, width):
 
 
 def profile(name, actions, width):
-    """The share of a step's time in matrix products, in the dearest other operators, and outside."""
+    """The shares of a step: matrix products, the dearest other operators, and the rest."""
     logs, spent = [log(actions, seed) for seed in range(MEMBERS[-1])], []
     for steps in (2, 12):
         with torch.profiler.profile() as profiler, torch.profiler.record_function(OUTSIDE):

@@ -130,4 +130,4 @@ def test_an_accent_saved_in_two_ways_is_one_label(tmp_path):
         "state,action,reward,done\n0,caf\u00e9,1,1\n0,cafe\u0301,0,1\n0,tea,0,1", "utf-8"
     )
     data, coding = read_table_log(path, Roles(), Dialect())
-    assert (data.actions.tolist(), coding.actions) == ([0, 0, 1], ["caf\u00e9", "tea"])
+    assert (data.actions.tolist(), coding.actions) == ([1, 1, 0], ["tea", "caf\u00e9"])
