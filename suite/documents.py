@@ -40,7 +40,8 @@ def sections_of(board: pd.DataFrame) -> list[Section]:
 
 
 def for_terminal(board: pd.DataFrame) -> Table:
-    names = [Column(name, overflow="fold") for name in ("group", "agent")]
+    agents = Column("agent", overflow="fold", min_width=len("bcp-constrained"))
+    names = [Column("group", overflow="fold"), agents]
     numbers = ("rank", "IQM", "95% interval", "runs", "failed")
     table = Table(*names, *(Column(n, justify="right") for n in numbers), box=box.SIMPLE_HEAD)
     for (protocol, group), rows in board.groupby(["protocol", "group"], sort=False):

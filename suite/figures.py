@@ -16,6 +16,7 @@ from .sweep_curves import AXES, SweepCurve, sweep_curves
 
 _TITLE = "IQM over seeds, with 95% bootstrap intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
+_LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 
 
 def score_figures(
@@ -70,7 +71,8 @@ def _sweep_panel(axes: Axes, curve: SweepCurve, styles: Styles, *, with_seeds: b
         axes.xaxis.grid(False)
     else:
         axes.plot(places, behavior, **REFERENCE)
-        axes.set_xticks(places, [f"{level:,.7g}" for level in levels])
+        has_room = np.diff(places, prepend=-np.inf) > _LABEL_ROOM * np.ptp(places)
+        axes.set_xticks(places, np.where(has_room, [f"{level:,.7g}" for level in levels], ""))
     title = f"{wrapped(curve.task)}\n{wrapped(curve.held)}"
     axes.set(title=title, xlabel=AXES[sweep], ylabel=runs["metric"].iloc[0])
 

@@ -107,8 +107,8 @@ def log_axis(axes: Axes, *which: str) -> None:
     for name in which:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
+        axis.set_major_formatter(lambda value, _: f"{value:,.7g}")
         axis.set_minor_formatter("")
         low, high = axis.get_view_interval()
-        if high < 30 * low:
+        if high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 8 * low else (1, 2, 5)))
