@@ -34,8 +34,8 @@ lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 	@for part in envs algorithms suite; do ln -sfn ../../../$$part build/typing/pessibench/$$part; done
 	MYPYPATH=build/typing $(BIN)/mypy -p pessibench
 
-figures: $(INSTALLED) ## Redraw every leaderboard and figure from the CSV files in results/
-	$(BIN)/pessibench report $(dir $(wildcard results/*/runs.csv))
+figures: $(INSTALLED) ## Redraw every figure from the CSV files in results/
+	$(BIN)/pessibench report --figures-only $(dir $(wildcard results/*/report.html))
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

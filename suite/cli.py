@@ -66,10 +66,18 @@ def run(
 
 
 @app.command()
-def report(folders: Annotated[list[Path], Argument(help="Folders with a runs.csv.")]) -> None:
+def report(
+    folders: Annotated[list[Path], Argument(help="Folders with a runs.csv.")],
+    figures_only: Annotated[
+        bool, Option("--figures-only", help="Leave the tables and the page as they are.")
+    ] = False,
+) -> None:
     """Remake the tables, figures and page from the CSV files in a folder."""
-    from .report import report
+    from .report import redraw, report
 
+    if figures_only:
+        redraw(folders)
+        return
     for folder in folders:
         report(folder, quiet=len(folders) > 1)
 

@@ -111,7 +111,7 @@ def _progress(experiment: Experiment, console: Console) -> Iterator[Advance]:
         def advance(runs: int, stored: bool) -> None:
             nonlocal done, computed, logged
             done, computed = done + runs, computed + (0 if stored else runs)
-            left = "resuming"
+            left = "resuming" if done else "starting"
             if computed:  # stored runs take no time, so they say nothing about the pace
                 seconds = round((monotonic() - began) / computed * (total - done))
                 left = f"{timedelta(seconds=seconds)} left"

@@ -1,9 +1,9 @@
 """Every table, figure and page of a results folder, made from its CSV files alone."""
 
-from collections.abc import Iterator, Mapping
-from io import BytesIO
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,27 +13,28 @@ from ..envs.files import write_atomically
 from .audit import audit_table
 from .documents import for_terminal, plain_section, render, sections_of
 from .figures import score_figures
-from .leaderboard import improvement_table, leaderboard, profile_table
+from .leaderboard import Grouped, improvement_table, leaderboard, profile_table
 from .paper import STUDIES
 from .paper.tables import claims_table, file_stem, read_studies
 from .protocols import budget_table, by_protocol, grid_runs, selection_table, settings_table
 from .results import read_curves, read_manifest, read_runs, write_table
 from .scores import groups, scored
-from .style import DPI, styles_of, themed
+from .style import as_pdf, as_png, styles_of, themed
 from .sweep_curves import area_table
 from .table_figures import audit_figure, budget_figure, profile_figure
 
+Tables = Mapping[str, pd.DataFrame]
 #: The tables that the page shows after the leaderboard, each with its columns of names.
 _ON_THE_PAGE = {"claims": 2, "selection": 3, "audit": 2, "auc": 5}
+_FOLDERS_AT_ONCE = 5
 
 
 def report(folder: Path, *, quiet: bool = False) -> None:
     runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
     protocols = by_protocol(runs)
-    default = protocols.get("default", runs.head(0))
-    tables = _tables(protocols, grid_runs(runs))
-    binned = [studies["binned"].assign(level=0)] if "binned" in studies else []
-    tables["audit"] = audit_table(pd.concat([default, *binned], ignore_index=True))
+    tables = _tables(protocols) | _tables_to_draw(runs, protocols, studies)
+    tables["settings"] = settings_table(grid := grid_runs(runs))
+    tables["selection"] = selection_table(grid)
     tables["claims"] = claims_table(studies, tables["audit"])
     for name, table in tables.items():
         if len(table) or name == "leaderboard":
@@ -41,17 +42,7 @@ def report(folder: Path, *, quiet: bool = False) -> None:
         else:
             (folder / f"{name}.csv").unlink(missing_ok=True)  # it would belong to earlier runs
 
-    drawn = []
-    with themed():
-        for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
-            if figure is None:
-                (folder / f"{name}.png").unlink(missing_ok=True)
-            else:
-                drawn.append(folder / f"{name}.png")
-                _save(figure, drawn[-1], dpi=DPI)
-                if studies:
-                    _save(figure, folder / f"{name}.pdf", metadata={"CreationDate": None})
-
+    drawn = _draw(folder, runs, protocols, tables, studies)
     sections = sections_of(tables["leaderboard"])
     for name in ("leaderboard.md", "leaderboard.tex"):
         write_atomically(folder / name, render(name, sections, manifest))
@@ -62,34 +53,73 @@ def report(folder: Path, *, quiet: bool = False) -> None:
     print(f"Wrote the tables, {len(drawn)} figures and report.html in {folder}")
 
 
-def _save(figure: Figure, path: Path, **options: Any) -> None:
-    figure.savefig(image := BytesIO(), format=path.suffix[1:], **options)
-    write_atomically(path, image.getvalue())
+def redraw(folders: Sequence[Path]) -> None:
+    """The figures alone, which spares most of the bootstraps, and several folders at once."""
+    with ProcessPoolExecutor(min(len(folders), _FOLDERS_AT_ONCE), initializer=gc.freeze) as pool:
+        list(pool.map(_redraw, folders))
 
 
-def _tables(protocols: Mapping[str, pd.DataFrame], grid: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _redraw(folder: Path) -> None:
+    runs, studies = scored(read_runs(folder)), read_studies(folder)
+    protocols = by_protocol(runs)
+    first = dict(list(protocols.items())[:1])  # the only one that is drawn
+    drawn = _draw(folder, runs, first, _tables_to_draw(runs, first, studies), studies)
+    print(f"Drew {len(drawn)} figures in {folder}")
+
+
+def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:
+    """Every protocol's groups, and those of them that are compared in detail."""
     grouped = {
         (name, g): own for name, runs in protocols.items() for g, own in groups(runs).items()
     }
     by_default = {place: runs for place, runs in grouped.items() if place[0] == "default"}
     pooled = {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}
+    return grouped, by_default | pooled
+
+
+def _tables(protocols: Tables) -> dict[str, pd.DataFrame]:
+    grouped, detailed = _grouped(protocols)
     return {
         "leaderboard": leaderboard(grouped),
-        "improvement": improvement_table(by_default | pooled),
-        "profiles": profile_table(by_default | pooled),
+        "improvement": improvement_table(detailed),
         "auc": area_table(protocols),
-        "settings": settings_table(grid),
-        "selection": selection_table(grid),
-        "budget": budget_table(grid),
     }
+
+
+def _tables_to_draw(
+    runs: pd.DataFrame, protocols: Tables, studies: Tables
+) -> dict[str, pd.DataFrame]:
+    audited = [protocols.get("default", runs.head(0))]
+    audited += [studies["binned"].assign(level=0)] if "binned" in studies else []
+    return {
+        "profiles": profile_table(_grouped(protocols)[1]),
+        "budget": budget_table(grid_runs(runs)),
+        "audit": audit_table(pd.concat(audited, ignore_index=True)),
+    }
+
+
+def _draw(
+    folder: Path, runs: pd.DataFrame, protocols: Tables, tables: Tables, studies: Tables
+) -> list[Path]:
+    default, drawn = protocols.get("default", runs.head(0)), []
+    with themed():
+        for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
+            if figure is None:
+                (folder / f"{name}.png").unlink(missing_ok=True)
+            else:
+                drawn.append(folder / f"{name}.png")
+                write_atomically(drawn[-1], as_png(figure))
+                if studies:
+                    write_atomically(folder / f"{name}.pdf", as_pdf(figure))
+    return drawn
 
 
 def _figures(
     runs: pd.DataFrame,
     default: pd.DataFrame,
     curves: pd.DataFrame | None,
-    tables: Mapping[str, pd.DataFrame],
-    studies: Mapping[str, pd.DataFrame],
+    tables: Tables,
+    studies: Tables,
 ) -> Iterator[tuple[str, Figure | None]]:
     styles = styles_of([*runs["agent"], *tables["audit"]["agent"]])
     for name, table in studies.items():

@@ -4,16 +4,20 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from io import BytesIO
 from itertools import product
 from typing import Any
 
 import matplotlib
+import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
+from PIL import Image
 
 Style = dict[str, Any]
 Styles = Mapping[str, Style]
@@ -40,7 +44,7 @@ _AGENTS = {
     "bc": ("#888888", "x"),
 }
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
-DPI = 110
+_DPI = 110
 
 
 def styles_of(agents: Iterable[str]) -> dict[str, Style]:
@@ -74,6 +78,22 @@ def themed() -> Iterator[None]:
     own = {"text.parse_math": False, "font.family": "DejaVu Sans", "grid.color": "0.92"}
     with matplotlib.rc_context(theme | own | {"pdf.fonttype": 42}):
         yield
+
+
+def as_png(figure: Figure) -> bytes:
+    """In 256 colours, which takes a third of the space, here and again in the page."""
+    figure.set_dpi(_DPI)
+    canvas: Any = FigureCanvasAgg(figure)
+    canvas.draw()
+    figure.set_layout_engine(None)  # laying out is half of the cost, and a PDF can reuse it
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(saved := BytesIO(), format="png")
+    return saved.getvalue()
+
+
+def as_pdf(figure: Figure) -> bytes:
+    figure.savefig(saved := BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return saved.getvalue()
 
 
 def panels(
@@ -110,5 +130,7 @@ def log_axis(axes: Axes, *which: str) -> None:
         axis.set_major_formatter(lambda value, _: f"{value:,.7g}")
         axis.set_minor_formatter("")
         low, high = axis.get_view_interval()
-        if high < 100 * low:
+        if high < 4 * low:
+            axis.set_major_locator(MaxNLocator(5))
+        elif high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 8 * low else (1, 2, 5)))

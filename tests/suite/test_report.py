@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pessibench.envs import InputError
-from pessibench.suite.report import report
+from pessibench.suite.report import redraw, report
 
 
 def table(agents=("strong", "weak")):
@@ -35,6 +35,17 @@ def test_the_leaderboard_and_figures_come_from_runs_csv_alone(tmp_path):
     ]
     assert (board["ci_low"] < board["iqm"]).all()
     assert {path.stem for path in tmp_path.glob("*.png")} == {"score_vs_size", "profiles"}
+
+
+def test_redrawing_gives_the_same_figures_and_writes_nothing_else(tmp_path):
+    table().to_csv(tmp_path / "runs.csv", index=False)
+    report(tmp_path)
+    figures = {path: path.read_bytes() for path in tmp_path.glob("*.png")}
+    for path in set(tmp_path.iterdir()) - {tmp_path / "runs.csv"}:
+        path.unlink()
+    redraw([tmp_path])
+    (tmp_path / "runs.csv").unlink()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == figures
 
 
 def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):
