@@ -91,7 +91,10 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
         ("below_behavior", summarise(mean, runs, worse)),
     ):
         row.update(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
-    seeds = runs.groupby("seed")["result"].mean().round(1)
+    by_seed = runs.groupby("seed")
+    # A seed that only the easier tasks have would look better than the rest.
+    on_every_task = by_seed["task"].nunique() == runs["task"].nunique()
+    seeds = by_seed["result"].mean()[on_every_task].round(1)
     return row | {
         "runs": len(runs),
         "failed": int((runs["status"] != "ok").sum()),

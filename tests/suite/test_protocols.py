@@ -86,6 +86,11 @@ def test_overlapping_agents_are_tied_and_few_seeds_are_shown(reported):
     assert reported(runs("a", range(10)))["seed_means"].isna().all()
 
 
+def test_a_seed_that_one_task_lacks_has_no_pooled_mean(reported):
+    rows = [runs(a, [90, 80, 70]) + runs(a, [10, 0], task="hard") for a in "ab"]
+    assert reported(rows[0] + rows[1])["seed_means"][0] == "[50.0, 40.0]"
+
+
 def test_improvement_is_paired_by_seed(reported):
     table = reported(runs("a", [11, 51, 91]) + runs("b", [10, 50, 90]), "improvement")
     assert table[["agent", "probability", "ci_low"]].to_numpy().tolist() == [["a", 1, 1]]
