@@ -24,7 +24,7 @@ speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against d3rlpy's,
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
 
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 	$(BIN)/ruff check .

@@ -143,7 +143,7 @@ def _estimate(data: Dataset, regression: Regression, probs: Array) -> Estimate:
     prior, features = regression.typical_value, regression.features
     theta, logged = solve(_moment(regression, prior)), (np.arange(len(data)), data.actions)
     values = prior + (probs * regression.q(theta)).sum(axis=1)
-    onward = np.where(data.terminals, 0.0, values[regression.arrivals])
+    onward = np.where(data.terminals, 0.0, values[regression.arrivals(data)])
     fitted = prior + features.values(data.observations, theta)[logged]
     squares = (data.rewards + regression.gamma * onward - fitted) ** 2
     leverage = regression.width_function()(data.observations)[logged] ** 2

@@ -40,7 +40,6 @@ class Regression(ABC):
         self.v_min, self.v_max = data.value_range(gamma)
         self.reward_unit = reward_unit(data)
         self.horizon = horizon(data, gamma)
-        self.arrivals = arrivals
         self.start = np.bincount(starts, minlength=size) / len(starts)
         self._mean_reward = float(data.rewards.mean())
         #: The one value that, given to every state, equals its own mean backup.
@@ -49,6 +48,10 @@ class Regression(ABC):
         self._reward_variance = float(surprise.var())
         self._arrival_share = np.bincount(arrivals, live, size) / self.n
         self._arrival_surprise = np.bincount(arrivals, live * surprise, size) / self.n
+
+    def arrivals(self, data: Dataset) -> Array:
+        """Where each s′ of this regression's data is in the support."""
+        return data.next_observations
 
     def fit(self, values: Array, prior: float) -> Array:
         """θ for which prior + φᵀθ is the ridge regression of r + γ V(s′), shrunk to `prior`."""
@@ -247,7 +250,8 @@ class FourierRegression(DenseRegression):
     def __init__(self, data: Dataset, gamma: float, ridge: float, features: Fourier) -> None:
         n, starts = len(data), len(data.initial_observations)
         order = np.argsort(data.actions, kind="stable")
-        super().__init__(data, gamma, ridge, n + starts, np.argsort(order), n + np.arange(starts))
+        self._arrivals = np.argsort(order)
+        super().__init__(data, gamma, ridge, n + starts, self._arrivals, n + np.arange(starts))
         self.features = self._fourier = features
         self._support = np.concatenate([data.next_observations[order], data.initial_observations])
         self._at_support = features.of_states(self._support)
@@ -258,6 +262,9 @@ class FourierRegression(DenseRegression):
         self.gram = linalg.block_diag(*blocks) + ridge * np.eye(features.actions * len(blocks[0]))
         self._logged = logged
         self.feature_sum, self.reward_moment = self.flow(np.ones(n)), self.flow(data.rewards[order])
+
+    def arrivals(self, data: Dataset) -> Array:
+        return self._arrivals
         logged[data.terminals[order]] = 0  # from here on only backups use it
 
     @property

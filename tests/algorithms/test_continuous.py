@@ -101,7 +101,9 @@ def test_a_timeout_is_not_a_terminal(label):
         action_space=Box(-1, 1, (1,)),
     )
     # From plain outputs near 0, so that the value has to be learnt.
-    agent = small(label, steps=250, reward_scale=1.0, target_rate=1.0, learning_rate=0.02)
+    settings = {"steps": 250, "reward_scale": 1.0, "target_rate": 1.0, "learning_rate": 0.02}
+    # BCP lowers the start's value on purpose, and here every state is the start.
+    agent = small(label, **settings, **({"lam": 1e4} if label.startswith("bcp") else {}))
     values = agent.fit(data, gamma=0.9).action_values(data.observations, data.actions)
     assert values.mean() == pytest.approx(10, abs=1)
 
