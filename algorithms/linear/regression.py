@@ -262,10 +262,10 @@ class FourierRegression(DenseRegression):
         self.gram = linalg.block_diag(*blocks) + ridge * np.eye(features.actions * len(blocks[0]))
         self._logged = logged
         self.feature_sum, self.reward_moment = self.flow(np.ones(n)), self.flow(data.rewards[order])
+        logged[data.terminals[order]] = 0  # from here on only backups use it
 
     def arrivals(self, data: Dataset) -> Array:
         return self._arrivals
-        logged[data.terminals[order]] = 0  # from here on only backups use it
 
     @property
     def support(self) -> Array:

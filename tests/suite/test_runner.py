@@ -140,7 +140,8 @@ def test_a_users_log_gets_raw_returns_and_an_edit_is_never_answered_from_the_sto
 def test_the_rivals_hold_their_own_on_real_cartpole_logs(run, file, peer_bcq):
     path = json.dumps(str(real_data(f"classic/{file}")))
     task = f'tasks = [{{data = {path}, env = "CartPole-v1", max_episode_steps = 200}}]'
-    returns = run(f'seeds = 3\nagents = ["cql", "bcq"]\n{task}').groupby("agent")["return"].mean()
+    runs = run(f'seeds = 3\ncurves = false\nagents = ["cql", "bcq"]\n{task}')
+    returns = runs.groupby("agent")["return"].mean()
     assert returns["cql"] >= 190
     assert returns["bcq"] >= np.mean(peer_bcq)
 
