@@ -31,18 +31,25 @@ _FOLDERS_AT_ONCE = 5
 
 def report(folder: Path, *, quiet: bool = False) -> None:
     runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
-    protocols = by_protocol(runs)
-    tables = _tables(protocols) | _tables_to_draw(runs, protocols, studies)
-    tables["settings"] = settings_table(grid := grid_runs(runs))
-    tables["selection"] = selection_table(grid)
-    tables["claims"] = claims_table(studies, tables["audit"])
+    protocols, grid = by_protocol(runs), grid_runs(runs)
+    default = protocols.get("default", runs.head(0))
+    grouped, detailed = _grouped(protocols)
+    tables = _tables_to_draw(default, detailed, grid, studies)
+    tables |= {
+        "leaderboard": leaderboard(grouped),
+        "improvement": improvement_table(detailed),
+        "auc": area_table(protocols),
+        "settings": settings_table(grid),
+        "selection": selection_table(grid),
+        "claims": claims_table(studies, tables["audit"]),
+    }
     for name, table in tables.items():
         if len(table) or name == "leaderboard":
             write_table(folder / f"{name}.csv", table, digits=5)
         else:
             (folder / f"{name}.csv").unlink(missing_ok=True)  # it would belong to earlier runs
 
-    drawn = _draw(folder, runs, protocols, tables, studies)
+    drawn = _draw(folder, runs, default, tables, studies)
     sections = sections_of(tables["leaderboard"])
     for name in ("leaderboard.md", "leaderboard.tex"):
         write_atomically(folder / name, render(name, sections, manifest))
@@ -62,8 +69,10 @@ def redraw(folders: Sequence[Path]) -> None:
 def _redraw(folder: Path) -> None:
     runs, studies = scored(read_runs(folder)), read_studies(folder)
     protocols = by_protocol(runs)
-    first = dict(list(protocols.items())[:1])  # the only one that is drawn
-    drawn = _draw(folder, runs, first, _tables_to_draw(runs, first, studies), studies)
+    default = protocols.get("default", runs.head(0))
+    _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
+    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies)
+    drawn = _draw(folder, runs, default, tables, studies)
     print(f"Drew {len(drawn)} figures in {folder}")
 
 
@@ -77,31 +86,21 @@ def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:
     return grouped, by_default | pooled
 
 
-def _tables(protocols: Tables) -> dict[str, pd.DataFrame]:
-    grouped, detailed = _grouped(protocols)
-    return {
-        "leaderboard": leaderboard(grouped),
-        "improvement": improvement_table(detailed),
-        "auc": area_table(protocols),
-    }
-
-
 def _tables_to_draw(
-    runs: pd.DataFrame, protocols: Tables, studies: Tables
+    default: pd.DataFrame, detailed: Grouped, grid: pd.DataFrame, studies: Tables
 ) -> dict[str, pd.DataFrame]:
-    audited = [protocols.get("default", runs.head(0))]
-    audited += [studies["binned"].assign(level=0)] if "binned" in studies else []
+    binned = [studies["binned"].assign(level=0)] if "binned" in studies else []
     return {
-        "profiles": profile_table(_grouped(protocols)[1]),
-        "budget": budget_table(grid_runs(runs)),
-        "audit": audit_table(pd.concat(audited, ignore_index=True)),
+        "profiles": profile_table(detailed),
+        "budget": budget_table(grid),
+        "audit": audit_table(pd.concat([default, *binned], ignore_index=True)),
     }
 
 
 def _draw(
-    folder: Path, runs: pd.DataFrame, protocols: Tables, tables: Tables, studies: Tables
+    folder: Path, runs: pd.DataFrame, default: pd.DataFrame, tables: Tables, studies: Tables
 ) -> list[Path]:
-    default, drawn = protocols.get("default", runs.head(0)), []
+    drawn = []
     with themed():
         for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
             if figure is None:
