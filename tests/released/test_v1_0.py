@@ -1,0 +1,81 @@
+"""What 1.0 offered and stored still works.
+
+Everything in v1_0/ was written by release 1.0 (7f6d9ef), or against it. Never regenerate it.
+"""
+
+import importlib
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cases import pessibench
+from pessibench.algorithms import load_policy, make_agent
+from pessibench.envs import load_dataset
+from pessibench.suite import run
+
+PINNED = Path(__file__).with_name("v1_0")
+EXPECTED = json.loads((PINNED / "expected.json").read_text())
+SETTINGS = json.loads((PINNED / "settings.json").read_text())
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(PINNED, tmp_path / "copy")
+
+
+def test_a_program_written_against_its_manual_runs(copy):
+    done = subprocess.run([sys.executable, "program.py"], cwd=copy, capture_output=True, text=True)
+    assert done.stdout.endswith("done\n"), done.stderr
+
+
+@pytest.mark.parametrize("path", (PINNED / "modules.txt").read_text().split())
+def test_each_module_path_imports(path):
+    assert importlib.import_module(path).__name__ == path
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_each_agent_keeps_its_settings(name):
+    assert make_agent(name).model_dump(mode="json").keys() >= SETTINGS[name].keys()
+
+
+@pytest.mark.parametrize("name", ["log.hdf5", "minari/hopper-v0"])
+def test_a_collected_dataset_reads_back_whole(name):
+    data = load_dataset(PINNED / name)
+    facts = {"transitions": len(data), "episodes": data.episodes, "content_hash": data.content_hash}
+    assert facts == EXPECTED[name]
+
+
+def test_the_entry_point_in_a_minari_dataset_builds_its_simulator(tmp_path):
+    task = {"data": str(PINNED / "minari" / "hopper-v0"), "trust_env": True, "episodes": 1}
+    runs = run({"seeds": 1, "agents": {"name": "bc", "steps": 2}, "tasks": task}, out=tmp_path)
+    assert runs["status"].tolist() == ["ok"]
+
+
+@pytest.mark.parametrize("name", ["table-policy", "network-policy"])
+def test_a_saved_policy_decides_as_it_did(name):
+    policy, rows = load_policy(PINNED / name / "policy.safetensors"), EXPECTED["rows"]
+    assert policy.probs(rows) == pytest.approx(np.array(EXPECTED[name]["probs"]), abs=1e-9)
+    assert policy.decide(rows, np.random.default_rng(0)).tolist() == EXPECTED[name]["decisions"]
+
+
+def test_a_results_folder_gives_the_tables_that_it_gave(copy):
+    done = pessibench("report", "results", cwd=copy)
+    assert (done.returncode, done.stderr) == (0, "")
+    for path in (PINNED / "results").glob("*.csv"):
+        before, after = pd.read_csv(path), pd.read_csv(copy / "results" / path.name)
+        pd.testing.assert_frame_equal(after[before.columns], before, obj=path.name)
+
+
+def test_an_experiment_file_gives_the_runs_that_it_gave(tmp_path):
+    run(PINNED / "experiment.toml", out=tmp_path)
+    before, after = (pd.read_csv(folder / "runs.csv") for folder in (PINNED / "results", tmp_path))
+    cell = ["task", "size", "agent", "setting", "seed", "params", "status", "data_hash"]
+    pd.testing.assert_frame_equal(after[cell], before[cell])
+    solved = (before["task"] == "small") & before["method"].isin(["fqi", "pevi"])
+    assert after["score"][solved].tolist() == pytest.approx(before["score"][solved].tolist())
