@@ -1,5 +1,6 @@
-"""What every agent is: a frozen config that turns a Dataset into a policy."""
+"""What every agent is: a frozen set of settings that turns a Dataset into a policy."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,33 +11,42 @@ from typing import ClassVar
 from gymnasium.spaces import Box, Discrete
 from pydantic import BaseModel, ConfigDict
 
-from ..envs.dataset import Dataset
+from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
-from ..envs.spaces import Kind
+from ..envs.spaces import Kind, kind_of
+from .settings import UnusedSettingWarning, ignored_settings, supported_kinds
 
 
 @dataclass(frozen=True)
 class Pessimism:
-    """The setting that controls an agent's pessimism, and values to try, from least to most."""
+    """The setting that controls an agent's pessimism, and the values of it that a grid tries."""
 
+    #: The name of the setting.
     parameter: str
+    #: Its values, from the least pessimistic to the most. Every built-in agent has seven.
     grid: tuple[float, ...]
-    #: Its stand-ins for vectors with discrete actions, and for continuous actions.
+    #: Used instead where observations are vectors and actions are discrete.
     vectors: "Pessimism | None" = None
+    #: Used instead where actions are continuous.
     control: "Pessimism | None" = None
 
     def on(self, kind: Kind) -> "Pessimism":
+        """The setting and grid for one kind of task."""
         return {"vectors": self.vectors, "control": self.control}.get(kind) or self
 
 
 @dataclass(frozen=True)
 class Progress:
-    """One report to a training callback. `policy` is a snapshot, which later steps leave alone."""
+    """One report to the `callback` of `Agent.fit`."""
 
+    #: The run's position in the call of `fit_many`, and 0 for `fit`.
     member: int
+    #: How many training steps have been taken.
     step: int
+    #: A snapshot of the policy, which later steps don't change.
     policy: Policy | Mixture
+    #: The agent's losses, and whatever else it reports, by name.
     metrics: Mapping[str, float] = field(default_factory=dict)
 
 
@@ -45,31 +55,47 @@ Callback = Callable[[Progress], None]
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Everything that one training run is given."""
+    """Everything that one training run is given. It never holds a simulator or a true model."""
 
+    #: The transitions to learn from.
     data: Dataset
+    #: The discount.
     gamma: float
+    #: The source of all of the run's randomness.
     seed: int
+    #: The PyTorch device to train on.
     device: str = "cpu"
+    #: The run's position in the call of `fit_many`.
     member: int = 0
+    #: Receives what `report` is given.
     callback: Callback | None = None
     #: A folder in which a long run may save its state, and from which it resumes.
     checkpoints: Path | None = None
 
     def report(self, step: int, policy: Policy | Mixture, **metrics: float) -> None:
+        """Add a point to the learning curve: the policy after `step` steps, and any losses."""
         if self.callback is not None:
             self.callback(Progress(self.member, step, policy, metrics))
 
 
 class Agent(BaseModel, ABC):
-    """To add a method: declare its settings as fields, write `train`, and `register` the class."""
+    """An offline RL method, with its settings.
+
+    To add a method, subclass this, declare its settings as typed fields, write `train`, and
+    `register` the class. The class variables and the other methods are optional.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    #: The name that `register` gave it.
     name: ClassVar[str]
+    #: The authors and year of the paper that defines it.
     paper: ClassVar[str] = ""
+    #: What `grid = true` varies. None means that the method has no pessimism to tune.
     pessimism: ClassVar[Pessimism | None] = None
+    #: The kinds of observation space that it can learn from.
     observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    #: The kinds of action space that it can learn from.
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
     #: Whether training happens on `Run.device`, so that the run needs its share of a GPU.
     uses_device: ClassVar[bool] = False
@@ -84,6 +110,20 @@ class Agent(BaseModel, ABC):
         callback: Callback | None = None,
         checkpoints: str | Path | None = None,
     ) -> Policy | Mixture:
+        """Learn a policy from `data`.
+
+        Args:
+            data: The transitions to learn from.
+            gamma: The discount, at least 0 and under 1.
+            seed: The same seed gives the same policy.
+            device: Where a gradient-trained agent trains, such as "cuda".
+            callback: Called with a `Progress` at several points of the training.
+            checkpoints: A folder in which a gradient-trained agent saves its state every minute.
+                The same call resumes from it, unless the agent's code has changed.
+
+        Raises:
+            InputError: The agent can't learn from these spaces, or `gamma` is out of range.
+        """
         return self.fit_many(
             [data],
             gamma=gamma,
@@ -103,7 +143,7 @@ class Agent(BaseModel, ABC):
         callback: Callback | None = None,
         checkpoints: str | Path | None = None,
     ) -> list[Policy | Mixture]:
-        """A policy for each dataset and seed: the same ones that `fit` gives, only sooner."""
+        """A policy for each dataset and its seed: the same ones that `fit` gives, only sooner."""
         seeds = list(seeds)
         if len(seeds) != len(datasets):
             raise InputError(f"there are {len(datasets)} datasets, but {len(seeds)} seeds")
@@ -112,6 +152,11 @@ class Agent(BaseModel, ABC):
         for data in datasets:
             if reason := self.refusal(data):
                 raise InputError(reason)
+        kinds = {kind_of(data.observation_space, data.action_space) for data in datasets}
+        warned = ignored_settings(self, supported_kinds(self))  # by `make_agent`
+        for name, message in ignored_settings(self, kinds).items():
+            if name not in warned:
+                warnings.warn(message, UnusedSettingWarning, stacklevel=2)
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
         return self.train_many(
@@ -120,6 +165,21 @@ class Agent(BaseModel, ABC):
                 for k, (data, seed) in enumerate(zip(datasets, seeds, strict=True))
             ]
         )
+
+    @abstractmethod
+    def train(self, run: Run) -> Policy | Mixture:
+        """Learn a policy from `run.data`. This is the one method that a new agent must write.
+
+        Draw all randomness from `run.seed`, leave the data unchanged, and call `run.report` for
+        each point of the learning curve. `pessibench check` tests these rules.
+
+        Returns:
+            A `DiscretePolicy`, another `Policy`, or a `Mixture`, which acts in the data's units.
+        """
+
+    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
+        """What `train` gives for each run. Override this where runs can share work."""
+        return [self.train(run) for run in runs]
 
     def refusal(self, data: Dataset) -> str | None:
         """Why this agent can't learn from `data`, or None if it can."""
@@ -133,12 +193,16 @@ class Agent(BaseModel, ABC):
         return None
 
     def function_class(self, data: Dataset) -> str:
-        """The kind of function that is fitted to `data`, for the results."""
+        """The kind of function that is fitted to `data`. Leaderboards are grouped by it."""
         return "other"
 
-    @abstractmethod
-    def train(self, run: Run) -> Policy | Mixture: ...
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        """The settings that have no effect on one kind of task, each with the reason.
 
-    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
-        """Override this where runs can share work."""
-        return [self.train(run) for run in runs]
+        Changing one of them gives a warning, and a grid over one is refused.
+
+        Args:
+            kind: "finite" for numbered states and discrete actions, "vectors" for vector states
+                and discrete actions, or "control" for continuous actions.
+        """
+        return {}

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from ..envs.dataset import Dataset
+from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy, members_of
 from ..envs.spaces import kind_of
 from ..envs.streams import stream
 from ..envs.types import Array, Space
 from .agent import Agent
+from .settings import pessimism_grid
 
 _ROWS, _EPISODE, _BRIEF_STEPS, _GAMMA = 240, 12, 8, 0.9
 _OBSERVATIONS: tuple[Space, ...] = (Discrete(6), Box(-50, 50, (3,)))
@@ -85,7 +86,7 @@ def _require(holds: object, problem: str) -> None:
         raise _Broken(problem)
 
 
-def _conduct(policy: Policy | Mixture, data: Dataset) -> Array:
+def _behavior_on(policy: Policy | Mixture, data: Dataset) -> Array:
     """All that a policy does on the log, as one array."""
     states, discrete = data.observations, isinstance(data.action_space, Discrete)
     parts = [m.act(states, stream(0, "acting")) for m in members_of(policy)]
@@ -121,14 +122,16 @@ def _acts_validly(agent: Agent, log: _Log) -> None:
 
 
 def _is_deterministic(agent: Agent, log: _Log) -> None:
-    first, second = (_conduct(agent.fit(log(0), gamma=_GAMMA, seed=3), log(0)) for _ in range(2))
+    first, second = (
+        _behavior_on(agent.fit(log(0), gamma=_GAMMA, seed=3), log(0)) for _ in range(2)
+    )
     _require(np.array_equal(first, second), "one seed gave two policies: draw from run.seed")
 
 
 def _ignores_neighbours(agent: Agent, log: _Log) -> None:
     together = agent.fit_many([log(0), log(70)], gamma=_GAMMA, seeds=[3, 4])[1]
     alone = agent.fit(log(70), gamma=_GAMMA, seed=4)
-    same = np.allclose(_conduct(together, log(0)), _conduct(alone, log(0)), atol=1e-5)
+    same = np.allclose(_behavior_on(together, log(0)), _behavior_on(alone, log(0)), atol=1e-5)
     _require(same, "fit_many gave another policy than fit")
 
 
@@ -140,9 +143,7 @@ def _leaves_data_alone(agent: Agent, log: _Log) -> None:
 
 def _takes_its_grid(agent: Agent, log: _Log) -> None:
     if agent.pessimism is not None:
-        pessimism = agent.pessimism.on(kind_of(log(0).observation_space, log(0).action_space))
-        for value in pessimism.grid:
-            type(agent)(**{pessimism.parameter: value})
+        pessimism_grid(type(agent), {}, kind_of(log(0).observation_space, log(0).action_space))
 
 
 _Checks = tuple[tuple[str, Callable[[Agent, _Log], None]], ...]

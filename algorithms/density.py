@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from ..envs.coverage import pair_counts
-from ..envs.dataset import Dataset
+from ..envs.data.counts import pair_counts
+from ..envs.data.dataset import Dataset
 from ..envs.spaces import count, standardisation
 from ..envs.streams import stream
 from ..envs.types import Array
@@ -22,9 +22,9 @@ def count_function(data: Dataset, seed: int) -> Scores:
     if isinstance(data.observation_space, Discrete):
         return pair_counts(data).__getitem__
     rows = stream(seed, "anchors").permutation(len(data))[:_MOST_ANCHORS]
-    centre, spread = standardisation(data.observations)
-    length = spread * len(rows) ** (-1 / (len(centre) + 4))
-    anchors = (data.observations[rows] - centre) / length
+    mean, std = standardisation(data.observations)
+    length = std * len(rows) ** (-1 / (len(mean) + 4))
+    anchors = (data.observations[rows] - mean) / length
     weights = np.eye(count(data.action_space))[data.actions[rows]] * len(data) / len(rows)
     anchor_norms = 0.5 * (anchors**2).sum(axis=1)
 
@@ -33,7 +33,7 @@ def count_function(data: Dataset, seed: int) -> Scores:
         return np.asarray(np.exp(np.maximum(exponents, -500)) @ weights)
 
     def counts(observations: Array) -> Array:
-        points = (observations - centre) / length
+        points = (observations - mean) / length
         firsts = range(0, len(points), _QUERIES_AT_ONCE)
         return np.concatenate([near(points[k : k + _QUERIES_AT_ONCE]) for k in firsts])
 

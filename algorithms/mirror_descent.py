@@ -12,7 +12,7 @@ from ..envs.policy import Mixture, Policy
 from ..envs.spaces import count
 from ..envs.types import Array, Count, Space
 from .agent import Agent, Run
-from .features import Features
+from .linear.features import Features
 from .policies import SoftmaxPolicy
 from .scales import reward_unit
 
@@ -29,14 +29,17 @@ class Critic:
 
 
 #: From π, as probabilities at some states, to its critic.
-Criticise = Callable[[Array], Critic]
+CriticOracle = Callable[[Array], Critic]
 
 
 class MirrorDescent(Agent):
-    """BCP's own algorithm is `step_rule="theory", mixture=True`."""
+    """An agent whose softmax policy takes mirror-descent steps on a pessimistic critic."""
 
+    #: The number of policies that are tried, each with a critic of its own.
     steps: Count = 100
+    #: How the step size η is set: by backtracking, or as in the theory of Xie et al. (2021).
     step_rule: Literal["backtracking", "theory"] = "backtracking"
+    #: Whether to return the uniform mixture of all the policies, as the theory does, or the last.
     mixture: bool = False
 
     def first_logits(self, run: Run, features: Features) -> Array:
@@ -47,13 +50,13 @@ class MirrorDescent(Agent):
         run: Run,
         features: Features,
         table: Callable[[Array], Array],
-        criticise: Criticise,
+        critic_of: CriticOracle,
         **metrics: float,
     ) -> Policy | Mixture:
-        """`table` gives φᵀθ at the states where `criticise` wants the policy."""
+        """`table` gives φᵀθ at the states where `critic_of` wants the policy."""
         low, space = run.data.value_range(run.gamma)[0], run.data.observation_space
         iterates = []
-        for step, logits, critic in self._ascend(run, features, table, criticise):
+        for step, logits, critic in self._ascend(run, features, table, critic_of):
             iterates.append(_policy(space, features, low, logits, critic))
             # Steps 1, 2, 4, …, as most of the gain comes early.
             if run.callback and (step.bit_count() == 1 or step == self.steps):
@@ -62,7 +65,7 @@ class MirrorDescent(Agent):
         return Mixture(iterates) if self.mixture else iterates[-1]
 
     def _ascend(
-        self, run: Run, features: Features, table: Callable[[Array], Array], criticise: Criticise
+        self, run: Run, features: Features, table: Callable[[Array], Array], critic_of: CriticOracle
     ) -> Iterator[tuple[int, Array, Critic]]:
         """π₁, π₂, … as the weights of their logits. A step that is refused repeats its policy."""
         high = run.data.value_range(run.gamma)[1]
@@ -72,7 +75,7 @@ class MirrorDescent(Agent):
             return critic.objective - 2 * max(critic.objective - high, 0.0)
 
         logits = self.first_logits(run, features)
-        critic = criticise(softmax(table(logits), axis=1))
+        critic = critic_of(softmax(table(logits), axis=1))
         yield 1, logits, critic
         if self.step_rule == "theory":
             value_width = reward_unit(run.data) / (1 - run.gamma)
@@ -81,7 +84,7 @@ class MirrorDescent(Agent):
             eta = 1 / max(float(np.ptp(table(critic.theta), axis=1).max()), 1e-12)
         for step in range(2, self.steps + 1):
             proposal = logits + eta * critic.theta
-            verdict = criticise(softmax(table(proposal), axis=1))
+            verdict = critic_of(softmax(table(proposal), axis=1))
             accepted = True
             if self.step_rule == "backtracking":
                 accepted = merit(verdict) >= merit(critic)

@@ -44,15 +44,3 @@ class SoftmaxPolicy(_ScoredPolicy):
 
     def probs(self, observations: ArrayLike) -> Array:
         return np.asarray(softmax(self._scores(as_batch(observations, self._space)), axis=1))
-
-
-class TabulatedPolicy(_ScoredPolicy):
-    """Probabilities and values for each numbered state, as (S, A) tables."""
-
-    sampled = True
-
-    def __init__(self, space: Space, probs: Array, q: Array | None) -> None:
-        super().__init__(space, probs.__getitem__, None if q is None else q.__getitem__)
-
-    def probs(self, observations: ArrayLike) -> Array:
-        return self._scores(as_batch(observations, self._space))

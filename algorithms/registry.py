@@ -1,16 +1,16 @@
 """Agents by name."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
-from ..envs.errors import InputError, explain, unknown
+from ..envs.errors import InputError, unknown
 from .agent import Agent
-from .own_code import OwnCode, code_behind, is_ours, load_file
+from .provenance.user_code import UserCode, code_behind, is_ours, load_file
+from .settings import UnusedSettingWarning, configured, ignored_settings, supported_kinds
 
 AGENTS: dict[str, type[Agent]] = {}
 _ENTRY_POINTS = "pessibench.agents"
@@ -18,7 +18,11 @@ _AgentClass = TypeVar("_AgentClass", bound=type[Agent])
 
 
 def register(name: str) -> Callable[[_AgentClass], _AgentClass]:
-    """A class decorator that makes an agent known to `make_agent` and to experiments."""
+    """A class decorator that makes an `Agent` known to `make_agent` and to experiments.
+
+    Raises:
+        InputError: Another class has this name already.
+    """
 
     def add(agent: _AgentClass) -> _AgentClass:
         # The same class may be defined again, as when a notebook's cell is run twice.
@@ -33,11 +37,11 @@ def register(name: str) -> Callable[[_AgentClass], _AgentClass]:
 
 
 @cache
-def code_of(agent: type[Agent]) -> OwnCode:
+def code_of(agent: type[Agent]) -> UserCode:
     """What an agent is made of beyond pessibench. A built-in one has none."""
     ancestors = agent.__mro__[: agent.__mro__.index(Agent)]
     modules = {ancestor.__module__ for ancestor in ancestors}
-    return OwnCode.joined(code_behind(name) for name in modules if not is_ours(name))
+    return UserCode.joined(code_behind(name) for name in modules if not is_ours(name))
 
 
 def agent_names() -> list[str]:
@@ -54,13 +58,26 @@ def agents_in(file: Path) -> list[str]:
 
 
 def make_agent(name: str, /, **settings: Any) -> Agent:
-    """A registered agent, such as `make_agent("bcp", lam=100.0)`. Unknown settings are refused."""
+    """A registered agent, such as `make_agent("bcp", lam=100.0)`.
+
+    Args:
+        name: One of those that `pessibench list` shows.
+        **settings: Fields of the agent's class. One that can have no effect gives a warning.
+
+    Raises:
+        InputError: The name or a setting is unknown, or a setting's value is out of range.
+    """
+    agent = configured(method_named(name), settings)
+    for message in ignored_settings(agent, supported_kinds(agent)).values():
+        warnings.warn(message, UnusedSettingWarning, stacklevel=2)
+    return agent
+
+
+def method_named(name: str) -> type[Agent]:
+    """The registered class, which is loaded first if an installed package offers it."""
     if name not in AGENTS:
         for offered in entry_points(group=_ENTRY_POINTS, name=name):
             offered.load()  # which registers it
     if name not in AGENTS:
         raise InputError(unknown("agent", name, agent_names()))
-    try:
-        return AGENTS[name](**settings)
-    except ValidationError as error:
-        raise explain(error, f"agent {name}", AGENTS[name].model_fields) from error
+    return AGENTS[name]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from ..envs.dataset import Dataset
+from ..envs.data.counts import pair_indices
+from ..envs.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Default:
     vectors: float
     control: float | None = None
 
-    def unless(self, given: float | None, data: Dataset) -> float:
+    def resolve(self, given: float | None, data: Dataset) -> float:
+        """The `given` value or, if that is None, the default for this kind of data."""
         if given is not None:
             return given
         if self.control is not None and not isinstance(data.action_space, Discrete):
@@ -38,5 +40,5 @@ def horizon(data: Dataset, gamma: float) -> float:
 def rows_per_input(data: Dataset) -> float:
     """n/d for a network: d counts its inputs or, on a finite task, the logged pairs."""
     if isinstance(data.observation_space, Discrete) and isinstance(data.action_space, Discrete):
-        return len(data) / len(np.unique(data.observations * data.action_space.n + data.actions))
+        return len(data) / len(np.unique(pair_indices(data)))
     return len(data) / int(data.observations[0].size + data.actions[0].size)

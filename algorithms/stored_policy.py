@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from scipy.special import softmax
 
-from ..envs.coding import Coding
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
+from ..envs.io.encoding import TableEncoding
 from ..envs.policy import Policy, draw, scored_actions
 from ..envs.spaces import as_batch
 from ..envs.types import Array
@@ -28,7 +28,7 @@ class About(BaseModel):
     agent: str
     discrete: bool
     sampled: bool
-    coding: Coding | None
+    coding: TableEncoding | None
 
 
 class ArrayPolicy(Policy):
@@ -72,7 +72,7 @@ class StoredPolicy(Policy):
     Actions that were logged as whole numbers keep them. Others are numbered as in `labels`.
     """
 
-    def __init__(self, formula: ArrayPolicy, agent: str, coding: Coding | None) -> None:
+    def __init__(self, formula: ArrayPolicy, agent: str, coding: TableEncoding | None) -> None:
         self._formula, self._coding = formula, coding
         self.agent, self.sampled = agent, formula.sampled
         self.labels = coding.actions if coding else None

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from pessibench.algorithms import make_agent
-from pessibench.envs.logged import unread_log
-from pessibench.suite.jobs import job_conditions
+from pessibench.envs.tasks.logged import logged_task
+from pessibench.suite.execution.conditions import job_conditions
 
 SEEDS, STEPS, RESETS = range(3), 5000, range(10)
 CARTPOLE = {"env": "CartPole-v1", "max_episode_steps": 200}
@@ -49,7 +49,7 @@ def greedy_return(env, policy, reset_seed):
 
 def measured(folder, log, name):
     """For each seed, the score where the log has reference returns, and else the return."""
-    task = unread_log(None, folder, data=log, **LOGS[log]).read()
+    task = logged_task(None, folder, data=log, **LOGS[log]).read()
     agent = make_agent(name, hidden=(64, 64), batch_size=256, steps=STEPS)
     with job_conditions(), task.make_env() as env:
         policies = agent.fit_many([task.log] * len(SEEDS), seeds=SEEDS)

@@ -23,7 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pessibench.algorithms import make_agent
 from pessibench.envs import Dataset
-from pessibench.suite.jobs import job_conditions
+from pessibench.suite.execution.conditions import job_conditions
 
 AGENTS = [("cql", "discrete"), ("bcq", "discrete")]
 AGENTS += [(name, "continuous") for name in ("iql", "td3bc", "bcq", "cql")]

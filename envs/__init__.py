@@ -1,9 +1,13 @@
 """Problems and data."""
 
-from .catalog import make_task
-from .dataset import Dataset
+from .coverage.sweeps import subsample
+from .data.dataset import Dataset
 from .errors import InputError
-from .loading import load_dataset
-from .sweeps import subsample
+from .io.loading import load_dataset
+from .moves import forward_old_names
+from .tasks import control, gridworld, sepsis, synthetic  # noqa: F401 (importing registers)
+from .tasks.registry import make_task
 
 __all__ = ["Dataset", "InputError", "load_dataset", "make_task", "subsample"]
+
+forward_old_names(__name__)

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
+from .spaces import as_batch
 from .types import Array
 
 
@@ -47,15 +49,20 @@ class DiscretePolicy(Policy):
 
 
 class TablePolicy(DiscretePolicy):
-    """Action probabilities for each numbered state."""
+    """Action probabilities and, optionally, action values for each numbered state, each (S, A)."""
 
     sampled = True
 
-    def __init__(self, table: Array) -> None:
-        self.table = table
+    def __init__(self, table: Array, q: Array | None = None) -> None:
+        self.table, self._q, self._states = table, q, Discrete(len(table))
 
     def probs(self, observations: ArrayLike) -> Array:
-        return np.asarray(self.table[np.asarray(observations)])
+        return np.asarray(self.table[as_batch(observations, self._states)])
+
+    def q_values(self, observations: ArrayLike) -> Array:
+        if self._q is None:
+            return super().q_values(observations)
+        return np.asarray(self._q[as_batch(observations, self._states)])
 
 
 class Mixture:

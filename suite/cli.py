@@ -52,17 +52,17 @@ def run(
     ] = False,
 ) -> None:
     """Run or resume an experiment, and report it."""
-    from . import commands
-    from .experiment_file import load_experiment
+    from .commands import running
+    from .config.experiment_file import load_experiment
 
     chosen = load_experiment(experiment).narrowed(
         seeds=seeds, agents=_names(agents), tasks=_names(tasks), time_limit=time_limit
     )
     if dry_run:
-        commands.describe(chosen, device.value)
+        running.describe(chosen, device.value)
         return
     out, command = out or Path("results", chosen.name), shlex.join(["pessibench", *sys.argv[1:]])
-    raise typer.Exit(commands.run(chosen, out, workers, address, device.value, command))
+    raise typer.Exit(running.run(chosen, out, workers, address, device.value, command))
 
 
 @app.command()
@@ -73,7 +73,7 @@ def report(
     ] = False,
 ) -> None:
     """Remake the tables, figures and page from the CSV files in a folder."""
-    from .report import redraw, report
+    from .reporting.report import redraw, report
 
     if figures_only:
         redraw(folders)
@@ -86,8 +86,8 @@ def report(
 def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
     from ..algorithms.registry import agent_names
-    from ..envs.catalog import TASKS
-    from .experiment_file import built_in_experiments
+    from ..envs.tasks.registry import TASKS
+    from .config.experiment_file import built_in_experiments
 
     names = {"agents": agent_names(), "tasks": list(TASKS), "experiments": built_in_experiments()}
     lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
@@ -107,7 +107,7 @@ def inspect(
     as_json: _Json = False,
 ) -> None:
     """Check a dataset, and say what it holds."""
-    from .inspection import inspect_data
+    from .commands.inspection import inspect_data
 
     facts = inspect_data(data, env, max_episode_steps, terminals_end_episodes)
     if as_json:
@@ -137,7 +137,7 @@ def collect(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Write a task's dataset in D4RL's layout or Minari's."""
-    from .collection import collect_data
+    from .commands.collection import collect_data
 
     as_minari = not out.suffix if layout is None else layout is Layout.MINARI
     data = collect_data(task, out, as_minari, size, behavior, policy, seed)
@@ -178,9 +178,9 @@ def compare(
     skip_lines: Annotated[int, Option(min=0, help="Lines before its header.")] = 0,
 ) -> None:
     """Rank methods on your own log by held-out estimates, and save the best policy."""
-    from ..envs.cells import Dialect
-    from ..envs.table_log import Roles
-    from .compare.command import Request, compare_log
+    from ..envs.io.table_log import Roles
+    from ..envs.io.table_reader import Dialect
+    from .commands.compare.command import Request, compare_log
 
     roles = Roles(
         episode=episode,

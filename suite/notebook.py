@@ -27,9 +27,9 @@ def run(
     Runs that fail raise nothing: see `status` and `message`.
     """
     from ..envs.errors import InputError, unknown
-    from . import commands
-    from .experiment_file import experiment_from, load_experiment
-    from .results import read_runs
+    from .commands import running
+    from .config.experiment_file import experiment_from, load_experiment
+    from .storage.results import read_runs
 
     if device not in (devices := ("cpu", "cuda", "auto")):
         raise InputError(unknown("device", device, devices))
@@ -46,5 +46,5 @@ def run(
     agents, tasks = ([names] if isinstance(names, str) else names for names in (agents, tasks))
     chosen = whole.narrowed(seeds=seeds, agents=agents, tasks=tasks, time_limit=time_limit)
     folder = Path(out or Path("results", chosen.name))
-    commands.run(chosen, folder, workers, address, device)
+    running.run(chosen, folder, workers, address, device)
     return read_runs(folder, whole=True)

@@ -4,11 +4,13 @@ import math
 from functools import partial
 
 from ...envs.policy import Mixture, Policy
+from ...envs.spaces import Kind
 from ...envs.types import Array, Positive
 from ..agent import Pessimism, Run
 from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import Default
+from ..settings import overridden
 from .base import LinearAgent
 from .iteration import backup_noise
 from .regression import Regression
@@ -31,23 +33,31 @@ def pessimistic_critic(regression: Regression, probs: Array, lam: float) -> Crit
 
 @register("bcp")
 class BCP(MirrorDescent, LinearAgent):
-    """Mirror descent on the critic that minimises f(s₀, π) + λ E(f, π).
+    """Bellman-consistent pessimism (Xie et al. 2021), in its regularised form.
 
-    `lam` is λ, with the objective in reward units. Left out, it is `lam_scale` √(n/d) H / σ, for
-    effective dimension d, horizon H and backup noise σ.
+    The actor takes mirror-descent steps. The critic of each policy π is the f that minimises
+    f(s₀, π) + λ E(f, π), for the Bellman error E, so it is pessimistic at the start state alone.
+
+    https://arxiv.org/abs/2106.06926
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism = Pessimism("lam_scale", (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3))
 
+    #: λ, with the objective in reward units. A smaller λ is more pessimistic.
     lam: Positive | None = None
+    #: If `lam` is left out, λ is this times √(n/d) H / σ, for effective dimension d, horizon H and
+    #: backup noise σ. By default it is 3 on finite tasks, and 1 on vectors.
     lam_scale: Positive | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
 
     def train(self, run: Run) -> Policy | Mixture:
         regression = self.regression(run)
-        lam = self.lam or LAM_SCALE.unless(self.lam_scale, run.data) * _lam_unit(regression)
-        criticise = partial(pessimistic_critic, regression, lam=lam)
-        return self.climb(run, regression.features, regression.q, criticise, lam=lam)
+        lam = self.lam or LAM_SCALE.resolve(self.lam_scale, run.data) * _lam_unit(regression)
+        critic_of = partial(pessimistic_critic, regression, lam=lam)
+        return self.climb(run, regression.features, regression.q, critic_of, lam=lam)
 
 
 def _lam_unit(regression: Regression) -> float:

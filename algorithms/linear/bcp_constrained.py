@@ -1,47 +1,46 @@
 """BCP's version-space algorithm: the worst start value among functions that fit the data."""
 
-import math
 from functools import partial
 
 from ...envs.policy import Mixture, Policy
-from ...envs.types import Array, NonNegative
-from ..agent import Pessimism, Run
-from ..mirror_descent import Critic, MirrorDescent
+from ...envs.spaces import Kind
+from ...envs.types import NonNegative
+from ..agent import Run
+from ..mirror_descent import MirrorDescent
 from ..registry import register
 from ..scales import Default
+from ..settings import overridden
 from .base import LinearAgent
 from .iteration import sampling_error
-from .regression import Regression
+from .version_space import EPS_GRID, constrained_critic
 
 EPS_SCALE = Default(finite=0.3, vectors=3.0)
-EPS_GRID = Pessimism("eps_scale", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
-
-
-def constrained_critic(regression: Regression, probs: Array, eps: float) -> Critic:
-    """argmin of f(s₀, π) over E(f, π) ≤ ε, which is θ = B⁻¹ (b − √(nε) Λw / ‖w‖_Λ)."""
-    moment = regression.floor_moment
-    weights, pressure, solve = regression.bellman_system(probs)
-    push = pressure * math.sqrt(regression.n * eps / (float(weights @ pressure) or 1.0))
-    value = regression.v_min + float(weights @ (moment - push))
-    return Critic(solve(moment - push), value, value)
 
 
 @register("bcp-constrained")
 class ConstrainedBCP(MirrorDescent, LinearAgent):
-    """`eps` is ε, in squared reward units. Left out, it is `eps_scale` σ² d/n.
+    """Bellman-consistent pessimism (Xie et al. 2021), in its version-space form.
 
-    σ² d/n is about the Bellman error that sampling noise gives the true Q^π.
+    The critic of each policy π is the f with the lowest f(s₀, π) among those with E(f, π) ≤ ε.
+
+    https://arxiv.org/abs/2106.06926
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism = EPS_GRID
 
+    #: ε, the Bellman error that a function may have, in squared reward units.
     eps: NonNegative | None = None
+    #: If `eps` is left out, ε is this times σ² d/n, which is about the error that sampling noise
+    #: gives the true Q^π. By default it is 0.3 on finite tasks, and 3 on vectors.
     eps_scale: NonNegative | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return super().unused_settings(kind) | overridden(self, "eps_scale", by="eps")
 
     def train(self, run: Run) -> Policy | Mixture:
         regression, eps = self.regression(run), self.eps
         if eps is None:
-            eps = EPS_SCALE.unless(self.eps_scale, run.data) * sampling_error(regression)
-        criticise = partial(constrained_critic, regression, eps=eps)
-        return self.climb(run, regression.features, regression.q, criticise, eps=eps)
+            eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
+        critic_of = partial(constrained_critic, regression, eps=eps)
+        return self.climb(run, regression.features, regression.q, critic_of, eps=eps)

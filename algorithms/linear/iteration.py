@@ -26,14 +26,14 @@ class FixedPoint:
     backups: int
 
 
-_UNPESSIMISTIC: WeakKeyDictionary[Regression, FixedPoint] = WeakKeyDictionary()
+_FQI_SOLUTIONS: WeakKeyDictionary[Regression, FixedPoint] = WeakKeyDictionary()
 
 
-def unpessimistic(regression: Regression) -> FixedPoint:
+def fqi_solution(regression: Regression) -> FixedPoint:
     """Fitted Q-iteration's answer, which most agents measure their units on."""
-    if regression not in _UNPESSIMISTIC:
-        _UNPESSIMISTIC[regression] = iterate(regression, prior=None)
-    return _UNPESSIMISTIC[regression]
+    if regression not in _FQI_SOLUTIONS:
+        _FQI_SOLUTIONS[regression] = iterate(regression, prior=None)
+    return _FQI_SOLUTIONS[regression]
 
 
 def iterate(
@@ -64,7 +64,7 @@ def backup_noise(regression: Regression) -> float:
 
     It has a floor, because it is 0 in deterministic data, however little of the task that covers.
     """
-    measured = regression.residual_deviation(unpessimistic(regression).values)
+    measured = regression.residual_deviation(fqi_solution(regression).values)
     return max(measured, _NOISE_FLOOR * regression.reward_unit)
 
 

@@ -17,7 +17,12 @@ MIN_COUNT = Default(finite=2.0, vectors=0.03)
 
 @register("mbs")
 class MBS(LinearAgent):
-    """A pair whose density is under b = `min_count`/n is worth V_min. Elsewhere it is `fqi`."""
+    """Marginalised behaviour-supported Q-iteration (Liu et al. 2020).
+
+    It is `fqi`, except that a state and action that the data rarely visits is worth V_min.
+
+    https://arxiv.org/abs/2007.08202
+    """
 
     paper = "Liu, Swaminathan, Agarwal and Brunskill 2020"
     pessimism = Pessimism(
@@ -26,11 +31,13 @@ class MBS(LinearAgent):
         vectors=Pessimism("min_count", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
     )
 
+    #: The count under which a pair is rare: the paper's b times n. On vectors, counts come from a
+    #: kernel density. By default it is 2 on finite tasks, and 0.03 on vectors.
     min_count: NonNegative | None = None
 
     def train(self, run: Run) -> Policy:
         regression, counts = self.regression(run), count_function(run.data, run.seed)
-        least = MIN_COUNT.unless(self.min_count, run.data)
+        least = MIN_COUNT.resolve(self.min_count, run.data)
         barred = np.where(counts(regression.support) >= least, 0.0, np.inf)
         fixed = iterate(regression, prior=None, penalty=barred)
         features, low, high = regression.features, regression.v_min, regression.v_max

@@ -8,15 +8,17 @@ from scipy.optimize import brentq
 
 from ...envs.errors import InputError
 from ...envs.policy import Mixture, Policy
+from ...envs.spaces import Kind
 from ...envs.types import Array, NonNegative, Positive
 from ..agent import Run
 from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import Default
+from ..settings import overridden
 from .base import LinearAgent
-from .bcp_constrained import EPS_GRID, constrained_critic
 from .iteration import sampling_error
 from .regression import Regression
+from .version_space import EPS_GRID, constrained_critic
 
 EPS_SCALE = Default(finite=0.3, vectors=3.0)
 _MOST_DENSE_FEATURES = 4096
@@ -64,24 +66,33 @@ def cone_critic(regression: Regression, probs: Array, eps: float, max_norm: floa
 
 @register("pacle")
 class PACLE(MirrorDescent, LinearAgent):
-    """`eps` is the squared Σ-norm of the perturbation, with the units of `bcp-constrained`.
+    """The pessimistic actor-critic for learning without exploration (Zanette et al. 2021).
 
-    `max_norm` is the ball's radius. Left out, it is (V_max − V_min) √d, which in a linear MDP
-    holds the θ of every policy.
+    The critic perturbs each regression to give the lowest start value, within an ellipsoid.
+
+    https://arxiv.org/abs/2108.08812
     """
 
     paper = "Zanette, Wainwright and Brunskill 2021"
     pessimism = EPS_GRID
 
+    #: The largest squared Σ-norm of the perturbation, in the units of `bcp-constrained`.
     eps: NonNegative | None = None
+    #: If `eps` is left out, it is this times σ² d/n. By default the scale is 0.3 on finite tasks,
+    #: and 3 on vectors.
     eps_scale: NonNegative | None = None
+    #: The radius of the ball that holds θ. By default it is (V_max − V_min) √d, which in a linear
+    #: MDP holds the θ of every policy.
     max_norm: Positive | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return super().unused_settings(kind) | overridden(self, "eps_scale", by="eps")
 
     def train(self, run: Run) -> Policy | Mixture:
         regression, eps = self.regression(run), self.eps
         if eps is None:
-            eps = EPS_SCALE.unless(self.eps_scale, run.data) * sampling_error(regression)
+            eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
         value_width = regression.reward_unit / (1 - run.gamma)
         max_norm = self.max_norm or value_width * math.sqrt(regression.features.size)
-        criticise = partial(cone_critic, regression, eps=eps, max_norm=max_norm)
-        return self.climb(run, regression.features, regression.q, criticise, eps=eps)
+        critic_of = partial(cone_critic, regression, eps=eps, max_norm=max_norm)
+        return self.climb(run, regression.features, regression.q, critic_of, eps=eps)

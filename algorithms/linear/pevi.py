@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 
 from ...envs.policy import Policy
+from ...envs.spaces import Kind
 from ...envs.types import Array, NonNegative
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
+from ..settings import overridden
 from .base import LinearAgent
-from .iteration import backup_noise, greedy_policy, iterate, unpessimistic
+from .iteration import backup_noise, fqi_solution, greedy_policy, iterate
 from .regression import Regression
 
 BETA_SCALE = Default(finite=1.0, vectors=1.0)
@@ -20,24 +22,31 @@ BETA_SCALE = Default(finite=1.0, vectors=1.0)
 
 @register("pevi")
 class PEVI(LinearAgent):
-    """Q(s, a) = ridge regression of r + γ V(s′), minus β √(φᵀΛ⁻¹φ).
+    """Pessimistic value iteration (Jin, Yang and Wang 2021).
 
-    `beta` is in reward units. Left out, it is `beta_scale` times the noise σ of a backup.
-    With `bonus="variance"`, the width w becomes Bernstein's w σ(s, a)/σ + w².
+    Q(s, a) is the ridge regression of r + γ V(s′), minus the bonus β √(φᵀΛ⁻¹φ).
+
+    https://arxiv.org/abs/2012.15085
     """
 
     paper = "Jin, Yang and Wang 2021"
     pessimism = Pessimism("beta_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0))
 
+    #: β, in reward units. A larger β is more pessimistic.
     beta: NonNegative | None = None
+    #: If `beta` is left out, β is this times the noise σ of a backup. By default it is 1.
     beta_scale: NonNegative | None = None
+    #: "variance" replaces the width w = √(φᵀΛ⁻¹φ) with Bernstein's w σ(s, a)/σ + w².
     bonus: Literal["uniform", "variance"] = "uniform"
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return super().unused_settings(kind) | overridden(self, "beta_scale", by="beta")
 
     def train(self, run: Run) -> Policy:
         regression = self.regression(run)
         beta = self.beta
         if beta is None:
-            beta = BETA_SCALE.unless(self.beta_scale, run.data) * backup_noise(regression)
+            beta = BETA_SCALE.resolve(self.beta_scale, run.data) * backup_noise(regression)
         width = regression.width_function()
         if self.bonus == "variance":
             width = self._bernstein_width(run, regression)
@@ -51,10 +60,12 @@ class PEVI(LinearAgent):
     def _bernstein_width(self, run: Run, regression: Regression) -> Callable[[Array], Array]:
         """σ(s, a)² is the regression of the squared residuals of the unpessimistic values."""
         data, features = run.data, regression.features
-        plain = greedy_policy(regression, unpessimistic(regression))
-        onward = plain.q_values(data.next_observations).max(axis=1) * ~data.terminals
+        plain = greedy_policy(regression, fqi_solution(regression))
+        next_values = plain.q_values(data.next_observations).max(axis=1) * ~data.terminals
         fitted = plain.action_values(data.observations, data.actions)
-        squares = ((data.rewards + run.gamma * onward - fitted) / backup_noise(regression)) ** 2
+        squares = (
+            (data.rewards + run.gamma * next_values - fitted) / backup_noise(regression)
+        ) ** 2
         of_squares = self.regression(replace(run, data=replace(data, rewards=squares)))
         theta = of_squares.fit(np.zeros_like(regression.start), prior=1.0)
         plain_width = regression.width_function()

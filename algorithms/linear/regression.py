@@ -13,12 +13,13 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg, sparse
 
-from ...envs.dataset import Dataset
-from ...envs.mdp import averaging_matrix
+from ...envs.data.counts import move_counts, pair_counts
+from ...envs.data.dataset import Dataset
+from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
-from ..chains import DiscountedChain
-from ..features import Features, Fourier, Given, OneHot
+from ..markov_chain import DiscountedChain
 from ..scales import horizon, reward_unit
+from .features import Features, Fourier, Given, OneHot
 
 Solver = Callable[[Array], Array]
 
@@ -137,7 +138,8 @@ class TabularRegression(Regression):
         )
         self.features = features
         self._shape = (states, features.actions)
-        self.feature_sum, self.reward_moment, self._moves = count_pairs(data, *self._shape)
+        self.feature_sum, self._moves = pair_counts(data).ravel(), move_counts(data)
+        self.reward_moment = pair_counts(data, data.rewards).ravel()
         self._gram = self.feature_sum + ridge
         self._model = sparse.diags_array(1 / self._gram) @ self._moves
 
@@ -213,17 +215,17 @@ class DenseRegression(Regression):
 
 class GivenRegression(DenseRegression):
     def __init__(self, data: Dataset, gamma: float, ridge: float, features: Given) -> None:
-        states, actions, d = features.table.shape
+        states, _, d = features.table.shape
         super().__init__(
             data, gamma, ridge, states, data.next_observations, data.initial_observations
         )
         self.features = features
         self._table = features.table
-        counts, rewards, moves = count_pairs(data, states, actions)
+        counts, rewards = pair_counts(data).ravel(), pair_counts(data, data.rewards).ravel()
         phi = features.table.reshape(-1, d)
         self.gram = phi.T @ (counts[:, None] * phi) + ridge * np.eye(d)
         self.feature_sum, self.reward_moment = counts @ phi, rewards @ phi
-        self._flow = (moves.T @ phi).T
+        self._flow = (move_counts(data).T @ phi).T
 
     @property
     def support(self) -> Array:
@@ -301,18 +303,6 @@ class FourierRegression(DenseRegression):
     @cached_property
     def _onward_totals(self) -> list[Array]:
         return [self._logged[rows].T @ self._at_support[rows] for rows in self._rows]
-
-
-def count_pairs(data: Dataset, states: int, actions: int) -> tuple[Array, Array, sparse.csr_array]:
-    """For each pair s·A + a: its count, its total reward, and its moves to each live s′."""
-    pairs, size = data.observations * actions + data.actions, states * actions
-    live = ~data.terminals
-    moves = (np.ones(live.sum()), (pairs[live], data.next_observations[live]))
-    return (
-        np.bincount(pairs, minlength=size).astype(np.float64),
-        np.bincount(pairs, data.rewards, size),
-        sparse.csr_array(moves, shape=(size, states)),
-    )
 
 
 def _widths(phi: Array, inverse: Array) -> Array:

@@ -3,37 +3,36 @@
 from collections.abc import Sequence
 
 from gymnasium.spaces import Box, Discrete
-from torch import Tensor
 
 from ...envs.policy import Policy
+from ...envs.spaces import Kind
 from ..agent import Run
 from ..policies import SoftmaxPolicy
 from ..registry import register
 from .base import NeuralAgent
-from .kits import ContinuousKit
-from .optimiser import Optimiser
-from .plan import Plan
-from .q_learning import at
-from .replay import Batch
-from .trainer import Learner, Metrics
-
-
-def cloning_loss(logits: Tensor, actions: Tensor) -> Tensor:
-    """mean −log p(a | s). logits (M, B, A); actions (M, B); the result (M,)."""
-    return -at(logits.log_softmax(dim=-1), actions).mean(dim=-1)
-
-
-def action_error(chosen: Tensor, actions: Tensor) -> Tensor:
-    """The mean squared difference, over rows and coordinates. From (M, B, d) to (M,)."""
-    return (chosen - actions).square().mean(dim=(-2, -1))
+from .modules.builders import ContinuousKit
+from .modules.losses import action_error, cloning_loss
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 
 @register("bc")
 class BC(NeuralAgent):
-    """Scored by its likeliest or mean action, which removes the behaviour's exploration noise."""
+    """Behaviour cloning (Pomerleau 1988), the control that ignores rewards.
+
+    It is scored by its likeliest or mean action, which removes the behaviour's exploration noise.
+
+    https://papers.nips.cc/paper/1988/hash/812b4ba287f5ee0bc9d43bbf5bbe87fb-Abstract.html
+    """
 
     paper = "Pomerleau 1988"
     action_spaces = (Discrete, Box)
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        valueless = dict.fromkeys(("target_rate", "reward_scale"), "it learns no values")
+        return super().unused_settings(kind) | valueless
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
         if isinstance(runs[0].data.action_space, Box):

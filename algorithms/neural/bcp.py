@@ -6,16 +6,18 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ...envs.spaces import Kind
 from ...envs.types import Positive
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default, rows_per_input
-from .game import Game, GameAgent
-from .optimiser import Optimiser
-from .parts import stacked
-from .plan import Plan
-from .replay import Batch, Starts
-from .trainer import Learner
+from ..settings import overridden
+from .adversarial import Game, GameAgent
+from .modules.module import stacked
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch, Starts
+from .training.trainer import Learner
 
 
 def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
@@ -29,19 +31,29 @@ def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
 
 @register("bcp-neural")
 class NeuralBCP(GameAgent):
-    """The critic descends f(s₀, π)/λ + E, and a slow actor climbs f on the batch's states.
+    """Bellman-consistent pessimism (Xie et al. 2021), trained by gradient descent.
 
-    `lam` is λ, for rewards divided by the width of their range. Left out, it is `lam_scale`
-    √(n/d), for d inputs. `error` is how E is estimated.
+    The critic descends f(s₀, π)/λ + E, and a slow actor climbs f on the batch's states.
+
+    https://arxiv.org/abs/2106.06926
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism = Pessimism("lam_scale", (15.0, 5.0, 1.5, 0.5, 0.15, 0.05, 0.015))
     actor_share = Default(finite=1.0, vectors=0.1, control=0.001)
 
+    #: λ, for rewards divided by the width of their range. A smaller λ is more pessimistic.
     lam: Positive | None = None
+    #: If `lam` is left out, λ is this times √(n/d), for d inputs.
     lam_scale: Positive = 0.5
+    #: How the Bellman error E is estimated: by the paper's minimax, or by ATAC's surrogate.
     error: Literal["minimax", "surrogate"] = "surrogate"
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
+        if self.error == "minimax":
+            unused["target_rate"] = "the minimax error has no target network"
+        return unused
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
         return _NeuralBCP(self, runs, plan)

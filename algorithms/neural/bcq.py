@@ -8,21 +8,22 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from ...envs.dataset import Dataset
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
+from ...envs.spaces import Kind
 from ...envs.types import Array, Count, Probability
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
 from .base import NeuralAgent, Widths
-from .bc import cloning_loss
 from .bcq_continuous import ContinuousBCQ
-from .kits import ContinuousKit
-from .optimiser import Optimiser
-from .plan import Plan
-from .q_learning import QFunction, at
-from .replay import Batch
-from .trainer import Learner, Metrics
+from .modules.builders import ContinuousKit
+from .modules.losses import cloning_loss
+from .modules.q_learning import QFunction, at
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 THRESHOLD = Default(finite=0.3, vectors=0.02)
 _LOGIT_PENALTY = 0.01
@@ -46,9 +47,10 @@ def bcq_loss(q: Tensor, logits: Tensor, actions: Tensor, backups: Tensor) -> Ten
 
 @register("bcq")
 class BCQ(NeuralAgent):
-    """A `threshold` of 0 is double Q-learning, and one of 1 is behaviour cloning.
+    """Batch-constrained Q-learning (Fujimoto et al. 2019), which backs up only likely actions.
 
-    With continuous actions, `samples` come from a VAE, and each may move by `perturbation`.
+    Discrete actions: https://arxiv.org/abs/1910.01708
+    Continuous actions: https://arxiv.org/abs/1812.02900
     """
 
     paper = "Fujimoto, Conti, Ghavamzadeh and Pineau 2019"
@@ -59,11 +61,25 @@ class BCQ(NeuralAgent):
     )
     action_spaces = (Discrete, Box)
 
+    #: A discrete action counts if the behaviour takes it with at least this share of its top
+    #: probability. 0 is double Q-learning, and 1 is cloning. By default it is 0.3 on finite tasks,
+    #: and 0.02 on vectors.
     threshold: Probability | None = None
+    #: How far a continuous action from the VAE may be moved, where actions span [−1, 1].
     perturbation: Probability = 0.05
+    #: The number of actions drawn from the VAE for each backup.
     samples: Count = 10
+    #: The number drawn when the finished policy acts.
     acting_samples: Count = 100
+    #: The widths of the VAE's hidden layers. By default they are `hidden`.
     vae_hidden: Widths | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = super().unused_settings(kind)
+        if kind == "control":
+            return unused | {"threshold": "the actions are continuous"}
+        names = "perturbation", "samples", "acting_samples", "vae_hidden"
+        return unused | dict.fromkeys(names, "the actions are discrete")
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
         if isinstance(runs[0].data.action_space, Box):
@@ -80,7 +96,7 @@ class BCQ(NeuralAgent):
 class _DiscreteBCQ(Learner):
     def __init__(self, agent: BCQ, runs: Sequence[Run], plan: Plan) -> None:
         self.runs = runs
-        self.threshold = THRESHOLD.unless(agent.threshold, runs[0].data)
+        self.threshold = THRESHOLD.resolve(agent.threshold, runs[0].data)
         self.q = QFunction(agent.scorer(runs, plan, "q"), runs, plan)
         self.behavior = agent.scorer(runs, plan, "behavior")
         self.optimiser = Optimiser([self.q.network, self.behavior], plan.learning_rate)

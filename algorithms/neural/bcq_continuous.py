@@ -7,15 +7,15 @@ from torch import Tensor
 
 from ...envs.policy import Policy
 from ...envs.streams import stream
-from .actors import Chooser
-from .bc import action_error
-from .critics import Critics, repeated, squared_error
-from .kits import ContinuousKit
-from .networks import Network
-from .optimiser import Optimiser
-from .parts import stacked
-from .replay import Batch
-from .trainer import Learner, Metrics
+from .modules.actors import Chooser
+from .modules.builders import ContinuousKit
+from .modules.critics import Critics, repeated, squared_error
+from .modules.losses import action_error
+from .modules.module import stacked
+from .modules.networks import Network
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 _LATENT_CLIP = 0.5
 _LOG_STD_RANGE = (-4.0, 15.0)

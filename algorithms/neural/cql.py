@@ -7,24 +7,26 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from ...envs.dataset import Dataset
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
+from ...envs.spaces import Kind
 from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
 from ..linear.iteration import backup_noise
 from ..registry import register
 from ..scales import Default, rows_per_input
+from ..settings import overridden
 from .base import NeuralAgent
-from .critics import repeated, squared_error
-from .kits import ContinuousKit
-from .optimiser import Multiplier, Optimiser
-from .parts import stacked
-from .plan import Plan
-from .q_learning import QFunction, at
-from .replay import Batch
-from .soft_actor import SoftAscent
-from .trainer import Learner, Metrics
-from .values import value_unit
+from .modules.builders import ContinuousKit
+from .modules.critics import repeated, squared_error
+from .modules.module import stacked
+from .modules.q_learning import QFunction, at
+from .modules.soft_actor import SoftAscent
+from .modules.values import value_unit
+from .training.config import Plan
+from .training.optimiser import Multiplier, Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 ALPHA_SCALE = Default(finite=0.3, vectors=0.3, control=5.0)
 _SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
@@ -53,11 +55,11 @@ def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> 
 
 @register("cql")
 class CQL(NeuralAgent):
-    """`alpha` is α, for rewards divided by the width of their range.
+    """Conservative Q-learning (Kumar et al. 2020).
 
-    Left out, it is `alpha_scale` σ √(d/n), with σ and d measured just as they are for `bcp`, plus
-    `alpha_scale` σ²/2 where observations are vectors. With continuous actions it is `alpha_scale`
-    itself, and less on large logs. A `target_gap` makes it a Lagrange multiplier.
+    It adds α (logsumexp Q(s, ·) − Q(s, a)) to the temporal-difference loss.
+
+    https://arxiv.org/abs/2006.04779
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"
@@ -68,12 +70,33 @@ class CQL(NeuralAgent):
     )
     action_spaces = (Discrete, Box)
 
+    #: α, for rewards divided by the width of their range. A larger α is more pessimistic.
     alpha: NonNegative | None = None
+    #: If `alpha` is left out, α is this times σ √(d/n), with σ and d measured as for `bcp`, plus
+    #: σ²/2 on vectors. With continuous actions α is the scale itself, and less on large logs. By
+    #: default it is 0.3, or 5 with continuous actions.
     alpha_scale: NonNegative | None = None
+    #: The number of continuous actions drawn from each of uniform, π(s) and π(s′).
     samples: Count = 10
+    #: If given, α is a Lagrange multiplier that holds the penalty to this. Continuous actions only.
     target_gap: Finite | None = None
+    #: The share of the steps, at the start, in which the actor clones the log. Continuous actions
+    #: only.
     warm_start: Probability = 0.2
+    #: The actor's learning rate, by default a tenth of the critic's. Continuous actions only.
     actor_rate: Positive | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = super().unused_settings(kind) | overridden(self, "alpha_scale", by="alpha")
+        if kind == "control":
+            return unused
+        if self.alpha is None:  # then α is measured on a linear regression
+            measured = (
+                ("ridge", "fourier_features", "bandwidth") if kind == "vectors" else ("ridge",)
+            )
+            unused = {name: why for name, why in unused.items() if name not in measured}
+        names = "samples", "target_gap", "warm_start", "actor_rate"
+        return unused | dict.fromkeys(names, "the actions are discrete")
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
         if isinstance(runs[0].data.action_space, Box):
@@ -86,7 +109,7 @@ class CQL(NeuralAgent):
     def _alpha(self, run: Run, plan: Plan) -> float:
         if self.alpha is not None:
             return self.alpha
-        scale = ALPHA_SCALE.unless(self.alpha_scale, run.data)
+        scale = ALPHA_SCALE.resolve(self.alpha_scale, run.data)
         if isinstance(run.data.action_space, Box):
             return scale * min(1.0, math.sqrt(_SCARCE_ROWS / rows_per_input(run.data)))
         regression = self.regression(run)

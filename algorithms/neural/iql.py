@@ -13,15 +13,15 @@ from ...envs.policy import Policy
 from ...envs.types import Finite, NonNegative
 from ..agent import Pessimism, Run
 from ..registry import register
-from .actors import LOG_STD_RANGE, normal_log_density
 from .base import NeuralAgent
-from .critics import squared_error
-from .kits import ContinuousKit
-from .networks import Network
-from .optimiser import Optimiser
-from .plan import Plan
-from .replay import Batch
-from .trainer import Learner, Metrics
+from .modules.actors import LOG_STD_RANGE, normal_log_density
+from .modules.builders import ContinuousKit
+from .modules.critics import squared_error
+from .modules.networks import Network
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 _MAX_WEIGHT = 100.0
 
@@ -40,13 +40,20 @@ def weighted_cloning_loss(log_densities: Tensor, advantages: Tensor, beta: float
 
 @register("iql")
 class IQL(NeuralAgent):
-    """`beta` is how sharply cloning favours good actions: at 0 it is plain cloning."""
+    """Implicit Q-learning (Kostrikov, Nair and Levine 2021).
+
+    V is an upper expectile of Q at logged actions. The actor clones with weights exp(β (Q − V)).
+
+    https://arxiv.org/abs/2110.06169
+    """
 
     paper = "Kostrikov, Nair and Levine 2021"
     pessimism = Pessimism("beta", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
     action_spaces = (Box,)
 
+    #: How sharply cloning favours good actions. At 0 it is plain cloning.
     beta: NonNegative = 3.0
+    #: The paper's τ. At 0.5, V is the behaviour's value. Near 1, it is the best logged action's.
     expectile: Annotated[Finite, Field(gt=0, lt=1)] = 0.7
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:

@@ -7,37 +7,53 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from ...envs.dataset import Dataset
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Mixture, Policy
-from ...envs.spaces import kind_of
+from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Probability
 from ..agent import Run
 from .base import NeuralAgent, Widths
-from .critics import squared_error
-from .ensemble import Prediction, fit_ensemble
-from .kits import ContinuousKit, DiscreteKit
-from .optimiser import Optimiser
-from .parts import Held, stacked
-from .plan import Plan
-from .replay import Batch
-from .soft_actor import SoftAscent
-from .trainer import Learner, Metrics
+from .dynamics import Prediction, fit_ensemble
+from .modules.builders import ContinuousKit, DiscreteKit
+from .modules.critics import squared_error
+from .modules.module import Held, stacked
+from .modules.soft_actor import SoftAscent
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 #: From a prediction and the rewards and ends drawn from it, to pessimistic rewards and ends.
 Caution = Callable[[Prediction, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class ModelBasedAgent(NeuralAgent):
-    """On a finite task it plans exactly in the counted model, and these settings are unused."""
+    """An agent that plans in a pessimistic model of the task.
+
+    On a finite task it plans exactly in the counted model. Elsewhere it learns an ensemble of
+    models, and trains a soft actor-critic on short rollouts in them.
+    """
 
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
 
+    #: The widths of each model's hidden layers.
     model_hidden: Widths = (64, 64)
+    #: The gradient steps that fit the models. By default they are half of `steps`.
     model_steps: Count | None = None
+    #: The length of a rollout.
     horizon: Count = 5
+    #: The share of each batch that is logged, and not rolled out.
     real_share: Probability = 0.05
+    #: The share of the steps, at the start, in which the actor clones the log.
     warm_start: Probability = 0.1
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        if kind == "finite":
+            return dict.fromkeys(
+                ModelBasedAgent.model_fields, "a finite task is solved from counts"
+            )
+        return super().unused_settings(kind)
 
     @abstractmethod
     def plan_in_counts(self, run: Run) -> Policy: ...

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ...envs.coverage import pair_counts
+from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy, greedy
+from ...envs.spaces import Kind
 from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
 from ..density import supported_scores
-from ..linear.base import tabular_regression
+from ..linear.function_class import tabular_regression
 from ..registry import register
 from ..scales import Default
-from ..tabular.base import finished
-from ..tabular.model import Outcomes, neutral_value
-from .ensemble import Prediction
+from ..tabular.base import table_policy
+from ..tabular.model import TransitionCounts, neutral_value
+from .dynamics import Prediction
 from .model_based import Caution, ModelBasedAgent
-from .parts import stacked
+from .modules.module import stacked
 
 THRESHOLD = Default(finite=0.0, vectors=64.0, control=16.0)
 _LEARNT_GRID = Pessimism("threshold", (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0))
@@ -24,10 +25,11 @@ _LEARNT_GRID = Pessimism("threshold", (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0))
 
 @register("morel")
 class MOReL(ModelBasedAgent):
-    """A halt pays V_min. On a finite task, it comes at pairs seen under `min_count` times.
+    """Model-based offline reinforcement learning (Kidambi et al. 2020).
 
-    Elsewhere it comes where the models' disagreement is over `threshold` standard deviations above
-    its mean on the log.
+    At a state and action that the model doesn't know, the episode halts and pays V_min.
+
+    https://arxiv.org/abs/2005.05951
     """
 
     paper = "Kidambi, Rajeswaran, Netrapalli and Joachims 2020"
@@ -35,18 +37,30 @@ class MOReL(ModelBasedAgent):
         "min_count", (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0), _LEARNT_GRID, _LEARNT_GRID
     )
 
+    #: On a finite task, a pair is unknown if it was seen fewer times than this.
     min_count: NonNegative = 2.0
+    #: Elsewhere, it is unknown if the models' disagreement is this many standard deviations above
+    #: its mean on the log. By default it is 64, or 16 with continuous actions.
     threshold: NonNegative | None = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        if kind == "finite":
+            return super().unused_settings(kind) | {
+                "threshold": "a finite task is solved from counts"
+            }
+        return super().unused_settings(kind) | {"min_count": "the task is not finite"}
 
     def plan_in_counts(self, run: Run) -> Policy:
         counts, floor = pair_counts(run.data), run.data.value_range(run.gamma)[0]
-        model = Outcomes.of(run.data, run.gamma).likeliest(neutral_value(tabular_regression(run)))
+        model = TransitionCounts.of(run.data, run.gamma).maximum_likelihood(
+            neutral_value(tabular_regression(run))
+        )
         _, q = model.ending(counts < self.min_count, floor).plan()
         probs = greedy(supported_scores(q, counts, self.min_count), model.tolerance)
-        return finished(run, model, probs, q, sampled=False)
+        return table_policy(run, model, probs, q, sampled=False)
 
     def caution(self, runs: Sequence[Run], on_log: Prediction) -> Caution:
-        usual, deviations = on_log.disagreement, THRESHOLD.unless(self.threshold, runs[0].data)
+        usual, deviations = on_log.disagreement, THRESHOLD.resolve(self.threshold, runs[0].data)
         limit = (usual.mean(dim=1) + deviations * usual.std(dim=1))[:, None]
         floor = stacked([run.data.value_range(run.gamma)[:1] for run in runs], usual.device)
 

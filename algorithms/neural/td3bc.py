@@ -10,13 +10,13 @@ from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
 from ..registry import register
 from .base import NeuralAgent
-from .bc import action_error
-from .critics import squared_error
-from .kits import ContinuousKit
-from .optimiser import Optimiser
-from .plan import Plan
-from .replay import Batch
-from .trainer import Learner, Metrics
+from .modules.builders import ContinuousKit
+from .modules.critics import squared_error
+from .modules.losses import action_error
+from .training.config import Plan
+from .training.optimiser import Optimiser
+from .training.replay import Batch
+from .training.trainer import Learner, Metrics
 
 _TARGET_NOISE, _NOISE_CLIP, _DELAY = 0.2, 0.5, 2
 
@@ -29,12 +29,16 @@ def td3bc_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, alpha: float) -
 
 @register("td3bc")
 class TD3BC(NeuralAgent):
-    """`alpha` is the weight of Q against cloning."""
+    """TD3+BC (Fujimoto and Gu 2021): TD3, with a cloning term in the actor's loss.
+
+    https://arxiv.org/abs/2106.06860
+    """
 
     paper = "Fujimoto and Gu 2021"
     pessimism = Pessimism("alpha", (160.0, 40.0, 10.0, 2.5, 0.6, 0.15, 0.04))
     action_spaces = (Box,)
 
+    #: The weight of Q against cloning. A smaller α is more pessimistic.
     alpha: NonNegative = 2.5
 
     def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:

@@ -2,11 +2,10 @@
 
 from gymnasium.spaces import Discrete
 
-from ...envs.dataset import Dataset
-from ...envs.policy import Policy
+from ...envs.data.dataset import Dataset
+from ...envs.policy import Policy, TablePolicy
 from ...envs.types import Array
 from ..agent import Agent, Run
-from ..policies import TabulatedPolicy
 from .model import Model
 
 
@@ -19,9 +18,9 @@ class TabularAgent(Agent):
         return "tabular"
 
 
-def finished(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool = True) -> Policy:
-    """The policy `probs`, which estimates its own value by `q`."""
-    policy = TabulatedPolicy(run.data.observation_space, probs, q)
+def table_policy(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool = True) -> Policy:
+    """Wrap the (S, A) tables `probs` and `q` as a policy, and report it as the run's only step."""
+    policy = TablePolicy(probs, q)
     policy.sampled = sampled
     policy.value_estimate = float(model.start @ (probs * q).sum(axis=1))
     run.report(1, policy)

@@ -5,17 +5,18 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from ...envs.dataset import Dataset
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
-from ...envs.spaces import count
+from ...envs.spaces import Kind, count
 from ...envs.streams import stream
 from ...envs.types import Array, Count, Finite, NonNegative
 from ..agent import Pessimism, Run
-from ..linear.base import tabular_regression
-from ..linear.iteration import sampling_error, unpessimistic
+from ..linear.function_class import tabular_regression
+from ..linear.iteration import fqi_solution, sampling_error
 from ..registry import register
-from .base import TabularAgent, finished
-from .model import Model, Outcomes, behavior_of
+from ..settings import overridden
+from .base import TabularAgent, table_policy
+from .model import Model, TransitionCounts, behavior_of
 
 
 def _as_numbers(tables: Any) -> Any:
@@ -27,15 +28,15 @@ _Tables = Annotated[
 ]
 
 
-def bellman_errors(outcomes: Outcomes, functions: Array, probs: Array) -> Array:
+def bellman_errors(transitions: TransitionCounts, functions: Array, probs: Array) -> Array:
     """E(f, π) = L(f, f) − min over g of L(g, f), for each f of `functions` (F, S, A).
 
     L(g, f) is g's mean squared distance from each pair's mean backup, plus noise that cancels.
     """
-    shares = outcomes.totals(outcomes.counts).ravel() / outcomes.counts.sum()
-    model, seen = outcomes.likeliest(unseen=0.0), shares > 0
-    onward = model.moves[seen] @ (functions * probs).sum(axis=2).T
-    backups = model.rewards.ravel()[seen] + model.gamma * onward.T
+    shares = transitions.totals(transitions.counts).ravel() / transitions.counts.sum()
+    model, seen = transitions.maximum_likelihood(unseen=0.0), shares > 0
+    next_values = model.moves[seen] @ (functions * probs).sum(axis=2).T
+    backups = model.rewards.ravel()[seen] + model.gamma * next_values.T
     logged = functions.reshape(len(functions), -1)[:, seen]
     # Centred, so that the squares below lose no digits to a large common value.
     logged, backups = ((x - backups[0]) * np.sqrt(shares[seen]) for x in (logged, backups))
@@ -45,21 +46,34 @@ def bellman_errors(outcomes: Outcomes, functions: Array, probs: Array) -> Array:
 
 @register("bcp-finite")
 class FiniteBCP(TabularAgent):
-    """argmax over `policies` of min f(s₀, π) over the `functions` with E(f, π) ≤ ε.
+    """Bellman-consistent pessimism (Xie et al. 2021), solved exactly over finite classes.
 
-    Each class is a list of (S, A) tables, of probabilities or of values. Left out, the policies are
-    the behaviour's and each model's best, and the functions are every policy's Q in every model.
-    The models are fitted to the data and its `resamples`. Left out, `eps` is `eps_scale` σ² d/n.
+    It returns the policy with the highest min f(s₀, π) over the functions with E(f, π) ≤ ε.
+
+    https://arxiv.org/abs/2106.06926
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism = Pessimism("eps_scale", (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0))
 
+    #: The function class, as (S, A) tables of values. By default it holds every policy's Q in every
+    #: model.
     functions: _Tables | None = None
+    #: The policy class, as (S, A) tables of probabilities. By default it holds the behaviour and
+    #: each model's best policy.
     policies: _Tables | None = None
+    #: The models are fitted to the data, and to this many bootstrap resamples of it.
     resamples: Annotated[Count, Field(le=100)] = 15
+    #: ε, the Bellman error that a function may have, in squared reward units.
     eps: NonNegative | None = None
+    #: If `eps` is left out, ε is this times σ² d/n.
     eps_scale: NonNegative = 30.0
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = overridden(self, "eps_scale", by="eps")
+        if self.functions and self.policies:
+            unused["resamples"] = "both classes are given"
+        return unused
 
     def refusal(self, data: Dataset) -> str | None:
         if reason := super().refusal(data):
@@ -74,11 +88,11 @@ class FiniteBCP(TabularAgent):
         return None
 
     def train(self, run: Run) -> Policy:
-        outcomes = Outcomes.of(run.data, run.gamma)
-        models = self._models(run, outcomes)
+        transitions = TransitionCounts.of(run.data, run.gamma)
+        models = self._models(run, transitions)
         policies = np.array(
             self.policies
-            or [behavior_of(outcomes.totals(outcomes.counts)), *(m.plan()[0] for m in models)]
+            or [behavior_of(transitions.totals(transitions.counts)), *(m.plan()[0] for m in models)]
         )
         functions = np.array(
             self.functions or [model.evaluate(probs)[0] for probs in policies for model in models]
@@ -88,20 +102,23 @@ class FiniteBCP(TabularAgent):
             eps = self.eps_scale * sampling_error(tabular_regression(run))
 
         def worst_case(probs: Array) -> tuple[float, Array, Array]:
-            errors = bellman_errors(outcomes, functions, probs)
+            errors = bellman_errors(transitions, functions, probs)
             # Where no function is within ε, those that come nearest stand in.
             version_space = functions[errors <= max(eps, errors.min()) + models[0].tolerance ** 2]
             starts = (version_space * probs).sum(axis=2) @ models[0].start
             return float(starts.min()), probs, version_space[starts.argmin()]
 
         _, probs, q = max(map(worst_case, policies), key=lambda case: case[0])
-        return finished(run, models[0], probs, q)
+        return table_policy(run, models[0], probs, q)
 
-    def _models(self, run: Run, outcomes: Outcomes) -> list[Model]:
+    def _models(self, run: Run, transitions: TransitionCounts) -> list[Model]:
         """A pair that a resample lacks is worth the lowest backup in the data."""
-        plain = unpessimistic(tabular_regression(run))
-        lowest, rows = float(outcomes.backups(plain.values).min()), len(run.data)
+        plain = fqi_solution(tabular_regression(run))
+        lowest, rows = float(transitions.backups(plain.values).min()), len(run.data)
         draws = stream(run.seed, "resamples").multinomial(
-            rows, outcomes.counts / rows, size=self.resamples
+            rows, transitions.counts / rows, size=self.resamples
         )
-        return [outcomes.likeliest(plain.prior), *(outcomes.likeliest(lowest, n) for n in draws)]
+        return [
+            transitions.maximum_likelihood(plain.prior),
+            *(transitions.maximum_likelihood(lowest, n) for n in draws),
+        ]

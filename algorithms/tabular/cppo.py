@@ -7,16 +7,18 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 
-from ...envs.coverage import pair_counts
+from ...envs.data.counts import pair_counts
 from ...envs.policy import Mixture, Policy
+from ...envs.spaces import Kind
 from ...envs.types import Array, Count, NonNegative
 from ..agent import Pessimism, Run
-from ..features import Features, OneHot
+from ..linear.features import Features, OneHot
 from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import reward_unit
+from ..settings import overridden
 from .base import TabularAgent
-from .model import Model, Outcomes
+from .model import Model, TransitionCounts
 
 _GAP = 1e-3  # of the reward unit
 _MAX_ROUNDS, _MAX_HALVINGS, _MAX_NEWTON_STEPS = 20, 6, 50
@@ -27,28 +29,28 @@ class Adversary:
     """min over models of J(π), where Σ n(s, a) KL(P̂(· | s, a) ‖ P(· | s, a)) ≤ `slack`.
 
     One budget couples all pairs. An outcome is a reward and a next state, and a model may move
-    mass to outcomes that were never seen. It is solved by Frank–Wolfe, from the last solution.
+    mass to transitions that were never seen. It is solved by Frank–Wolfe, from the last solution.
     """
 
-    def __init__(self, outcomes: Outcomes, slack: float) -> None:
-        self._outcomes, self._slack = outcomes, slack
-        self._firsts = np.flatnonzero(np.diff(outcomes.pairs, prepend=-1))
-        self._group = np.cumsum(np.diff(outcomes.pairs, prepend=-1) > 0) - 1
-        self._likeliest = outcomes.counts / self._by_pair(outcomes.counts)[self._group]
-        self._floor = outcomes.data.value_range(outcomes.gamma)[0]
-        self._model = outcomes.likeliest(self._floor)
-        self._unit = reward_unit(outcomes.data)
+    def __init__(self, transitions: TransitionCounts, slack: float) -> None:
+        self._transitions, self._slack = transitions, slack
+        self._firsts = np.flatnonzero(np.diff(transitions.pairs, prepend=-1))
+        self._group = np.cumsum(np.diff(transitions.pairs, prepend=-1) > 0) - 1
+        self._likeliest = transitions.counts / self._by_pair(transitions.counts)[self._group]
+        self._floor = transitions.data.value_range(transitions.gamma)[0]
+        self._model = transitions.maximum_likelihood(self._floor)
+        self._unit = reward_unit(transitions.data)
         self._log_price = 0.0
 
-    def criticise(self, probs: Array) -> Critic:
+    def critic_of(self, probs: Array) -> Critic:
         model = self._model
         q, visits = model.evaluate(probs)
         value = _start_value(model, probs, q)
         for _ in range(_MAX_ROUNDS):
             values = (probs * q).sum(axis=1)
             target = self._best_response(values, visits)
-            onward = model.gamma * (target.moves @ values).reshape(q.shape)
-            converged = (visits * (q - target.rewards - onward)).sum() < _GAP * self._unit
+            next_values = model.gamma * (target.moves @ values).reshape(q.shape)
+            converged = (visits * (q - target.rewards - next_values)).sum() < _GAP * self._unit
             for halvings in range(_MAX_HALVINGS):
                 trial = _blend(model, target, 0.5**halvings)
                 trial_q, trial_visits = trial.evaluate(probs)
@@ -66,12 +68,12 @@ class Adversary:
 
     def _best_response(self, values: Array, visits: Array) -> Model:
         """The model that minimises Σ visits(s, a) E[r + γ V(s′)] within the budget."""
-        outcomes, data = self._outcomes, self._outcomes.data
+        transitions, data = self._transitions, self._transitions.data
         ends = data.can_terminate and values.min() > 0
-        worst = data.reward_range[0] + (0.0 if ends else outcomes.gamma * values.min())
-        excess = (outcomes.backups(values) - worst).clip(min=0) / self._unit
-        chances = self._tilted(visits.ravel()[outcomes.pairs] * excess)
-        model, spare = outcomes.model(chances), (1 - outcomes.totals(chances)).clip(min=0)
+        worst = data.reward_range[0] + (0.0 if ends else transitions.gamma * values.min())
+        excess = (transitions.backups(values) - worst).clip(min=0) / self._unit
+        chances = self._tilted(visits.ravel()[transitions.pairs] * excess)
+        model, spare = transitions.model(chances), (1 - transitions.totals(chances)).clip(min=0)
         moved = np.flatnonzero(spare.ravel() * (not ends) > 1e-12)
         entries = (spare.ravel()[moved], (moved, np.full(len(moved), values.argmin())))
         return replace(
@@ -87,7 +89,7 @@ class Adversary:
 
         def overspent(log_price: float) -> float:
             chances = self._chances(costs * math.exp(-log_price))
-            spent = float(self._outcomes.counts @ np.log(self._likeliest / chances))
+            spent = float(self._transitions.counts @ np.log(self._likeliest / chances))
             return math.log(max(spent / self._slack, 1e-30))
 
         least, most = self._log_price - 0.2, self._log_price + 0.2
@@ -103,7 +105,7 @@ class Adversary:
 
         ν ≥ 0 keeps a pair's total to 1, and what is left goes to the worst outcome, at no cost.
         """
-        counts, group = self._outcomes.counts, self._group
+        counts, group = self._transitions.counts, self._group
         nu = np.maximum.reduceat(counts - costs, self._firsts).clip(min=0)
         for _ in range(_MAX_NEWTON_STEPS):  # on 1 / total, which is concave, so none overshoots
             chances = counts / (costs + nu[group])
@@ -133,27 +135,35 @@ def _blend(model: Model, other: Model, share: float) -> Model:
 
 @register("cppo")
 class CPPO(MirrorDescent, TabularAgent):
-    """`slack` is how far, in nats, a model's log likelihood may fall short of the best.
+    """Constrained pessimistic policy optimisation (Uehara and Sun 2021).
 
-    Left out, it is `slack_scale` √K, for K distinct logged transitions.
+    A policy is valued in the worst model whose likelihood is near the highest.
+
+    https://arxiv.org/abs/2107.06226
     """
 
     paper = "Uehara and Sun 2021"
     pessimism = Pessimism("slack_scale", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
 
+    #: How far, in nats, a model's log likelihood may fall short of the highest.
     slack: NonNegative | None = None
+    #: If `slack` is left out, it is this times √K, for K distinct logged transitions.
     slack_scale: NonNegative = 0.3
+    #: The number of mirror-descent steps.
     steps: Count = 50
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return overridden(self, "slack_scale", by="slack")
 
     def first_logits(self, run: Run, features: Features) -> Array:
         """Near the behaviour. The worst case has kinks, at which a climb from uniform stalls."""
         return np.asarray(np.log(pair_counts(run.data) + 0.01).ravel())
 
     def train(self, run: Run) -> Policy | Mixture:
-        outcomes, slack = Outcomes.of(run.data, run.gamma), self.slack
+        transitions, slack = TransitionCounts.of(run.data, run.gamma), self.slack
         if slack is None:
-            slack = self.slack_scale * math.sqrt(len(outcomes.counts))
-        features, adversary = OneHot(*outcomes.shape), Adversary(outcomes, slack)
+            slack = self.slack_scale * math.sqrt(len(transitions.counts))
+        features, adversary = OneHot(*transitions.shape), Adversary(transitions, slack)
         return self.climb(
-            run, features, lambda q: q.reshape(outcomes.shape), adversary.criticise, slack=slack
+            run, features, lambda q: q.reshape(transitions.shape), adversary.critic_of, slack=slack
         )

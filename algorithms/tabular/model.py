@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ...envs.dataset import Dataset
-from ...envs.mdp import averaging_matrix
+from ...envs.data.counts import pair_indices
+from ...envs.data.dataset import Dataset
 from ...envs.policy import greedy
 from ...envs.spaces import count
+from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
-from ..chains import DiscountedChain
-from ..linear.iteration import unpessimistic
+from ..linear.iteration import fqi_solution
 from ..linear.regression import TabularRegression
+from ..markov_chain import DiscountedChain
 from ..scales import reward_unit
 
 _TOLERANCE = 1e-9  # of the reward unit
@@ -56,7 +57,7 @@ class Model:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class TransitionCounts:
     """The distinct transitions of a log, sorted by pair, and how often each was seen."""
 
     pairs: Array  # s·A + a
@@ -73,9 +74,7 @@ class Outcomes:
         levels, level = np.unique(data.rewards, return_inverse=True)
         ends = np.where(data.terminals, states, data.next_observations)
         sizes = (states * actions, states + 1, len(levels))
-        keys = np.ravel_multi_index(
-            (data.observations * actions + data.actions, ends, level), sizes
-        )
+        keys = np.ravel_multi_index((pair_indices(data), ends, level), sizes)
         keys, counts = np.unique(keys, return_counts=True)
         pairs, ends, level = np.unravel_index(keys, sizes)
         return cls(pairs, levels[level], ends % states, ends < states, 1.0 * counts, data, gamma)
@@ -105,7 +104,7 @@ class Outcomes:
             tolerance=_TOLERANCE * reward_unit(self.data),
         )
 
-    def likeliest(self, unseen: float, counts: Array | None = None) -> Model:
+    def maximum_likelihood(self, unseen: float, counts: Array | None = None) -> Model:
         """The likeliest model of these or other `counts`. Empty pairs are worth `unseen`."""
         counts = self.counts if counts is None else counts
         totals = self.totals(counts)
@@ -115,7 +114,7 @@ class Outcomes:
 
 def neutral_value(regression: TabularRegression) -> float:
     """What `fqi` gives an unseen pair: neither pessimism nor optimism."""
-    return unpessimistic(regression).prior
+    return fqi_solution(regression).prior
 
 
 def behavior_of(counts: Array) -> Array:

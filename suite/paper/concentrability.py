@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import make_agent
-from ...envs.coverage import density_ratio
+from ...envs.coverage.measures import density_ratio
 from ...envs.streams import stream
-from ...envs.synthetic import random_mdp
-from ..style import legend, log_axis, panels, styles_of
+from ...envs.tasks.synthetic import random_mdp
+from ..reporting.style import legend, log_axis, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality
 
 _SIZE = 5000

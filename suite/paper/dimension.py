@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import Run, make_agent
-from ...algorithms.linear.pevi import PEVI
-from ...envs.dataset import Dataset
-from ...envs.exact import ExactTask
+from ...algorithms.linear.function_class import LinearClass
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
 from ...envs.streams import stream
-from ...envs.synthetic import linear_mdp
-from ..style import legend, log_axis, panels, styles_of
+from ...envs.tasks.exact import ExactTask
+from ...envs.tasks.synthetic import linear_mdp
+from ..reporting.style import legend, log_axis, panels, styles_of
 from .study import (
     Claim,
     Row,
@@ -60,7 +60,7 @@ def _outcome(agent: str, radius: float, task: ExactTask, data: Dataset) -> tuple
 
 def unclipped_bound(policy: Policy, data: Dataset, beta: float) -> float:
     """The policy's value with PEVI's bonus. Clipping at V_min would hide how far it falls."""
-    regression = PEVI().regression(Run(data=data, gamma=_GAMMA, seed=0))
+    regression = LinearClass().regression(Run(data=data, gamma=_GAMMA, seed=0))
     probs = policy.probs(regression.support)
     bonus = beta * (probs * regression.width_function()(regression.support)).sum(axis=1)
     moment = regression.floor_moment - _GAMMA * regression.flow(bonus)

@@ -9,10 +9,10 @@ from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
 from ...algorithms import make_agent
-from ...envs.coverage import pair_counts
-from ...envs.gridworld import LAYOUT, MOVES, cells_of, gridworld
+from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy, scored_probs
-from ..style import panels
+from ...envs.tasks.gridworld import LAYOUT, MOVES, cells_of, gridworld
+from ..reporting.style import panels
 from .study import Claim, Row, Study, by_seed, mean_of
 
 _SIZE = 5000

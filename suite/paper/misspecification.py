@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import make_agent
-from ...envs.exact import ExactTask
 from ...envs.streams import stream
-from ...envs.synthetic import endless_mdp, linear_mdp, sparse_distributions
+from ...envs.tasks.exact import ExactTask
+from ...envs.tasks.synthetic import endless_mdp, linear_mdp, sparse_distributions
 from ...envs.types import Array
-from ..style import legend, panels, styles_of
+from ..reporting.style import legend, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality
 
 _D, _SIZE, _GAMMA = 16, 5000, 0.9

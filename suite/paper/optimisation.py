@@ -12,8 +12,8 @@ from ...algorithms import Run, make_agent
 from ...algorithms.linear.bcp import BCP, pessimistic_critic
 from ...algorithms.linear.regression import Regression
 from ...envs.policy import Policy, members_of
-from ...envs.synthetic import random_mdp
-from ..style import REFERENCE, legend, log_axis, panels, styles_of
+from ...envs.tasks.synthetic import random_mdp
+from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of
 
 _SIZE, _LAM, _STEPS_TO_THE_BEST = 2000, 300.0, 1000

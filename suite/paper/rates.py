@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import Agent, make_agent
-from ...envs.exact import ExactTask
 from ...envs.streams import stream
-from ...envs.synthetic import endless_mdp, sparse_distributions
-from ..style import REFERENCE, legend, log_axis, panels, styles_of
+from ...envs.tasks.exact import ExactTask
+from ...envs.tasks.synthetic import endless_mdp, sparse_distributions
+from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of
 from .study import (
     Claim,
     Measured,

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...envs.exact import ExactTask
 from ...envs.policy import Mixture, Policy
+from ...envs.tasks.exact import ExactTask
 from ...envs.types import Array
-from ..statistics import with_interval
-from ..style import Styles, band
+from ..analysis.statistics import with_interval
+from ..reporting.style import Styles, band
 
 Row = dict[str, Any]
 #: An estimate, and the ends of its 95% interval.

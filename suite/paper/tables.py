@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..jobs import job_conditions
-from ..pool import Pool
-from ..results import Table, write_table
-from ..scores import ALL_TASKS
-from ..store import Store, files_digest, key_of
+from ..analysis.scores import ALL_TASKS
+from ..execution.conditions import job_conditions
+from ..execution.pool import Pool
+from ..execution.store import Store, files_digest, key_of
+from ..storage.results import Table, write_table
 from . import STUDIES
 from .study import Claim, Row
 

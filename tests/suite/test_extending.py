@@ -12,8 +12,8 @@ import pytest
 from cases import ROOT, pessibench
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError
-from pessibench.envs.array_task import array_task
 from pessibench.envs.policy import TablePolicy
+from pessibench.envs.tasks.array_task import array_task
 from pessibench.suite import run
 
 ONE_ACTION = """

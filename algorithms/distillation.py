@@ -1,0 +1,58 @@
+"""Any agent's policy as plain arrays: exactly for numbered states, and by imitation for vectors."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete
+
+from ..envs.data.dataset import Dataset
+from ..envs.policy import Policy, scored_probs
+from ..envs.spaces import count, standardisation
+from ..envs.streams import stream
+from ..envs.types import Array
+from .neural.modules.networks import Perceptron, as_stack
+from .neural.training.optimiser import Optimiser
+from .stored_policy import ArrayPolicy
+
+_HIDDEN, _STEPS, _BATCH, _RATE = (128, 128), 4000, 256, 3e-3
+_MOST_ROWS = 200_000
+
+
+def distil(policy: Policy, data: Dataset, seed: int) -> ArrayPolicy:
+    """A network is fitted at the states of `data`, and may differ from `policy` elsewhere."""
+    discrete = isinstance(data.action_space, Discrete)
+    if isinstance(data.observation_space, Discrete):
+        table = _outputs(policy, np.arange(count(data.observation_space)), data)
+        # In a state that the log lacks, it does what the log does on average.
+        taken = np.eye(table.shape[1])[data.actions] if discrete else data.actions
+        arrays = {"table": np.vstack([table, taken.mean(axis=0)]).astype(table.dtype)}
+        return ArrayPolicy(arrays, discrete=discrete, sampled=discrete)
+    states = data.observations[:: 1 + len(data) // _MOST_ROWS]
+    chunks = np.array_split(states, 1 + len(states) // 1000)
+    targets = np.concatenate([_outputs(policy, chunk, data) for chunk in chunks])
+    arrays = _imitation(states, targets, discrete, seed)
+    return ArrayPolicy(arrays, discrete=discrete, sampled=discrete and policy.sampled)
+
+
+def _outputs(policy: Policy, states: Array, data: Dataset) -> Array:
+    if isinstance(data.action_space, Discrete):
+        return scored_probs(policy, states, count(data.action_space))
+    return policy.act(states)
+
+
+def _imitation(states: Array, targets: Array, discrete: bool, seed: int) -> dict[str, Array]:
+    rng, (centre, spread) = stream(seed, "copy"), standardisation(states)
+    middle, reach = (0.0, 1.0) if discrete else standardisation(targets)
+    inputs, wanted = as_stack((states - centre) / spread), as_stack((targets - middle) / reach)
+    network = Perceptron([len(centre), *_HIDDEN, targets.shape[1]], [rng], torch.device("cpu"))
+    optimiser = Optimiser([network], _RATE)
+    for step, rows in enumerate(rng.integers(len(states), size=(_STEPS, _BATCH))):
+        outputs, batch = network(inputs[:, rows]), wanted[:, rows]
+        errors = -batch * outputs.log_softmax(dim=-1) if discrete else (outputs - batch).square()
+        optimiser.scale_rate(1 - step / _STEPS)
+        optimiser.descend(errors.mean())
+    layers = [weight[0].detach().numpy() for weight in network.weights]
+    layers[-2:] = [layer[:, : targets.shape[1]] * reach for layer in layers[-2:]]
+    layers[-1] = layers[-1] + middle
+    arrays = {f"{k // 2}.{('weight', 'bias')[k % 2]}": layer for k, layer in enumerate(layers)}
+    bounds = {} if discrete else {"low": targets.min(axis=0), "high": targets.max(axis=0)}
+    return arrays | bounds | {"centre": centre, "spread": spread}

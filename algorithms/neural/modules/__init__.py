@@ -1,0 +1,1 @@
+"""The networks, actors and critics that neural methods are built from."""

@@ -1,0 +1,1 @@
+"""The Dataset, and the checks and selections that make one."""

@@ -1,0 +1,117 @@
+"""Checks that turn a log's raw columns into read-only arrays of one shape and type."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..errors import InputError
+from ..types import Array, Space
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_MOST_CHOICES = 10_000_000
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """A read-only array that its source can't change: a copy, unless it is such an array now."""
+    sealed = isinstance(values, np.ndarray) and values.flags.owndata and not values.flags.writeable
+    array = np.array(values, dtype=dtype, order="C", copy=None if sealed else True)
+    array.flags.writeable = False
+    return array
+
+
+def numbers(name: str, values: ArrayLike, rows: int | None = None) -> Array:
+    """`values` as an array with at least one row, all of it finite in single precision."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name}: rows differ in length") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"{name} has no rows")
+    if rows is not None and len(array) != rows:
+        raise InputError(f"{name} has {len(array)} rows, but observations has {rows}")
+    if not (float(array.min()) >= -_FLOAT32_MAX and float(array.max()) <= _FLOAT32_MAX):
+        unusable = ~(np.abs(array, dtype=np.float64) <= _FLOAT32_MAX)
+        _refuse_first(name, array, unusable, "is not a finite single-precision number")
+    return array
+
+
+def scalars(name: str, values: ArrayLike, rows: int | None = None) -> Array:
+    """One number a row. A column vector counts as that."""
+    array = numbers(name, values, rows)
+    if array.size != len(array):
+        raise InputError(f"{name} must hold one number a row, but has shape {array.shape}")
+    return array if array.ndim == 1 else array.reshape(-1)
+
+
+def flags(name: str, values: ArrayLike, rows: int) -> Array:
+    array = scalars(name, values, rows)
+    _refuse_first(name, array, (array != 0) & (array != 1), "is neither 0 nor 1")
+    return array.astype(bool)
+
+
+def guess_observation_space(*columns: Array) -> Space:
+    """Numbered states if every row is one non-negative integer, else unbounded vectors."""
+    if all(_holds_indices(column) for column in columns):
+        return Discrete(max(int(column.max()) for column in columns) + 1)
+    return Box(-np.inf, np.inf, (columns[0][0].size,), np.float32)
+
+
+def guess_action_space(actions: Array) -> Space:
+    if _holds_indices(actions):
+        return Discrete(int(actions.max()) + 1)
+    if np.array_equal(actions, np.round(actions)):
+        raise InputError(
+            "actions are whole numbers, but not integer indices from 0, so they could be discrete "
+            "or continuous. Declare action_space=Discrete(n) or Box(low, high), or name the "
+            "environment (--env, or env in an experiment file)"
+        )
+    table = actions.reshape(len(actions), -1).astype(np.float32)
+    return Box(table.min(axis=0), table.max(axis=0))
+
+
+def checked_space(name: str, space: object) -> Space:
+    """`space` in the form that datasets hold: Discrete from 0, or a flat float32 Box."""
+    if isinstance(space, Discrete) and space.start == 0:
+        if space.n > _MOST_CHOICES:
+            raise InputError(
+                f"{name} would be {space}, but the limit is {_MOST_CHOICES:,}. "
+                "If these are quantities, declare a Box"
+            )
+        return Discrete(int(space.n))
+    if isinstance(space, Box):
+        return Box(space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32))
+    raise InputError(f"{name} must be a Box, or a Discrete that starts at 0, not {space}")
+
+
+def in_space(name: str, array: Array, space: Space) -> Array:
+    """Shape (N,) int64 for a Discrete space, and (N, width) float32 for a Box."""
+    if isinstance(space, Discrete):
+        array = scalars(name, array)
+        outside = (array < 0) | (array >= space.n) | (array % 1 != 0)
+        _refuse_first(name, array, outside, f"is not in {space}")
+        return frozen(array, np.int64)
+    if array[0].size != space.shape[0]:
+        raise InputError(
+            f"{name} has {array[0].size} numbers a row, but its space has {space.shape[0]}"
+        )
+    return frozen(array if array.ndim == 2 else array.reshape(len(array), -1), np.float32)
+
+
+def within(name: str, array: Array, low: float, high: float) -> None:
+    # Logs are often rounded to single precision, which can cross a bound such as 0.1.
+    slack = 1e-6 * max(abs(low), abs(high))
+    outside = (array < low - slack) | (array > high + slack)
+    _refuse_first(name, array, outside, f"is outside the declared range {low} to {high}")
+
+
+def _holds_indices(array: Array) -> bool:
+    return array.dtype.kind in "biu" and array.size == len(array) and bool(array.min() >= 0)
+
+
+def _refuse_first(name: str, array: Array, bad: Array, reason: str) -> None:
+    if bad.any():
+        row, column = divmod(int(bad.argmax()), array[0].size)
+        place = f"row {row}, column {column}" if array.ndim > 1 else f"row {row}"
+        raise InputError(f"{name}, {place}: {array.flat[bad.argmax()]} {reason}")

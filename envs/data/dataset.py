@@ -1,0 +1,230 @@
+"""The validated, immutable set of transitions that every agent learns from."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Tuple
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+from ..flattening import flat_rows, flat_space
+from ..types import Array, Observations, Space
+from . import columns, episodes
+from .columns import frozen
+
+ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+
+_MOST_FEATURES = 8192
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset:
+    """Transitions (s, a, r, s′). Build one with `from_arrays` or `load_dataset`.
+
+    `terminals` marks rows after which nothing more is earned. `timeouts` marks the last row of an
+    episode that was cut short, where the value of s′ still counts.
+    """
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminals: Array
+    timeouts: Array
+    episode_ids: Array
+    episode_returns: Array
+    initial_observations: Array
+    observation_space: Space
+    action_space: Space
+    reward_range: tuple[float, float]
+    can_terminate: bool
+    features: Array | None
+    dropped: int
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        observations: Observations,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        terminals: ArrayLike,
+        timeouts: ArrayLike | None = None,
+        next_observations: Observations | None = None,
+        episode_ids: ArrayLike | None = None,
+        initial_observations: Observations | None = None,
+        observation_space: gymnasium.Space[Any] | None = None,
+        action_space: gymnasium.Space[Any] | None = None,
+        reward_range: tuple[float, float] | None = None,
+        can_terminate: bool | None = None,
+        features: ArrayLike | None = None,
+        max_episode_steps: int | None = None,
+        terminals_end_episodes: bool | None = None,
+    ) -> Self:
+        """Check a log, whose rows are in time order, and split it into episodes.
+
+        Without `next_observations`, s′ is the next row, so the last row of an episode that was
+        cut short has none, and is dropped. docs/data.md describes every argument.
+        """
+        flat = partial(flat_rows, tuples_hold_columns=isinstance(observation_space, Tuple))
+        seen = {"observations": columns.numbers("observations", flat(observations))}
+        rows = len(seen["observations"])
+        if next_observations is not None:
+            seen["next_observations"] = columns.numbers(
+                "next_observations", flat(next_observations), rows
+            )
+        if initial_observations is not None:
+            seen["initial_observations"] = columns.numbers(
+                "initial_observations", flat(initial_observations)
+            )
+        if observation_space is None:
+            observation_space = columns.guess_observation_space(*seen.values())
+        state_space = columns.checked_space("observation_space", flat_space(observation_space))
+        seen = {name: columns.in_space(name, array, state_space) for name, array in seen.items()}
+        states, next_states = seen["observations"], seen.get("next_observations")
+
+        taken = columns.numbers("actions", actions, rows)
+        if action_space is None:
+            action_space = columns.guess_action_space(taken)
+        choice_space = columns.checked_space("action_space", action_space)
+        taken = columns.in_space("actions", taken, choice_space)
+
+        earned = frozen(columns.scalars("rewards", rewards, rows), np.float64)
+        ended = columns.flags("terminals", terminals, rows)
+        if can_terminate is not None and not can_terminate and ended.any():
+            raise InputError(f"can_terminate is false, but row {ended.argmax()} is terminal")
+        if max_episode_steps is not None and max_episode_steps < 1:
+            raise InputError(f"max_episode_steps must be at least 1, not {max_episode_steps}")
+
+        ends = episodes.find_ends(
+            observations=states,
+            next_observations=next_states,
+            terminals=ended,
+            timeouts=None if timeouts is None else columns.flags("timeouts", timeouts, rows),
+            episode_ids=None if episode_ids is None else _checked_ids(episode_ids, rows),
+            max_episode_steps=max_episode_steps,
+            terminals_end_episodes=terminals_end_episodes,
+        )
+        ends_declared = episode_ids is not None or terminals_end_episodes is not None
+        ids = episodes.number(ends)
+        kept: Array | slice = slice(None)
+        if next_states is None:
+            kept = np.flatnonzero(ended | ~ends)
+            if len(kept) == 0:
+                raise InputError("no row has a next observation, or is terminal")
+            # A terminal row at an episode's end stands in for its own s′, which is never valued.
+            next_states = states[kept + ~ends[kept]]
+
+        return cls(
+            observations=_rows(states, kept),
+            actions=_rows(taken, kept),
+            rewards=_rows(earned, kept),
+            next_observations=next_states,
+            terminals=ended[kept],
+            timeouts=np.append(np.diff(ids[kept]) != 0, True) & ~ended[kept],
+            episode_ids=ids[kept],
+            episode_returns=np.bincount(ids, weights=earned),
+            initial_observations=seen.get("initial_observations", states[episodes.starts(ends)]),
+            observation_space=state_space,
+            action_space=choice_space,
+            reward_range=_checked_range(reward_range, earned),
+            can_terminate=can_terminate is None or bool(can_terminate),
+            features=_checked_features(features, state_space, choice_space),
+            dropped=rows - len(next_states),
+            warnings=tuple(episodes.terminal_warnings(ended, ends, ends_declared=ends_declared)),
+        )
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self)} transitions, {self.episodes} episodes, {self.content_hash})"
+
+    @property
+    def episodes(self) -> int:
+        return len(self.episode_returns)
+
+    @property
+    def mean_return(self) -> float:
+        """The mean undiscounted return of an episode, the rewards of dropped rows included."""
+        return float(self.episode_returns.mean())
+
+    def value_range(self, gamma: float) -> tuple[float, float]:
+        """V_min and V_max: the bounds that the reward range puts on any discounted value."""
+        low, high = self.reward_range
+        if self.can_terminate:
+            low, high = min(low, 0.0), max(high, 0.0)
+        return low / (1 - gamma), high / (1 - gamma)
+
+    @cached_property
+    def content_hash(self) -> str:
+        """A digest of everything that an agent can see."""
+        digest = hashlib.sha256(repr((self.reward_range, self.can_terminate)).encode())
+        arrays = [getattr(self, name) for name in ROW_FIELDS]
+        arrays += [self.episode_ids, self.initial_observations]
+        for space in (self.observation_space, self.action_space):
+            arrays += [space.low, space.high] if isinstance(space, Box) else [np.array([space.n])]
+        if self.features is not None:
+            arrays.append(self.features)
+        for array in arrays:
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+def _rows(array: Array, kept: Array | slice) -> Array:
+    return array if isinstance(kept, slice) else array[kept]
+
+
+def _checked_ids(episode_ids: ArrayLike, rows: int) -> Array:
+    ids = columns.scalars("episode_ids", episode_ids, rows)
+    first_rows = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
+    names, stretches = np.unique(ids[first_rows], return_counts=True)
+    if stretches.max() > 1:
+        raise InputError(
+            f"the rows of episode {names[stretches.argmax()]} are not adjacent. "
+            "Sort the log by episode, then by step"
+        )
+    return ids
+
+
+def _checked_range(declared: tuple[float, float] | None, rewards: Array) -> tuple[float, float]:
+    if declared is None:
+        return float(rewards.min()), float(rewards.max())
+    bounds = columns.scalars("reward_range", declared)
+    if len(bounds) != 2 or bounds[0] > bounds[1]:
+        raise InputError(f"reward_range must be (lowest, highest), not {declared}")
+    low, high = map(float, bounds)
+    columns.within("rewards", rewards, low, high)
+    return low, high
+
+
+def _checked_features(features: ArrayLike | None, states: Space, actions: Space) -> Array | None:
+    if features is None:
+        return None
+    if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
+        raise InputError("features is a table over states and actions, so both must be Discrete")
+    table = columns.numbers("features", features)
+    if table.ndim != 3 or table.shape[:2] != (states.n, actions.n):
+        raise InputError(
+            f"features must have shape ({states.n}, {actions.n}, d), not {table.shape}"
+        )
+    if table.shape[2] > _MOST_FEATURES:
+        raise InputError(
+            f"features has d = {table.shape[2]:,}, but the limit is {_MOST_FEATURES:,}"
+        )
+    return frozen(table, np.float64)

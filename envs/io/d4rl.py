@@ -1,0 +1,102 @@
+"""D4RL's datasets by name, and their files in D4RL's own cache folder.
+
+d4rl.csv holds facts from D4RL (Fu et al. 2020), and checksums from TensorFlow Datasets.
+"""
+
+import csv
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+
+import gymnasium
+
+from ..errors import InputError
+from ..files import draft_of
+
+MIRROR_VARIABLE = "PESSIBENCH_D4RL_MIRROR"
+_OFFICIAL_HOST = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
+_BODIES = {"hopper": "Hopper", "halfcheetah": "HalfCheetah", "walker2d": "Walker2d"}
+_SECONDS_OF_SILENCE = 60
+
+for _body in _BODIES.values():
+    gymnasium.register(
+        f"pessibench/D4RL{_body}-v0",
+        f"pessibench.envs.tasks.d4rl_mujoco:{_body}",
+        max_episode_steps=1000,
+    )
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: PurePosixPath
+    step_limit: int
+    reference: tuple[float, float] | None
+    sha256: str
+
+    @property
+    def env_id(self) -> str | None:
+        """The body that it was recorded with, if we have it."""
+        body = _BODIES.get(self.name.split("-")[0])
+        return body and f"pessibench/D4RL{body}-v0"
+
+    @property
+    def has_unit_actions(self) -> bool:
+        return not re.match("minigrid|flow|carla", self.name)
+
+    @property
+    def cached_file(self) -> Path:
+        folder = os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets"
+        return Path(folder).expanduser() / self.path.name
+
+    @property
+    def url(self) -> str:
+        if mirror := os.environ.get(MIRROR_VARIABLE):
+            return f"{mirror.rstrip('/')}/{self.path.name}"
+        return f"{_OFFICIAL_HOST}/{self.path}"
+
+    def download(self, check: Callable[[Path], object]) -> None:
+        """Fetch the file into the cache, where it appears only once `check` has passed it."""
+        import pooch
+
+        self.cached_file.parent.mkdir(parents=True, exist_ok=True)
+        fetch = pooch.HTTPDownloader(True, chunk_size=1 << 16, timeout=_SECONDS_OF_SILENCE)
+        try:
+            with draft_of(self.cached_file) as draft:
+                fetch(self.url, draft, None)
+                check(draft)
+        except (OSError, InputError) as error:
+            raise InputError(
+                f"the download from {self.url} failed, and nothing was kept: {error}. Put the "
+                f"file at {self.cached_file}, or set {MIRROR_VARIABLE} to a mirror's address"
+            ) from error
+
+    def checksum_warnings(self) -> tuple[str, ...]:
+        """Not an error, since some official files exist in two editions."""
+        import pooch
+
+        if not self.sha256 or pooch.file_hash(self.cached_file) == self.sha256:
+            return ()
+        return (
+            f"{self.path.name} doesn't have the known checksum. It may be another edition of "
+            f"{self.name}, or an altered file.",
+        )
+
+
+def _entry(row: dict[str, str]) -> Entry:
+    low, high = row["random_return"], row["expert_return"]
+    reference = (float(low), float(high)) if low else None
+    path = PurePosixPath(row["path"])
+    return Entry(row["name"], path, int(row["step_limit"]), reference, row["sha256"])
+
+
+_TABLE = (files(__package__) / "d4rl.csv").read_text(encoding="utf-8")
+ENTRIES = {row["name"]: _entry(row) for row in csv.DictReader(_TABLE.splitlines())}
+
+
+def entry_named_like(file: Path) -> Entry | None:
+    """The entry whose name, or whose own file's name, `file` has before its suffix."""
+    return next((e for e in ENTRIES.values() if file.stem in (e.name, e.path.stem)), None)

@@ -1,0 +1,59 @@
+"""From a name, a path or a dict to a Dataset."""
+
+import os
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ..data.dataset import Dataset
+from ..errors import InputError, naming
+from . import d4rl
+from .readers import read_mapping
+from .sources import D4RLSource, FileSource, Source, dataset_from
+
+
+def load_dataset(source: str | os.PathLike[str] | Mapping[str, Any], **declared: Any) -> Dataset:
+    """Read a file, a D4RL name, a Minari id or folder, or the dict that `d4rl` returns.
+
+    `declared` is what the source doesn't say, such as `action_space` or `reward_range`: any
+    optional argument of `Dataset.from_arrays`.
+    """
+    if isinstance(source, Mapping):
+        with naming("the dict"):
+            return dataset_from(read_mapping(source), declared)
+    return locate(os.fspath(source)).load(**declared)
+
+
+def locate(name: str, folder: Path = Path()) -> Source:
+    """A path from `folder` comes first, then a D4RL name, then a Minari id. Nothing is fetched."""
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        entry = d4rl.entry_named_like(path)
+        return FileSource(path) if entry is None else D4RLSource(entry, path)
+    if name in d4rl.ENTRIES and not _holds_minari(path):
+        return D4RLSource(d4rl.ENTRIES[name])
+    for candidate in filter(_holds_minari, (path, minari_root() / name)):
+        from .minari_source import MinariSource  # Minari is slow to import
+
+        return MinariSource(candidate)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, but has no data/metadata.json as Minari's do")
+    if not re.fullmatch(r"\w[\w/-]*", name):
+        raise InputError(f"{path}: no such file")
+    close = get_close_matches(name.lower(), d4rl.ENTRIES, n=1, cutoff=0.8)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    raise InputError(
+        f"{name!r} is not a file, a D4RL name, or a Minari dataset in {minari_root()}. "
+        f"{hint}To fetch one of Minari's, run: minari download {name}"
+    )
+
+
+def minari_root() -> Path:
+    """As Minari has it, whose own function makes the folder."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+
+
+def _holds_minari(folder: Path) -> bool:
+    return (folder / "data" / "metadata.json").is_file()

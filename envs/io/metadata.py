@@ -1,0 +1,55 @@
+"""What pessibench stores beside a log's rows, so that the file reads back as the same Dataset."""
+
+import json
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from ..data.dataset import Dataset
+from ..errors import InputError
+from ..types import Space
+
+FORMAT_VERSION = 1
+#: Where they stand in D4RL's layout, and in Minari's metadata.
+D4RL_KEY, MINARI_KEY = "metadata/pessibench", "pessibench"
+
+
+def metadata_json(data: Dataset, origin: str) -> str:
+    """As JSON. `origin` is for people to read."""
+    return json.dumps(
+        {
+            "format_version": FORMAT_VERSION,
+            "origin": origin,
+            "observation_space": _stored(data.observation_space),
+            "action_space": _stored(data.action_space),
+            "reward_range": data.reward_range,
+            "can_terminate": data.can_terminate,
+            "features": None if data.features is None else data.features.tolist(),
+        }
+    )
+
+
+def arguments_from_metadata(text: str | bytes) -> dict[str, Any]:
+    """The same, as arguments of `Dataset.from_arrays`."""
+    try:
+        stored = json.loads(text)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise ValueError("a newer pessibench wrote them. Upgrade to read it")
+        spaces = {name: _space(stored[name]) for name in ("observation_space", "action_space")}
+        facts = {name: stored[name] for name in ("reward_range", "can_terminate", "features")}
+    except (ValueError, KeyError, TypeError, AssertionError, RecursionError) as error:
+        raise InputError(f"its declarations can't be read: {error}") from error
+    return spaces | facts | {"terminals_end_episodes": True}
+
+
+def _stored(space: Space) -> dict[str, Any]:
+    if isinstance(space, Discrete):
+        return {"n": int(space.n)}
+    return {"low": space.low.tolist(), "high": space.high.tolist()}
+
+
+def _space(stored: dict[str, Any]) -> Space:
+    if "n" in stored:
+        return Discrete(stored["n"])
+    return Box(np.array(stored["low"], np.float32), np.array(stored["high"], np.float32))

@@ -1,0 +1,77 @@
+"""A behaviour policy in the layout of `metadata/policy` in D4RL's files."""
+
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box, Space
+from numpy.typing import ArrayLike
+
+from ..data import columns
+from ..errors import InputError, naming
+from ..flattening import flat_space
+from ..policy import Policy
+from ..spaces import as_batch
+from ..types import Array
+from .readers import loaded, opened
+
+_LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")
+_GROUP = "metadata/policy/"
+_LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class StoredActor(Policy):
+    """tanh of a Gaussian, on two ReLU layers. Its outputs are stretched to the action bounds."""
+
+    sampled = True
+
+    def __init__(self, path: Path, observations: Space[object], actions: Space[object]) -> None:
+        self._observations = columns.checked_space("observation_space", flat_space(observations))
+        self._actions = columns.checked_space("action_space", actions)
+        with naming(str(path)):
+            self._layers = _read_layers(path)
+            self._check_shapes()
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        assert isinstance(self._actions, Box)
+        hidden = as_batch(observations, self._observations)
+        for name in _LAYERS[:2]:
+            hidden = np.maximum(self._apply(name, hidden), 0)
+        raw, log_std = (self._apply(name, hidden) for name in _LAYERS[2:])
+        if rng is not None:
+            raw = raw + np.exp(log_std.clip(*_LOG_STD_RANGE)) * rng.standard_normal(raw.shape)
+        low, high = self._actions.low, self._actions.high
+        return np.asarray((low + high) / 2 + (high - low) / 2 * np.tanh(raw), dtype=np.float32)
+
+    def _apply(self, name: str, inputs: Array) -> Array:
+        weight, bias = self._layers[name]
+        return np.asarray(inputs @ weight.T + bias)
+
+    def _check_shapes(self) -> None:
+        states, actions = self._observations, self._actions
+        if not (isinstance(states, Box) and isinstance(actions, Box) and actions.is_bounded()):
+            raise InputError("a stored actor needs Box observations and bounded Box actions")
+        first, second = (len(self._layers[name][0]) for name in _LAYERS[:2])
+        head = (actions.shape[0], second)
+        shapes = [(first, states.shape[0]), (second, first), head, head]
+        for (name, (weight, bias)), shape in zip(self._layers.items(), shapes, strict=True):
+            if (weight.shape, bias.shape) != (shape, shape[:1]):
+                raise InputError(
+                    f"{name} has a weight {weight.shape} and a bias {bias.shape}, but this "
+                    f"environment needs {shape} and {shape[:1]}"
+                )
+
+
+def _read_layers(path: Path) -> dict[str, tuple[Array, Array]]:
+    with opened(path) as file:
+        prefix = _GROUP if f"{_GROUP}fc0/weight" in file else ""
+        if f"{prefix}nonlinearity" in file:
+            kind = np.asarray(file[f"{prefix}nonlinearity"]).item()
+            if kind not in ("relu", b"relu"):
+                raise InputError(f"its layers use {kind!r}, but only ReLU actors can be read")
+
+        def array(key: str) -> Array:
+            if prefix + key not in file:
+                raise InputError(f"holds no actor: it lacks {key}, here or under {_GROUP}")
+            return columns.numbers(key, loaded(file, prefix + key))
+
+        return {name: (array(f"{name}/weight"), array(f"{name}/bias")) for name in _LAYERS}

@@ -1,0 +1,70 @@
+"""Writing a Dataset in D4RL's layout or Minari's, so that their tools and ours can read it."""
+
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from ..data.dataset import Dataset
+from ..files import draft_of
+from .loading import minari_root
+from .metadata import D4RL_KEY, MINARI_KEY, metadata_json
+
+_D4RL_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+
+
+def write_d4rl(path: Path, data: Dataset, origin: str) -> None:
+    with draft_of(path) as draft, h5py.File(draft, "w") as file:
+        for name in _D4RL_COLUMNS:
+            file[name] = getattr(data, name)
+        file[D4RL_KEY] = metadata_json(data, origin)
+
+
+def write_minari(
+    folder: Path,
+    data: Dataset,
+    origin: str,
+    env_spec: EnvSpec | None,
+    reference: tuple[float, float] | None,
+) -> None:
+    import minari
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    episodes = [
+        EpisodeBuffer(
+            observations=np.concatenate(
+                [data.observations[rows], data.next_observations[rows[-1:]]]
+            ),
+            actions=data.actions[rows],
+            rewards=data.rewards[rows].tolist(),
+            terminations=data.terminals[rows].tolist(),
+            truncations=data.timeouts[rows].tolist(),
+        )
+        for rows in np.split(np.arange(len(data)), np.flatnonzero(np.diff(data.episode_ids)) + 1)
+    ]
+    metadata = {
+        "dataset_id": _minari_id(folder),
+        "minari_version": minari.__version__,
+        "description": origin,
+        MINARI_KEY: metadata_json(data, origin),
+        **dict(zip(("ref_min_score", "ref_max_score"), reference or (), strict=False)),
+    }
+    with draft_of(folder) as draft:
+        draft.mkdir()
+        # Minari can't measure a dataset at a relative path.
+        storage = MinariStorage.new(
+            draft.resolve() / "data", data.observation_space, data.action_space, env_spec
+        )
+        storage.update_episodes(episodes)
+        storage.update_metadata(metadata)
+
+
+def _minari_id(folder: Path) -> str:
+    """Its place in Minari's own folder, or else its name, with the version that an id needs."""
+    folder, root = folder.resolve(), minari_root().resolve()
+    name = folder.relative_to(root).as_posix() if folder.is_relative_to(root) else folder.name
+    name = re.sub(r"[^\w/-]", "-", name)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"

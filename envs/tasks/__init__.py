@@ -1,0 +1,1 @@
+"""Tasks, which make datasets and score policies."""

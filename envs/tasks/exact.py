@@ -1,0 +1,226 @@
+"""Tasks whose model is known, so that a policy's value is solved and not sampled."""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from ..coverage.levels import Level
+from ..coverage.measures import density_ratio, policy_coverage
+from ..data.counts import pair_counts
+from ..data.dataset import Dataset
+from ..errors import InputError
+from ..policy import Mixture, Policy, TablePolicy, draw, members_of, scored_probs
+from ..streams import stream
+from ..types import Array
+from .mdp import FiniteEnv, FiniteMDP
+from .task import EXPLORATION, Evaluation, Task
+
+_MEDIUM_SCORE = 50
+_STITCH_BASE_SCORE = 25
+_STITCH_PIECES = 3
+_EPISODES_AT_ONCE, _PAIRS_AT_ONCE = 256, 4096
+_COLUMNS = ("episode_ids", "observations", "actions", "rewards", "next_observations")
+
+
+class ExactTask(Task):
+    """`logged` names the behaviours that come with the problem. The first is then the default."""
+
+    def __init__(
+        self,
+        name: str,
+        mdp: FiniteMDP,
+        *,
+        gamma: float,
+        max_episode_steps: int,
+        default_size: int,
+        features: Array | None = None,
+        logged: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.name = name
+        self.mdp = mdp
+        self.gamma = gamma
+        self.max_episode_steps = max_episode_steps
+        self.default_size = default_size
+        self.features = features
+        self._tables = {label: table[None] for label, table in (logged or {}).items()}
+        self.behaviors = (*EXPLORATION, *self._tables)
+        self.default_behavior = next(iter(self._tables), "medium-broad")
+
+    @cached_property
+    def reference(self) -> tuple[float, float]:
+        uniform = self._return(np.full(self.mdp.success.shape, 1 / self.mdp.actions))
+        if self.mdp.terminal.any():
+            best = self.mdp.best_total_reward(self.max_episode_steps)
+        else:
+            best = self._return(self._exploring(self._optimal_actions, 0.0))
+        if best - uniform < 1e-9:
+            raise InputError(
+                f"{self.name}: the uniform policy is optimal, so nothing can be learnt"
+            )
+        return uniform, best
+
+    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        tables = self._tables_of(policy)
+        return Evaluation(
+            episode_return=float(np.mean([self._return(table) for table in tables])),
+            true_value=float(np.mean([self._value(table) for table in tables])),
+        )
+
+    def value_from(self, policy: Policy | Mixture, starts: Array) -> float:
+        values = [self.mdp.values(table, self.gamma) for table in self._tables_of(policy)]
+        return float(np.mean(values, axis=0)[starts].mean())
+
+    @cached_property
+    def optimal_visits(self) -> Array:
+        return self.mdp.visits(self._exploring(self._optimal_actions, 0.0), self.gamma)
+
+    def coverage(self, data: Dataset) -> dict[str, float]:
+        counts, length = pair_counts(data), self.optimal_visits.sum()
+        uniform = np.inf  # which saves solving for every state
+        if counts[self._reachable].all():
+            uniform = density_ratio(self._most_visits / length, counts / len(data))
+        measures = policy_coverage(self.optimal_visits / length, counts, self.features)
+        return measures | {"uniform_concentrability": uniform}
+
+    def behavior_return(self, behavior: str) -> float:
+        policy = Mixture([TablePolicy(table) for table in self._behavior_tables(behavior)])
+        return self.evaluate(policy).episode_return
+
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        return gymnasium.wrappers.TimeLimit(FiniteEnv(self.mdp), self.max_episode_steps)
+
+    def _tables_of(self, policy: Policy | Mixture) -> list[Array]:
+        states = np.arange(self.mdp.states)
+        return [scored_probs(member, states, self.mdp.actions) for member in members_of(policy)]
+
+    @cached_property
+    def _reachable(self) -> Array:
+        uniform = np.full(self.mdp.success.shape, 1 / self.mdp.actions)
+        return self.mdp.visits(uniform, self.gamma) > 1e-12
+
+    @cached_property
+    def _most_visits(self) -> Array:
+        return self.mdp.most_visits(self.gamma)
+
+    def _value(self, probs: Array) -> float:
+        return float(self.mdp.initial @ self.mdp.values(probs, self.gamma))
+
+    def _return(self, probs: Array) -> float:
+        if self.mdp.terminal.any():
+            return self.mdp.total_reward(probs, self.max_episode_steps)
+        return self._value(probs)
+
+    @cached_property
+    def _optimal_actions(self) -> Array:
+        return self.mdp.optimal_actions(self.gamma)
+
+    def _exploring(self, actions: Array, exploration: float) -> Array:
+        chosen = np.eye(self.mdp.actions)[actions]
+        return np.asarray((1 - exploration) * chosen + exploration / self.mdp.actions)
+
+    def _behavior_tables(self, behavior: str) -> Array:
+        """The policies of which each episode follows one, shape (policies, S, A)."""
+        if behavior not in self._tables:
+            if behavior == "stitch":
+                choices = self._stitch_pieces()
+            elif behavior.startswith("medium"):
+                choices = [self._flawed_actions(_MEDIUM_SCORE)]
+            else:
+                choices = [self._optimal_actions]
+            tables = [self._exploring(actions, EXPLORATION[behavior]) for actions in choices]
+            self._tables[behavior] = np.stack(tables)
+        return self._tables[behavior]
+
+    def _flawed_actions(self, score: float) -> Array:
+        """The optimal actions, with wrong ones put in state by state until `score` is nearest."""
+        rng = stream(0, "flaws", self.name)
+        states, actions = self.mdp.success.shape
+        wrong = (self._optimal_actions + rng.integers(1, actions, size=states)) % actions
+        rank = rng.permutation(states)
+
+        def with_flaws(count: int) -> Array:
+            return np.where(rank < count, wrong, self._optimal_actions)
+
+        def shortfall(count: int) -> float:
+            uniform, best = self.reference
+            reached = self._return(self._exploring(with_flaws(count), EXPLORATION["medium"]))
+            return uniform + (best - uniform) * score / 100 - reached
+
+        enough = bisect_left(range(states), 0.0, lo=1, key=shortfall)
+        return with_flaws(min(enough - 1, enough, key=lambda count: abs(shortfall(count))))
+
+    def _stitch_pieces(self) -> list[Array]:
+        """Policies that each mend a third of one poor policy's mistakes.
+
+        Most episodes make any given mistake, so cloning copies it. Yet some episodes take the
+        optimal action in every state, so an agent that joins their pieces can be optimal.
+        """
+        poor = self._flawed_actions(_STITCH_BASE_SCORE)
+        mender = np.cumsum(poor != self._optimal_actions) % _STITCH_PIECES
+        return [np.where(mender == k, self._optimal_actions, poor) for k in range(_STITCH_PIECES)]
+
+    def draw_pairs(self, mu: Array, size: int, rng: np.random.Generator) -> Dataset:
+        """Transitions drawn independently from μ (S, A), each with a start state of its own."""
+        cumulative = mu.cumsum()
+
+        def batch(first_id: int) -> dict[str, Array]:
+            pairs = np.searchsorted(
+                cumulative, rng.random(_PAIRS_AT_ONCE) * cumulative[-1], "right"
+            )
+            states, actions = np.divmod(pairs, self.mdp.actions)
+            next_states, rewards = self.mdp.step(states, actions, rng)
+            row = (first_id + np.arange(len(pairs)), states, actions, rewards, next_states)
+            starts = {"initial_observations": self.mdp.start(len(pairs), rng)}
+            return dict(zip(_COLUMNS, row, strict=True)) | starts
+
+        return self._gathered(map(batch, itertools.count(0, _PAIRS_AT_ONCE)), size)
+
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        rng = stream(seed, "data", self.name, level.behavior)
+        tables = self._behavior_tables(level.behavior)
+        if level.sampling == "independent":
+            visits = [self.mdp.episode_visits(table, self.max_episode_steps) for table in tables]
+            return self.draw_pairs(np.sum(visits, axis=0), level.size, rng)
+        batches = (
+            self._episodes(tables, first, rng) for first in itertools.count(0, _EPISODES_AT_ONCE)
+        )
+        return self._gathered(batches, level.size)
+
+    def _gathered(self, source: Iterator[dict[str, Array]], size: int) -> Dataset:
+        batches, rows = [], 0
+        while rows < size:
+            batches.append(next(source))
+            rows += len(batches[-1]["rewards"])
+        log: dict[str, Any] = {
+            key: np.concatenate([batch[key] for batch in batches])[:size] for key in batches[0]
+        }
+        return Dataset.from_arrays(
+            **log,
+            terminals=self.mdp.terminal[log["next_observations"]],
+            observation_space=Discrete(self.mdp.states),
+            action_space=Discrete(self.mdp.actions),
+            reward_range=self.mdp.reward_range,
+            can_terminate=bool(self.mdp.terminal.any()),
+            features=self.features,
+        )
+
+    def _episodes(self, tables: Array, first_id: int, rng: np.random.Generator) -> dict[str, Array]:
+        followed = rng.integers(len(tables), size=_EPISODES_AT_ONCE)
+        running = np.arange(_EPISODES_AT_ONCE)
+        states = self.mdp.start(_EPISODES_AT_ONCE, rng)
+        steps: list[tuple[Array, ...]] = []
+        while len(running) and len(steps) < self.max_episode_steps:
+            actions = draw(tables[followed[running], states], rng)
+            next_states, rewards = self.mdp.step(states, actions, rng)
+            steps.append((first_id + running, states, actions, rewards, next_states))
+            going_on = ~self.mdp.terminal[next_states]
+            running, states = running[going_on], next_states[going_on]
+        log = dict(zip(_COLUMNS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
+        order = np.argsort(log["episode_ids"], kind="stable")
+        return {name: column[order] for name, column in log.items()}

@@ -1,0 +1,73 @@
+"""A slippery gridworld, where the short way to the goal runs past hazards."""
+
+import numpy as np
+from scipy import sparse
+
+from ..errors import InputError
+from ..types import Discount, Probability
+from .exact import ExactTask
+from .mdp import FiniteMDP
+from .registry import built_in
+
+LAYOUT = (
+    "........",
+    "..X.....",
+    ".....#..",
+    "...#....",
+    "S.....XG",
+    "..X.....",
+    "....X...",
+)
+MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
+_ARRIVAL_REWARDS = {".": -0.01, "S": -0.01, "X": -1.0, "G": 1.0}
+_WALL = "#"
+
+
+@built_in("gridworld", version=1)
+def gridworld(
+    name: str,
+    *,
+    layout: tuple[str, ...] = LAYOUT,
+    slip: Probability = 0.2,
+    gamma: Discount = 0.995,
+) -> ExactTask:
+    """With probability `slip`, a move veers to one side. A goal (G) or hazard (X) ends the walk."""
+    _check(layout)
+    cells = cells_of(layout)
+    state_at = {place: state for state, place in enumerate(cells)}
+    transitions = np.zeros((len(cells), len(MOVES), len(cells)))
+    for (row, column), state in state_at.items():
+        for action in range(len(MOVES)):
+            for turn, chance in ((0, 1 - slip), (1, slip / 2), (-1, slip / 2)):
+                down, right = MOVES[(action + turn) % len(MOVES)]
+                reached = state_at.get((row + down, column + right), state)
+                transitions[state, action, reached] += chance
+    marks = np.array(list(cells.values()))
+    mdp = FiniteMDP(
+        transitions=sparse.csr_array(transitions.reshape(-1, len(cells))),
+        success=np.zeros(transitions.shape[:2]),
+        arrival=np.array([_ARRIVAL_REWARDS[mark] for mark in marks]),
+        initial=(marks == "S") / (marks == "S").sum(),
+        terminal=np.isin(marks, ["X", "G"]),
+    )
+    return ExactTask(name, mdp, gamma=gamma, max_episode_steps=100, default_size=2000)
+
+
+def cells_of(layout: tuple[str, ...]) -> dict[tuple[int, int], str]:
+    """The row, column and mark of each state, in order."""
+    return {
+        (row, column): mark
+        for row, line in enumerate(layout)
+        for column, mark in enumerate(line)
+        if mark != _WALL
+    }
+
+
+def _check(layout: tuple[str, ...]) -> None:
+    marks = "".join(layout)
+    if strange := set(marks) - {*_ARRIVAL_REWARDS, _WALL}:
+        raise InputError(f"layout holds {min(strange)!r}, but its marks are . S G X and #")
+    if "S" not in marks or "G" not in marks:
+        raise InputError("layout needs a start (S) and a goal (G)")
+    if len(marks) > 2000:
+        raise InputError(f"layout has {len(marks)} cells, but the limit is 2000")

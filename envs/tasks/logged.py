@@ -1,0 +1,174 @@
+"""A task made of a log, and a Gymnasium environment to score policies in."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import StrictBool
+
+from ..coverage.levels import Level
+from ..coverage.removals import BEST_SHARE
+from ..coverage.sweeps import LOGGED, WORSE_HALF, common_size, draw_level, log_level, pools
+from ..data.dataset import Dataset
+from ..data.subsets import best_rows, subset
+from ..errors import InputError, naming
+from ..io import d4rl
+from ..io.loading import locate
+from ..io.sources import D4RLSource, RandomPlay, Source
+from ..types import Array, Count, Discount, Finite
+from .simulator import SimulatedTask, Simulator
+
+_D4RL_EPISODES, _EPISODES = 10, 20
+# Logs drop a row or a few at a timeout, so an episode this near the limit counts as whole.
+_NEARLY_WHOLE = 0.9
+
+
+@dataclass(kw_only=True, eq=False)
+class LoggedTask(SimulatedTask):
+    log: Dataset = field()  # a bare annotation would inherit None as its default
+    step_limit: int
+    known_reference: tuple[float, float] | None
+
+    behaviors = (LOGGED, WORSE_HALF)
+    default_behavior = LOGGED
+
+    def __post_init__(self) -> None:
+        self.default_size = len(self.log)
+
+    @property
+    def reference(self) -> tuple[float, float] | None:
+        return self.known_reference
+
+    def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
+        return self.settled([log_level(self.name, size, behavior, sweeps)])[0]
+
+    def settled(self, levels: Sequence[Level]) -> list[Level]:
+        """Levels with no size all get the same one, which the narrowest of them can supply."""
+        if (most := max(level.size for level in levels)) > len(self.log):
+            raise InputError(f"{self.name}: size is {most}, but the log has {len(self.log)}")
+        size = common_size(self.log, [level for level in levels if not level.size])
+        return [level._replace(size=level.size or size) for level in levels]
+
+    def dataset_at(self, level: Level, seed: int) -> Dataset:
+        return self._collect(level, seed)
+
+    def behavior_return(self, behavior: str) -> float:
+        return self.level_return(Level(0, behavior))
+
+    def level_return(self, level: Level) -> float:
+        """The mean over whole episodes, if there are any. Fragments would pull it toward 0."""
+        ids, count = self.log.episode_ids, self.log.episodes
+        whole = np.bincount(ids, minlength=count) >= _NEARLY_WHOLE * self.step_limit
+        whole[ids[self.log.terminals]] = True
+
+        def mean_return(rows: Array) -> float:
+            drawn = np.bincount(ids, rows, count) > 0
+            return float(
+                self.log.episode_returns[drawn & whole if any(drawn & whole) else drawn].mean()
+            )
+
+        sources = pools(self.log, Level(0, level.behavior, drop_best=level.drop_best), 0)
+        shares = zip(sources, (1 - level.expert_share, level.expert_share), strict=True)
+        return sum(share * mean_return(rows) for rows, share in shares if share)
+
+    @cached_property
+    def _good_rows(self) -> Dataset:
+        return subset(self.log, np.flatnonzero(best_rows(self.log, BEST_SHARE)))
+
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        with naming(self.name):
+            return draw_level(self.log, level, seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnloadedTask:
+    """A LoggedTask whose rows have not been read or fetched yet."""
+
+    name: str
+    source: Source
+    simulator: Simulator
+    gamma: float
+    episodes: int
+    reference: tuple[float, float] | None
+    declared: dict[str, Any]
+
+    def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
+        return log_level(self.name, size, behavior, sweeps)
+
+    def read(self) -> LoggedTask:
+        log = self.source.load(**self.declared)
+        _ = log.content_hash  # worked out once here, and not again in every job
+        return LoggedTask(
+            name=self.name,
+            gamma=self.gamma,
+            simulator=self.simulator,
+            episodes=self.episodes,
+            log=log,
+            step_limit=self.declared["max_episode_steps"],
+            known_reference=self.reference,
+        )
+
+
+def logged_task(
+    name: str | None,
+    folder: Path,
+    *,
+    data: str | None = None,
+    env: str | None = None,
+    trust_env: StrictBool = False,
+    max_episode_steps: Count | None = None,
+    gamma: Discount = 0.99,
+    episodes: Count | None = None,
+    reference: tuple[Finite, Finite] | None = None,
+    reward_range: tuple[Finite, Finite] | None = None,
+    can_terminate: bool | None = None,
+    terminals_end_episodes: bool | None = None,
+) -> UnloadedTask:
+    if reference is not None and reference[0] >= reference[1]:
+        raise InputError(f"reference must be [uniform return, higher return], not {reference}")
+    if data is None and env is None:
+        raise InputError("a task needs the name of a built-in one, or data, env or arrays")
+    source = (
+        locate(data, folder) if data else RandomPlay(named_simulator(env or "", max_episode_steps))
+    )
+    scored_as = D4RLSource(d4rl.ENTRIES[env]) if env in d4rl.ENTRIES else source
+    simulator = source.simulator(trusted=trust_env) if env is None else named_simulator(env)
+    if max_episode_steps is not None:
+        simulator = replace(simulator, max_episode_steps=max_episode_steps)
+    declared = describe_env(simulator)
+    if declared["max_episode_steps"] is None:
+        raise InputError(f"{simulator.env_id} has no step limit, so set max_episode_steps")
+    return UnloadedTask(
+        name=name or source.name,
+        source=source,
+        simulator=simulator,
+        gamma=gamma,
+        episodes=episodes or (_D4RL_EPISODES if isinstance(scored_as, D4RLSource) else _EPISODES),
+        reference=reference or scored_as.reference,
+        declared={
+            **declared,
+            "reward_range": reward_range,
+            "can_terminate": can_terminate,
+            "terminals_end_episodes": terminals_end_episodes,
+        },
+    )
+
+
+def named_simulator(env: str, max_episode_steps: int | None = None) -> Simulator:
+    """A Gymnasium id's environment, or the body that a D4RL name was recorded with."""
+    env_id = D4RLSource(d4rl.ENTRIES[env]).simulator().env_id if env in d4rl.ENTRIES else env
+    return Simulator(env_id, max_episode_steps)
+
+
+def describe_env(simulator: Simulator) -> dict[str, Any]:
+    """What an environment declares about its logs, as arguments of `load_dataset`."""
+    with closing(simulator.make_env()) as env:
+        return {
+            "observation_space": env.observation_space,
+            "action_space": env.action_space,
+            "max_episode_steps": env.spec.max_episode_steps if env.spec else None,
+        }

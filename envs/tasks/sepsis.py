@@ -1,0 +1,41 @@
+"""ICU-Sepsis (Choudhary, Gupta and Thomas 2024): an MDP estimated from real patient records."""
+
+from importlib.metadata import distribution
+
+import numpy as np
+from scipy import sparse
+
+from ..types import Discount
+from .exact import ExactTask
+from .mdp import FiniteMDP
+from .registry import built_in
+
+_DEATH, _SURVIVAL, _ABSORBED = 713, 714, 715
+
+
+@built_in("icu-sepsis", version=1)
+def icu_sepsis(name: str, *, gamma: Discount = 0.999) -> ExactTask:
+    """The return is the chance of survival. The default data follows the clinicians' policy."""
+    # Found without importing the package, which prints the retired gym's notices.
+    path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
+    with np.load(str(path)) as dynamics:
+        transitions, initial = dynamics["tx_mat"], dynamics["d_0"]
+        clinicians = dynamics["expert_policy"]
+    states, actions = clinicians.shape
+    terminal = np.isin(np.arange(states), [_DEATH, _SURVIVAL, _ABSORBED])
+    clinicians[terminal] = 1 / actions
+    mdp = FiniteMDP(
+        transitions=sparse.csr_array(transitions.reshape(-1, states)),
+        success=np.zeros((states, actions)),
+        arrival=np.eye(1, states, _SURVIVAL)[0],
+        initial=initial,
+        terminal=terminal,
+    )
+    return ExactTask(
+        name,
+        mdp,
+        gamma=gamma,
+        max_episode_steps=500,
+        default_size=200_000,
+        logged={"clinicians": clinicians},
+    )

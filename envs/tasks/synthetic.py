@@ -1,0 +1,83 @@
+"""Randomly drawn MDPs that never end: a tabular one, and a linear one."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from ..errors import InputError
+from ..streams import stream
+from ..types import Array, Count, Discount, Index
+from .exact import ExactTask
+from .mdp import FiniteMDP
+from .registry import built_in
+
+_States = Annotated[Count, Field(ge=2, le=2000)]
+_Actions = Annotated[Count, Field(ge=2, le=100)]
+_LOGGED_STEPS = 40
+
+
+@built_in("random-mdp", version=1)
+def random_mdp(
+    name: str,
+    *,
+    states: _States = 50,
+    actions: _Actions = 5,
+    successors: Count = 3,
+    gamma: Discount = 0.95,
+    instance: Index = 0,
+) -> ExactTask:
+    """Each action leads to a few random states, and pays 0 or 1 with a random probability."""
+    rng = stream(instance, "random-mdp")
+    transitions = sparse_distributions(states * actions, states, successors, rng)
+    mdp = endless_mdp(transitions, rng.random((states, actions)))
+    return ExactTask(name, mdp, gamma=gamma, max_episode_steps=_LOGGED_STEPS, default_size=2000)
+
+
+@built_in("linear-mdp", version=1)
+def linear_mdp(
+    name: str,
+    *,
+    d: Annotated[Count, Field(ge=2, le=1024)] = 32,
+    states: _States = 100,
+    actions: _Actions = 8,
+    successors: Count = 3,
+    gamma: Discount = 0.95,
+    instance: Index = 0,
+) -> ExactTask:
+    """φ(s, a) mixes d hidden factors, each with its own successors and chance of reward.
+
+    Transitions and rewards are linear in φ, so the Q-function of every policy is too.
+    """
+    rng = stream(instance, "linear-mdp")
+    features = rng.dirichlet(np.full(d, 3 / d), size=(states, actions))
+    transitions = features.reshape(-1, d) @ sparse_distributions(d, states, successors, rng)
+    mdp = endless_mdp(transitions, features @ rng.random(d))
+    return ExactTask(
+        name,
+        mdp,
+        gamma=gamma,
+        max_episode_steps=_LOGGED_STEPS,
+        default_size=1000,
+        features=features,
+    )
+
+
+def sparse_distributions(count: int, states: int, support: int, rng: np.random.Generator) -> Array:
+    if support > states:
+        raise InputError(f"successors ({support}) can't be more than states ({states})")
+    table = np.zeros((count, states))
+    table[:, :support] = rng.dirichlet(np.ones(support), size=count)
+    return rng.permuted(table, axis=1)
+
+
+def endless_mdp(transitions: Array, success: Array) -> FiniteMDP:
+    states = len(success)
+    return FiniteMDP(
+        transitions=sparse.csr_array(transitions),
+        success=success,
+        arrival=np.zeros(states),
+        initial=np.eye(1, states)[0],
+        terminal=np.zeros(states, dtype=bool),
+    )

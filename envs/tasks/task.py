@@ -1,0 +1,151 @@
+"""A task makes datasets, and scores the policies learnt from them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ..coverage.levels import Level, checked_level
+from ..coverage.measures import ESTIMATED_MEASURE, estimated_width
+from ..coverage.removals import kept_rows
+from ..coverage.sweeps import described, part_sizes
+from ..data.dataset import Dataset
+from ..data.subsets import joined, subset
+from ..errors import InputError, unknown
+from ..policy import Mixture, Policy
+from ..types import Array
+
+#: The behaviour sweep from uniform to narrow, with each level's chance of a uniform action.
+EXPLORATION = {
+    "random": 1.0,
+    "medium-broad": 0.5,
+    "expert-broad": 0.5,
+    "stitch": 0.05,
+    "medium": 0.05,
+    "expert": 0.05,
+}
+MAX_TRANSITIONS = 100_000_000
+_GUIDE_ROWS, _POOL_FACTORS = 5000, (1, 2, 4, 16, 64)
+_GOOD_ROWS, _GOOD_SEED = 2000, 2**40
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    #: Undiscounted, or the discounted value in a task that never ends.
+    episode_return: float
+    #: Discounted, from the start distribution.
+    true_value: float
+
+
+def normalised(episode_return: float | None, reference: tuple[float, float] | None) -> float | None:
+    if episode_return is None or reference is None:
+        return None
+    uniform, best = reference
+    return 100 * (episode_return - uniform) / (best - uniform)
+
+
+class Task(ABC):
+    #: With a version, which changes whenever results would.
+    name: str
+    gamma: float
+    behaviors: tuple[str, ...]
+    default_behavior: str
+    default_size: int
+    #: The whole log, in a task that is made of one.
+    log: Dataset | None = None
+
+    def dataset(
+        self, *, size: int | None = None, behavior: str | None = None, seed: int = 0, **sweeps: Any
+    ) -> Dataset:
+        """`size` transitions of `behavior`. For one seed, smaller sets are part of larger ones.
+
+        The sweeps are `sampling`, and those of `subsample`.
+        """
+        return self.dataset_at(self.level(size, behavior, sweeps), seed)
+
+    def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
+        """Checked, with the task's own size and behaviour where they are None."""
+        size = self.default_size if size is None else size
+        behavior = self.default_behavior if behavior is None else behavior
+        if not 1 <= size <= MAX_TRANSITIONS:
+            raise InputError(f"{self.name}: size must be from 1 to {MAX_TRANSITIONS:,}, not {size}")
+        if behavior not in self.behaviors:
+            raise InputError(f"{self.name}: {unknown('behavior', behavior, self.behaviors)}")
+        level = checked_level(self.name, size, behavior, sweeps)
+        if level.sampling != "episodes" and self.optimal_visits is None:
+            raise InputError(f"{self.name}: only exact tasks can sample independently")
+        return level
+
+    def dataset_at(self, level: Level, seed: int) -> Dataset:
+        """Removals are made up for by collecting more, so the size is always as asked."""
+        if level.is_plain:
+            return self._collect(level, seed)
+        guide = self._collect(level._replace(size=max(self.default_size, _GUIDE_ROWS)), seed)
+        own, experts = part_sizes(level)
+        # The experts have a stream of their own, and their best episodes are what is being added.
+        of_experts = level._replace(size=experts, behavior="expert", drop_best=0.0)
+        parts = ((level._replace(size=own), seed), (of_experts, -1 - seed))
+        return joined([self._filtered(part, s, guide, seed) for part, s in parts if part.size])
+
+    def level_return(self, level: Level) -> float:
+        """The behaviour's return and the expert's, weighted by their shares of the rows."""
+        shares = ((level.behavior, 1 - level.expert_share), ("expert", level.expert_share))
+        return sum(share * self.behavior_return(name) for name, share in shares if share)
+
+    def coverage(self, data: Dataset) -> dict[str, float]:
+        """Measures of how well `data` covers a good policy, by their columns in runs.csv."""
+        return {ESTIMATED_MEASURE: estimated_width(data, self._good_rows)}
+
+    def value_from(self, policy: Policy | Mixture, starts: Array) -> float | None:
+        """The exact discounted value, averaged over `starts`, if the task knows it."""
+        return None
+
+    @property
+    def optimal_visits(self) -> Array | None:
+        """The optimal policy's discounted visits to each pair (S, A), if the task knows them."""
+        return None
+
+    @cached_property
+    def _good_rows(self) -> Dataset:
+        return self.dataset(size=_GOOD_ROWS, behavior="expert", seed=_GOOD_SEED)
+
+    def _filtered(self, level: Level, source_seed: int, guide: Dataset, seed: int) -> Dataset:
+        visits = None if self.optimal_visits is None else self.optimal_visits.sum(axis=1)
+        for factor in _POOL_FACTORS:
+            size = min(factor * level.size + _GUIDE_ROWS, MAX_TRANSITIONS)
+            pool = self._collect(level._replace(size=size), source_seed)
+            whole = pool.episode_ids < pool.episode_ids[-1]  # the last was cut short
+            rows = np.flatnonzero(whole & kept_rows(pool, guide, level, seed, visits))
+            if len(rows) >= level.size:
+                return subset(pool, rows[: level.size])
+        raise InputError(f"{self.name}: {described(level)} leaves almost no data")
+
+    def score(self, episode_return: float) -> float | None:
+        """0 for the uniform policy and 100 for the optimal or reference one, if those are known."""
+        return normalised(episode_return, self.reference)
+
+    @property
+    @abstractmethod
+    def reference(self) -> tuple[float, float] | None:
+        """The returns that score 0 and 100."""
+
+    @abstractmethod
+    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation: ...
+
+    def glance(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        """A cheaper evaluation for learning curves, on other episodes than the score's."""
+        return self.evaluate(policy, seed)
+
+    @abstractmethod
+    def behavior_return(self, behavior: str) -> float:
+        """The expected return of the policy that made the data."""
+
+    @abstractmethod
+    def make_env(self) -> gymnasium.Env[Any, Any]: ...
+
+    @abstractmethod
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        """At the level's size, behaviour and sampling. Its other sweeps come after."""

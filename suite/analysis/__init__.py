@@ -1,0 +1,1 @@
+"""From runs.csv to statistics and tables."""

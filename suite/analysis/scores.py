@@ -1,0 +1,90 @@
+"""Runs made ready for statistics: one number for each, and the groups that can be ranked."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ..storage.results import LEVEL
+from .statistics import Statistic, with_interval
+
+ALL_TASKS = "all"
+#: Under this many seeds, an interval is too narrow to stand without the seeds beside it.
+FEW_SEEDS = 10
+#: With `level`, which numbers the combinations of sweeps.
+CELL = ["task", "level", "seed"]
+
+
+def scored(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs that were attempted, each with a `result` in its task's `metric`.
+
+    A run that gave no policy gets the `lowest` result of its task, so failing never helps.
+    """
+    runs = runs[runs["status"] != "skipped"]
+    has_scores = runs[["score", "behavior_score"]].notna().any(axis=1)
+    has_scores = has_scores.groupby(runs["task"]).transform("any")
+    result = runs["score"].where(has_scores, runs["return"])
+    baseline = runs["behavior_score"].where(has_scores, runs["behavior_return"])
+    floors = pd.concat([result, baseline, has_scores.map({True: 0.0, False: np.nan})], axis=1)
+    lowest = floors.min(axis=1).groupby(runs["task"]).transform("min")
+    # A run that was lost never reported its class.
+    classes = runs["function_class"].groupby([runs["task"], runs["agent"]]).transform("max")
+    return runs.assign(
+        level=runs.groupby(LEVEL).ngroup(),
+        metric=has_scores.map({True: "score", False: "return"}),
+        result=result.fillna(lowest),
+        baseline=baseline,
+        lowest=lowest,
+        function_class=classes.replace("", "other"),
+    )
+
+
+def summarise(
+    statistic: Statistic, runs: pd.DataFrame, values: ArrayLike | None = None
+) -> tuple[Any, Any, Any]:
+    """A statistic of each run's `result`, or of its entry in `values`, with its interval."""
+    numbers = np.asarray(runs["result"] if values is None else values, dtype=float)
+    tasks, levels, seeds = (runs[name].to_numpy() for name in CELL)
+    strata = []
+    for task in sorted(set(tasks)):
+        own = tasks == task
+        rows, columns = (np.unique(key[own], return_inverse=True)[1] for key in (seeds, levels))
+        strata.append(np.full((rows.max() + 1, columns.max() + 1), np.nan))
+        strata[-1][rows, columns] = numbers[own]
+    return with_interval(statistic, strata)
+
+
+def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """All tasks, each function class, and each task. A group's agents ran on the same cells.
+
+    Tasks are pooled only where the same agents ran on them. A group that repeats one is left out.
+    """
+    tasks = {str(name): _on_shared_cells(own) for name, own in runs.groupby("task")}
+    pooled = {}
+    known = {tuple(own.index) for own in tasks.values()}
+    for name, own in _pools(runs[runs["metric"] == "score"]):
+        shared = _on_shared_cells(own)
+        if shared["agent"].nunique() > 1 and tuple(shared.index) not in known:
+            known.add(tuple(shared.index))
+            pooled[name] = shared
+    return pooled | {name: own for name, own in tasks.items() if len(own)}
+
+
+def _pools(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    everywhere = runs.groupby("agent")["task"].transform("nunique") == runs["task"].nunique()
+    yield ALL_TASKS, runs[everywhere]
+    classes = [(f"{name} class", own) for name, own in runs.groupby("function_class")]
+    for title, own in [("every class", runs), *classes]:
+        fields = defaultdict(list)
+        for task, agents in own.groupby("task")["agent"]:
+            fields[frozenset(agents)].append(str(task))
+        for tasks in fields.values():
+            where = f" on {', '.join(tasks)}" if len(fields) > 1 else ""
+            yield title + where, own[own["task"].isin(tasks)]
+
+
+def _on_shared_cells(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs[runs.groupby(CELL)["agent"].transform("nunique") == runs["agent"].nunique()]

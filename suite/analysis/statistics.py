@@ -1,0 +1,84 @@
+"""Summaries of scores, and their intervals over seeds. NaN is a missing score."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import comb
+
+from ...envs.streams import stream
+from ...envs.types import Array
+
+#: From scores (…, N) to a summary (…), or several (…, K).
+Statistic = Callable[[Array], Array]
+_RESAMPLES = 2000
+_NUMBERS_AT_ONCE = 2_000_000
+
+
+def mean(scores: Array) -> Array:
+    return _mean_where(scores, ~np.isnan(scores))
+
+
+def iqm(scores: Array) -> Array:
+    """The mean of the middle half. A quarter rounds down."""
+    ordered, rank, count = _ranked(scores)
+    return _mean_where(ordered, (rank >= count // 4) & (rank < count - count // 4))
+
+
+def worst_decile(scores: Array) -> Array:
+    """The mean of the lowest tenth, which rounds up."""
+    ordered, rank, count = _ranked(scores)
+    return _mean_where(ordered, rank < np.ceil(count / 10))
+
+
+def shares_above(scores: Array, thresholds: Array) -> Array:
+    """A performance profile."""
+    above = np.stack([(scores > threshold).sum(axis=-1) for threshold in thresholds], axis=-1)
+    return np.asarray(above / (~np.isnan(scores)).sum(axis=-1, keepdims=True))
+
+
+def wins(own: Array, other: Array) -> Array:
+    """1 for a higher score, 0 for a lower, and ½ for one that differs only by rounding."""
+    return np.where(np.isclose(own, other, rtol=1e-6, atol=1e-6), 0.5, own > other)
+
+
+def mean_height(places: Array, heights: Array) -> Array:
+    """The area under a curve, over its width, so that it has the units of a score."""
+    return np.asarray(np.trapezoid(heights, places, axis=-1) / (places[-1] - places[0]))
+
+
+def expected_best(scores: Array) -> Array:
+    """For each k from 1 to K, the expected highest of k of the K scores, none drawn twice."""
+    size = scores.shape[-1]
+    below, tried = np.arange(size)[:, None], np.arange(1, size + 1)
+    return np.asarray(np.sort(scores, axis=-1) @ (comb(below, tried - 1) / comb(size, tried)))
+
+
+def with_interval(statistic: Statistic, strata: Sequence[Array]) -> tuple[Any, Any, Any]:
+    """The statistic of the pooled scores, and a 95% percentile bootstrap interval.
+
+    Each stratum is one task's (seeds, levels) table. Whole seeds are resampled within each task,
+    because a seed's levels share their data. With a single seed anywhere, there is no interval.
+    """
+    pooled = np.concatenate([table.ravel() for table in strata])
+    estimate = statistic(pooled)[()]
+    if min((~np.isnan(table)).any(axis=1).sum() for table in strata) < 2:
+        return estimate, estimate * np.nan, estimate * np.nan
+    rng = stream(0, "bootstrap")
+    chunk = int(np.clip(_NUMBERS_AT_ONCE // len(pooled), 1, _RESAMPLES))
+    estimates = []
+    for _ in range(0, _RESAMPLES, chunk):
+        draws = [table[rng.integers(len(table), size=(chunk, len(table)))] for table in strata]
+        estimates.append(statistic(np.hstack([draw.reshape(chunk, -1) for draw in draws])))
+    low, high = np.nanquantile(np.concatenate(estimates), [0.025, 0.975], axis=0)
+    return estimate, low, high
+
+
+def _ranked(scores: Array) -> tuple[Array, Array, Array]:
+    count = (~np.isnan(scores)).sum(axis=-1, keepdims=True)
+    return np.sort(scores, axis=-1), np.arange(scores.shape[-1]), count
+
+
+def _mean_where(scores: Array, counted: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.where(counted, scores, 0).sum(axis=-1) / counted.sum(axis=-1))

@@ -1,0 +1,68 @@
+"""The curves in a table of runs: one sweep varies along each, and the others are held."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...envs.coverage.levels import AXES, Level
+from ...envs.tasks.task import EXPLORATION
+from ...envs.types import Array
+from ..storage.results import LEVEL
+from .scores import summarise
+from .statistics import mean, mean_height
+
+
+@dataclass(frozen=True)
+class SweepCurve:
+    sweep: str
+    runs: pd.DataFrame
+
+    @property
+    def task(self) -> str:
+        return str(self.runs["task"].iloc[0])
+
+    @property
+    def levels(self) -> list[Any]:
+        levels = sorted(set(self.runs[self.sweep]))
+        if self.sweep == "behavior":
+            levels.sort(key=lambda level: [*EXPLORATION, level].index(level))
+        return levels
+
+    @property
+    def places(self) -> Array:
+        """Along the axis: sizes on a log scale, and behaviours evenly spaced."""
+        if self.sweep == "behavior":
+            return np.arange(len(self.levels), dtype=float)
+        return np.log10(self.levels) if self.sweep == "size" else np.array(self.levels)
+
+    @property
+    def held(self) -> str:
+        changes = Level(*self.runs[LEVEL].iloc[0]).changes
+        shown = {name: f"{name} {value}" for name, value in changes.items()}
+        shown |= {"size": f"{changes['size']:,.0f} transitions", "behavior": changes["behavior"]}
+        return ", ".join(text for name, text in shown.items() if name != self.sweep)
+
+
+def sweep_curves(runs: pd.DataFrame, sweep: str) -> Iterator[SweepCurve]:
+    for _, own in runs.groupby(["task", *(name for name in LEVEL if name != sweep)]):
+        if own[sweep].nunique() > 1:
+            yield SweepCurve(sweep, own)
+
+
+def area_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The mean height of each agent's curve, over the seeds that have the whole of it."""
+    rows = []
+    for protocol, runs in protocols.items():
+        for curve in (curve for sweep in AXES for curve in sweep_curves(runs, sweep)):
+            levels, about = curve.levels, (protocol, curve.task, curve.sweep, curve.held)
+            for agent, own in curve.runs.groupby("agent"):
+                table = own.pivot(index="seed", columns=curve.sweep, values="result")
+                if len(table := table.reindex(columns=levels).dropna()):
+                    seeds = pd.DataFrame({"task": "", "level": 0, "seed": table.index})
+                    areas = mean_height(curve.places, table.to_numpy())
+                    rows.append((*about, agent, *summarise(mean, seeds, areas)))
+    columns = ["protocol", "task", "sweep", "held", "agent", "area", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)

@@ -1,0 +1,76 @@
+"""How long an experiment would take to train, from short trials on this machine."""
+
+from collections import defaultdict
+from time import perf_counter
+
+from ...algorithms import Agent
+from ...algorithms.neural.base import NeuralAgent
+from ...envs.data.dataset import Dataset
+from ...envs.tasks.logged import UnloadedTask
+from ..config.experiment import Experiment, TaskEntry
+from ..execution.cell_groups import stacks_of
+from ..execution.conditions import job_conditions
+from ..execution.jobs import Cell
+
+_STAND_IN_ROWS = 1000
+_TRIAL_SECONDS = 0.25
+_FEWEST_STEPS = 4
+
+
+def training_seconds(experiment: Experiment, device: str) -> dict[str, float]:
+    """For each agent's label. No log is read or fetched."""
+    totals: dict[str, float] = defaultdict(float)
+    trials: dict[str, float] = {}
+    with job_conditions():
+        for task in experiment.tasks:
+            agents = [agent for agent in experiment.agents if agent.runs_on(task)]
+            if not agents:
+                continue
+            cells = [
+                Cell(level, seed) for level in task.levels for seed in experiment.seeds_of(task)
+            ]
+            members, data = len(stacks_of(cells, whole_log=0)[0]), _trial_data(task)
+            for entry in agents:
+                alike = repr((entry.agent, data.observation_space, data.action_space, members))
+                if alike not in trials:
+                    trials[alike] = _seconds_a_run(entry.agent, data, members, device)
+                # For selection, a point of a grid is trained once more.
+                fits = 2 if entry.setting and experiment.protocols else 1
+                totals[entry.label] += trials[alike] * len(cells) * fits
+    return dict(totals)
+
+
+def _trial_data(entry: TaskEntry) -> Dataset:
+    """The task's middle level or, for a log, random rows from its spaces."""
+    if not isinstance(entry.task, UnloadedTask):
+        return entry.task.dataset_at(sorted(entry.levels)[len(entry.levels) // 2], 0)
+    states, actions = entry.spaces
+    return Dataset.from_arrays(
+        observations=[states.sample() for _ in range(_STAND_IN_ROWS)],
+        actions=[actions.sample() for _ in range(_STAND_IN_ROWS)],
+        rewards=range(_STAND_IN_ROWS),
+        terminals=[False] * _STAND_IN_ROWS,
+        observation_space=states,
+        action_space=actions,
+    )
+
+
+def _seconds_a_run(agent: Agent, data: Dataset, members: int, device: str) -> float:
+    def timed(trial: Agent, members: int) -> float:
+        began = perf_counter()
+        trial.fit_many([data] * members, seeds=range(members), device=device)
+        return perf_counter() - began
+
+    if agent.refusal(data):
+        return 0.0
+    if not isinstance(agent, NeuralAgent):
+        return timed(agent, 1)
+
+    def stack_seconds(steps: int) -> float:
+        return timed(agent.model_copy(update={"steps": steps}), members)
+
+    stack_seconds(1)  # pays for what is loaded on first use
+    setup, steps, full = stack_seconds(1), _FEWEST_STEPS, agent.plan(data).steps
+    while (spent := stack_seconds(steps) - setup) < max(_TRIAL_SECONDS, setup) and steps < full:
+        steps *= 4
+    return (setup + max(spent, 0) * full / (steps - 1)) / members

@@ -1,0 +1,130 @@
+"""What `pessibench run` does: run or resume an experiment, and report it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ...envs.errors import InputError
+from ..analysis.earlier_runs import earlier_runs, on_same_cells
+from ..config.experiment import Experiment
+from ..execution.pool import open_pool
+from ..execution.runner import Advance, run_experiment
+from ..execution.store import Store, package_versions
+from ..paper.tables import run_studies
+from ..reporting.report import report
+from ..storage.results import write_results
+from .dry_run import training_seconds
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def run(
+    experiment: Experiment,
+    out: Path,
+    workers: int | None,
+    address: str | None,
+    device: str,
+    command: str | None = None,
+) -> int:
+    """Run or resume an experiment, and report it. Returns the exit status."""
+    device = _resolved_device(device, on_cluster=address is not None)
+    earlier, store = earlier_runs(experiment, out), Store(out)
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    warn = partial(console.print, "warning:")
+    for message in experiment.ignored_settings():
+        warn(message)
+    manifest = {
+        "command": command,
+        "experiment": experiment.resolved(),
+        "device": device,
+        "packages": package_versions(),
+    }
+    with store.locked():
+        with open_pool(workers, address, experiment.code) as pool:
+            with _progress(experiment, console) as advance:
+                records = run_experiment(experiment, pool, store, device, advance, warn)
+            run_studies(experiment.studies, experiment.seeds, pool, store, out, console.print)
+        others = None if earlier is None else on_same_cells(earlier, records, warn)
+        write_results(out, records, manifest, others)
+        report(out)
+    for status in ("skipped", "diverged", "failed"):
+        if affected := [record for record in records if record["status"] == status]:
+            first = min(affected, key=lambda record: (record["task"], record["agent"]))
+            example = f"{first['agent']} on {first['task']}: {first['message']}"
+            console.print(f"{len(affected)} runs {status}, such as {example}")
+    return int(any(record["status"] in ("failed", "diverged") for record in records))
+
+
+def describe(experiment: Experiment, device: str) -> None:
+    """What `run` would do, and about how long it would take."""
+    device = _resolved_device(device, on_cluster=False)
+    earlier_runs(experiment)  # to check them
+    for message in experiment.ignored_settings():
+        print(f"warning: {message}", file=sys.stderr)
+    for task in experiment.tasks:
+        agents = dict.fromkeys(agent.label for agent in experiment.agents if agent.runs_on(task))
+        cells = f"{len(task.levels)} levels × {len(experiment.seeds_of(task))} seeds"
+        print(f"{task.label}: {cells} × {', '.join(agents)}")
+    print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
+    seconds = training_seconds(experiment, device)
+    for label, own in seconds.items():
+        print(f"  {label}: {_roughly(own)}")
+    print(
+        f"Training would take one worker about {_roughly(sum(seconds.values()))}. "
+        "Downloads, scoring and studies come on top."
+    )
+
+
+def _roughly(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _resolved_device(device: str, *, on_cluster: bool) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and not on_cluster and not torch.cuda.is_available():
+        raise InputError("--device cuda was asked for, but PyTorch finds no GPU")
+    return device
+
+
+@contextmanager
+def _progress(experiment: Experiment, console: Console) -> Iterator[Advance]:
+    """A bar on a terminal, and now and then a line in a log."""
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    began = logged = monotonic()
+    done = computed = 0
+    with Progress(*columns, console=console) as progress:
+        bar = progress.add_task("starting", total=experiment.runs)
+        total = experiment.runs
+
+        def advance(runs: int, stored: bool) -> None:
+            nonlocal done, computed, logged
+            done, computed = done + runs, computed + (0 if stored else runs)
+            left = "resuming" if done else "starting"
+            if computed:  # stored runs take no time, so they say nothing about the pace
+                seconds = round((monotonic() - began) / computed * (total - done))
+                left = f"{timedelta(seconds=seconds)} left"
+            if done == total:
+                left = f"{computed} computed, {done - computed} reused"
+            progress.update(bar, completed=done, description=left)
+            if not console.is_terminal and monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+                logged = monotonic()
+                console.print(f"{done}/{total} runs, {left}")
+
+        yield advance

@@ -1,0 +1,1 @@
+"""Experiments, and the TOML files that describe them."""

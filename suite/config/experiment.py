@@ -1,0 +1,169 @@
+"""An experiment: which agents run on which tasks, levels and seeds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from gymnasium import Space
+
+from ...algorithms import Agent
+from ...algorithms.provenance.user_code import UserCode
+from ...algorithms.settings import ignored_settings, supported_kinds
+from ...envs.coverage.levels import Level
+from ...envs.errors import InputError, unknown
+from ...envs.spaces import Kind, kind_of
+from ...envs.tasks.logged import UnloadedTask
+from ...envs.tasks.task import Task
+
+MAX_RUNS = 10_000_000
+
+
+@dataclass(frozen=True)
+class AgentEntry:
+    label: str
+    agent: Agent
+    tasks: tuple[str, ...] | None
+    #: For a point of a grid: what it sets, and the kinds of task whose grid has it.
+    setting: str = ""
+    kinds: tuple[Kind, ...] | None = None
+
+    def answers_to(self, name: str) -> bool:
+        return name in (self.label, self.agent.name)
+
+    def runs_on(self, task: "TaskEntry") -> bool:
+        if self.kinds is not None and kind_of(*task.spaces) not in self.kinds:
+            return False
+        return self.tasks is None or any(map(task.answers_to, self.tasks))
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    label: str
+    task: Task | UnloadedTask
+    source: dict[str, Any]
+    levels: tuple[Level, ...]
+    #: How many, where that differs from the experiment's.
+    seeds: int | None = None
+    #: Of the user's files that define it, whose edits the data might not show.
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """Of observations and of actions."""
+        maker = self.task.simulator if isinstance(self.task, UnloadedTask) else self.task
+        with closing(maker.make_env()) as env:
+            return env.observation_space, env.action_space
+
+    def open(self) -> Task:
+        """The task, with its log read. The entry doesn't keep that in memory."""
+        return self.task.read() if isinstance(self.task, UnloadedTask) else self.task
+
+    def answers_to(self, name: str) -> bool:
+        return name in (self.label, self.source.get("name"))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    description: str
+    seeds: range
+    agents: tuple[AgentEntry, ...]
+    tasks: tuple[TaskEntry, ...]
+    curves: bool
+    #: Whether a grid comes with its agent's default, and with each point's held-out scores.
+    protocols: bool
+    studies: tuple[str, ...]
+    #: Seconds for one run.
+    time_limit: float | None
+    #: A results folder, whose runs on the same cells join the tables.
+    beside: Path | None
+    code: UserCode
+
+    def __post_init__(self) -> None:
+        if self.runs > MAX_RUNS:
+            raise InputError(f"there are {self.runs:,} runs, but the limit is {MAX_RUNS:,}")
+        if self.runs == 0:
+            raise InputError("none of these agents runs on any of these tasks")
+
+    def pairs(self) -> Iterator[tuple[TaskEntry, AgentEntry]]:
+        return (
+            (task, agent) for task, agent in product(self.tasks, self.agents) if agent.runs_on(task)
+        )
+
+    @property
+    def runs(self) -> int:
+        return sum(len(self.seeds_of(task)) * len(task.levels) for task, _ in self.pairs())
+
+    def ignored_settings(self) -> list[str]:
+        """A message for each changed setting that has no effect on any of its agent's tasks."""
+        messages: list[str] = []
+        for entry in self.agents:
+            kinds = {kind_of(*task.spaces) for task in self.tasks if entry.runs_on(task)}
+            # With protocols, a grid comes with the agent as given, which speaks for it.
+            if not entry.setting or not self.protocols:
+                found = ignored_settings(entry.agent, kinds & supported_kinds(entry.agent))
+                messages += found.values()
+        return list(dict.fromkeys(messages))
+
+    def seeds_of(self, task: TaskEntry) -> range:
+        return range(self.seeds.start, self.seeds.start + (task.seeds or len(self.seeds)))
+
+    def narrowed(
+        self,
+        *,
+        seeds: int | None,
+        agents: Sequence[str] | None,
+        tasks: Sequence[str] | None,
+        time_limit: float | None = None,
+    ) -> Self:
+        """Another number of seeds, and only the named agents and tasks, with no studies."""
+        return replace(
+            self,
+            seeds=range(self.seeds.start, self.seeds.start + (seeds or len(self.seeds))),
+            agents=named("agent", self.agents, agents),
+            tasks=tuple(
+                replace(task, seeds=seeds or task.seeds)
+                for task in named("task", self.tasks, tasks)
+            ),
+            studies=() if agents or tasks else self.studies,
+            time_limit=time_limit or self.time_limit,
+        )
+
+    def resolved(self) -> dict[str, Any]:
+        """Everything that was run, with defaults filled in, for the manifest."""
+        return {
+            "name": self.name,
+            "description": self.description,
+            "first_seed": self.seeds.start,
+            "seeds": len(self.seeds),
+            "curves": self.curves,
+            "protocols": self.protocols,
+            "studies": self.studies,
+            "time_limit": self.time_limit,
+            "beside": self.beside and self.beside.name,
+            "agents": [
+                {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
+                | a.agent.model_dump(mode="json")
+                for a in self.agents
+            ],
+            "tasks": [
+                t.source
+                | {"label": t.label, "gamma": t.task.gamma, "seeds": len(self.seeds_of(t))}
+                | {"levels": [level.changes for level in t.levels]}
+                for t in self.tasks
+            ],
+        }
+
+
+_Entry = TypeVar("_Entry", AgentEntry, TaskEntry)
+
+
+def named(kind: str, entries: Sequence[_Entry], names: Sequence[str] | None) -> tuple[_Entry, ...]:
+    for name in names or ():
+        if not any(entry.answers_to(name) for entry in entries):
+            raise InputError(unknown(kind, name, dict.fromkeys(entry.label for entry in entries)))
+    return tuple(e for e in entries if names is None or any(map(e.answers_to, names)))

@@ -1,0 +1,239 @@
+"""Experiment files: TOML, checked whole before any work starts."""
+
+import math
+import tomllib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+
+from ...algorithms import Agent
+from ...algorithms.provenance.user_code import UserCode, load_file
+from ...algorithms.registry import code_of, method_named
+from ...algorithms.settings import configured, pessimism_grid
+from ...envs.coverage.levels import SWEEPS, Level
+from ...envs.errors import InputError, explain, unknown
+from ...envs.spaces import Kind
+from ...envs.tasks.array_task import array_task
+from ...envs.tasks.logged import UnloadedTask, logged_task
+from ...envs.tasks.registry import build, make_task
+from ...envs.tasks.task import Task
+from ...envs.types import Count, Index, Positive
+from ..execution.store import files_digest
+from ..paper import STUDIES
+from .experiment import AgentEntry, Experiment, TaskEntry, named
+from .labels import checked_label
+
+_BUILT_IN = files("pessibench.suite") / "experiments"
+_MAX_LEVELS = 100_000
+_INHERITED = ("seeds", "first_seed", "curves", "tasks")
+_Item = TypeVar("_Item")
+_Table = TypeVar("_Table", bound=BaseModel)
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+_OneOrMore = Annotated[list[_Item], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: Literal[1] = 1
+    description: str = ""
+    seeds: Count = 5
+    first_seed: Index = 0
+    curves: StrictBool = True
+    protocols: StrictBool = True
+    studies: list[str] = []
+    time_limit: Annotated[Positive, Field(le=1e7)] | None = None
+    extends: str | None = None
+    beside: str | None = None
+    agents: _OneOrMore[Any]
+    tasks: _OneOrMore[Any]
+
+
+class _AgentTable(BaseModel):
+    """Any other key is a setting of the agent."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    label: str | None = None
+    file: str | None = None
+    tasks: _OneOrMore[str] | None = None
+    grid: StrictBool = False
+
+
+class _TaskTable(BaseModel):
+    """Any other key is a sweep, or an option of the task."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str | None = None
+    label: str | None = None
+    file: str | None = None
+    seeds: Count | None = None
+    size: _OneOrMore[Count] | None = None
+    behavior: _OneOrMore[str] | None = None
+
+
+def built_in_experiments() -> list[str]:
+    names = (file.name for file in _BUILT_IN.iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def load_experiment(source: str) -> Experiment:
+    """A built-in experiment by name, or a TOML file. Paths in a file are relative to it."""
+    path = Path(str(_BUILT_IN / f"{source}.toml") if source in built_in_experiments() else source)
+    if not path.is_file():
+        if path.suffix or path.parent != Path():
+            raise InputError(f"{path}: no such file")
+        raise InputError(unknown("experiment", source, built_in_experiments()))
+    try:
+        return experiment_from(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text, as TOML must be ({error})") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: is nested too deeply") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
+    """`path` gives it its name, and the folder that its own paths start from."""
+    file = _checked(_File, {**_inherited(document.get("extends")), **document}, "experiment")
+    tables = [_checked(_AgentTable, item, "agents") for item in file.agents]
+    task_tables = [_checked(_TaskTable, item, "tasks") for item in file.tasks]
+    load = cache(lambda name: load_file(path.parent / name))
+    own_files = [table.file for table in tables] + [table.file for table in task_tables]
+    code = [load(name) for name in own_files if name]
+    agents = [agent for table in tables for agent in _agents(table, file.protocols)]
+    for study in file.studies:
+        if study not in STUDIES:
+            raise InputError(unknown("study", study, STUDIES))
+    tasks = _tasks(task_tables, path.parent, load)
+    for agent in agents:
+        named("task", tasks, agent.tasks)
+    _check_agent_labels(agents, tasks)
+    seeds = range(file.first_seed, file.first_seed + file.seeds)
+    return Experiment(
+        name=path.stem,
+        description=file.description,
+        seeds=seeds,
+        agents=tuple(agents),
+        tasks=tasks,
+        curves=file.curves,
+        protocols=file.protocols,
+        studies=tuple(dict.fromkeys(file.studies)),
+        time_limit=file.time_limit,
+        beside=path.parent / file.beside if file.beside else None,
+        code=UserCode.joined([*code, *(code_of(type(entry.agent)) for entry in agents)]),
+    )
+
+
+def _inherited(name: object) -> dict[str, Any]:
+    if name is None:
+        return {}
+    if name not in built_in_experiments():
+        raise InputError(f"extends: {unknown('experiment', str(name), built_in_experiments())}")
+    document = tomllib.loads((_BUILT_IN / f"{name}.toml").read_text(encoding="utf-8"))
+    return {key: document[key] for key in _INHERITED if key in document}
+
+
+def _check_agent_labels(agents: Sequence[AgentEntry], tasks: Sequence[TaskEntry]) -> None:
+    """Tables of one method may share a label, so that it has its grid on some tasks only."""
+    methods: dict[str, str] = {}
+    seen = set()
+    for task, agent in product(tasks, agents):
+        place = task.label, agent.label, agent.setting
+        runs_twice = agent.runs_on(task) and place in seen
+        if runs_twice or methods.setdefault(agent.label, agent.agent.name) != agent.agent.name:
+            raise InputError(f"two agents are called {agent.label!r}. Give each its own label")
+        if agent.runs_on(task):
+            seen.add(place)
+
+
+def _checked(model: type[_Table], item: object, subject: str) -> _Table:
+    try:
+        return model.model_validate({"name": item} if isinstance(item, str) else item)
+    except ValidationError as error:
+        raise explain(error, subject, model.model_fields) from error
+
+
+def _agents(table: _AgentTable, protocols: bool) -> list[AgentEntry]:
+    """The agent as given and, with `grid`, at each value of its pessimism grid."""
+    settings, label = table.model_extra or {}, checked_label(table.label or table.name)
+    agent = configured(method_named(table.name), settings)
+    only = None if table.tasks is None else tuple(table.tasks)
+    as_given = [AgentEntry(label, agent, only)]
+    if not table.grid:
+        return as_given
+    points: dict[str, Agent] = {}
+    kinds: dict[str, list[Kind]] = defaultdict(list)
+    for kind in get_args(Kind):
+        for setting, point in pessimism_grid(type(agent), settings, kind).items():
+            points[setting] = point
+            kinds[setting].append(kind)
+    grid = [AgentEntry(label, points[key], only, key, tuple(kinds[key])) for key in points]
+    return as_given + grid if protocols else grid
+
+
+def _tasks(
+    tables: Sequence[_TaskTable], folder: Path, load: Callable[[str], UserCode]
+) -> tuple[TaskEntry, ...]:
+    """Tables that describe the same task are joined, so that each can sweep something else."""
+    entries: list[TaskEntry] = []
+    for table in tables:
+        source = table.model_dump(exclude={"seeds", *Level._fields}, exclude_none=True)
+        index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
+        if index == len(entries):
+            task = _task(table, folder)
+            label = checked_label(table.label or task.name)
+            digests = {"file": load(table.file).digest} if table.file else {}
+            if "arrays" in source:
+                digests["arrays"] = files_digest([folder / Path(source["arrays"]).expanduser()])
+            entries.append(TaskEntry(label, task, source, (), digests=digests))
+        entry = entries[index]
+        levels = _levels(table, entry.task)
+        if table.seeds and entry.seeds and table.seeds != entry.seeds:
+            raise InputError(f"{entry.label} is given both {entry.seeds} and {table.seeds} seeds")
+        joined = tuple(dict.fromkeys([*entry.levels, *levels]))
+        entries[index] = replace(entry, levels=joined, seeds=table.seeds or entry.seeds)
+    label, uses = Counter(entry.label for entry in entries).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"{uses} different tasks are called {label!r}. Give each its own label")
+    return tuple(entries)
+
+
+def _levels(table: _TaskTable, task: Task | UnloadedTask) -> list[Level]:
+    """Every combination of the table's sweeps."""
+    given = table.model_dump(include=set(Level._fields), exclude_none=True)
+    swept = {key: _listed(value) for key, value in given.items()}
+    for key, values in swept.items():
+        if not values:
+            raise InputError(f"{task.name}: {key} is an empty list")
+    if (total := math.prod(map(len, swept.values()))) > _MAX_LEVELS:
+        raise InputError(f"{task.name} has {total:,} levels, but the limit is {_MAX_LEVELS:,}")
+    points = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
+    return [task.level(at.pop("size", None), at.pop("behavior", None), at) for at in points]
+
+
+def _task(table: _TaskTable, folder: Path) -> Task | UnloadedTask:
+    options = {key: value for key, value in (table.model_extra or {}).items() if key not in SWEEPS}
+    if "arrays" in options:
+        return build(array_task, f"task {options['arrays']}", table.name, folder, **options)
+    if table.name is None or options.keys() & {"data", "env"}:
+        subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
+        return build(logged_task, subject, table.name, folder, **options)
+    return make_task(table.name, **options)

@@ -1,0 +1,18 @@
+"""The names that results give to agents and tasks."""
+
+import re
+
+from ...envs.errors import InputError
+
+LABEL_RULE = "must be one line that starts with a letter or digit"
+
+
+def is_label(text: str) -> bool:
+    """A spreadsheet would run a cell that begins with =, +, - or @."""
+    return bool(re.match(r"\w", text)) and text.isprintable()
+
+
+def checked_label(text: str) -> str:
+    if not is_label(text):
+        raise InputError(f"{text!r} {LABEL_RULE}: set label")
+    return text

@@ -1,0 +1,1 @@
+"""Running an experiment: jobs, workers, retries, and the store that it resumes from."""

@@ -1,0 +1,60 @@
+"""An experiment's cells, gathered into groups: the same ones, whatever the number of workers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from ...envs.tasks.logged import LoggedTask
+from ..config.experiment import Experiment, TaskEntry
+from .jobs import Cell
+from .pool import Pool
+
+_STACK_MEMBERS = 12
+_STACK_ROWS = 2_000_000
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class CellGroup:
+    """Cells whose data is made together, and on which each agent trains as one stack."""
+
+    task: TaskEntry
+    cells: list[Cell]
+    shared_task: Any
+    reference: tuple[float, float] | None
+
+
+def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGroup]:
+    found = []
+    for entry in experiment.tasks:
+        if any(agent.runs_on(entry) for agent in experiment.agents):
+            groups = _task_groups(entry, experiment.seeds_of(entry), pool, warn)
+            found += [((k + 0.5) / len(groups), group) for k, group in enumerate(groups)]
+    # Tasks take turns, so that the pace so far is a fair guide to the time left.
+    return [group for _, group in sorted(found, key=lambda item: item[0])]
+
+
+def stacks_of(cells: Sequence[Cell], whole_log: int | None) -> list[list[Cell]]:
+    """Cells of a whole log share its rows, which stacking them with others would copy."""
+    stacks = []
+    for shared in (False, True):
+        if group := sorted(cell for cell in cells if (cell.level.size == whole_log) == shared):
+            room = _STACK_MEMBERS if shared else max(_STACK_ROWS // group[-1].level.size, 1)
+            parts = math.ceil(len(group) / min(_STACK_MEMBERS, room))
+            edges = [k * len(group) // parts for k in range(parts + 1)]
+            stacks += [group[first:end] for first, end in pairwise(edges)]
+    return stacks
+
+
+def _task_groups(entry: TaskEntry, seeds: range, pool: Pool, warn: Warn) -> list[CellGroup]:
+    task = entry.open()
+    for warning in task.log.warnings if task.log else ():
+        warn(f"{entry.label}: {warning}")
+    reference = task.reference  # solved once here, and not again in every job
+    levels = task.settled(entry.levels) if isinstance(task, LoggedTask) else entry.levels
+    cells = [Cell(level, seed) for level in set(levels) for seed in seeds]
+    shared = pool.share(task)
+    stacks = stacks_of(cells, len(task.log) if task.log else None)
+    return [CellGroup(entry, stack, shared, reference) for stack in stacks]

@@ -1,0 +1,90 @@
+"""Starting Ray so that it stays on this machine, or joining the user's cluster."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen
+from unittest.mock import patch
+
+import psutil
+
+from ...envs.errors import InputError
+
+_JANITOR = str(Path(__file__).with_name("janitor.py"))
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
+
+
+@contextmanager
+def on_loopback() -> Iterator[str]:
+    """What Ray starts within this stays on the machine. The project starts it nowhere else.
+
+    It gives the folder that Ray keeps its files in.
+
+    With its defaults Ray listens on the LAN, and its dashboard process asks cloud metadata
+    addresses, even with usage statistics and the dashboard turned off.
+    """
+    # A short folder, because the path of a socket in it may not pass 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="pb", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        settings = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": _TOKEN,
+            "RAY_TMPDIR": folder,
+        }
+        with patch.dict(os.environ, settings):
+            from ray._private import node, ray_constants
+
+            if ray_constants.ENABLE_RAY_CLUSTER:
+                raise InputError(
+                    "Ray was imported before pessibench could confine it to loopback. "
+                    "Don't import it first, or use 0 workers or a cluster's address"
+                )
+            # This raises if the private method is gone, before anything has started.
+            with patch.object(node.Node, "start_api_server", return_value=None):
+                yield folder
+
+
+@contextmanager
+def local_ray(workers: int) -> Iterator[None]:
+    with on_loopback() as folder, ExitStack() as janitor:
+        import ray
+
+        others = set(psutil.Process().children(recursive=True))
+        try:
+            ray.init(
+                address="local",
+                num_cpus=workers,
+                include_dashboard=False,
+                resources={"TPU": 0},
+                logging_level=logging.ERROR,
+            )
+            started = set(psutil.Process().children(recursive=True)) - others
+            command = [sys.executable, "-P", _JANITOR, folder, *(str(p.pid) for p in started)]
+            janitor.enter_context(Popen(command, stdin=PIPE, start_new_session=True))
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """The user's own cluster, with its settings left alone."""
+    if address.strip() in ("", "local"):  # for these, Ray would start an instance with its defaults
+        raise InputError("--address takes a running cluster. Leave it out to run on this machine")
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"can't join a Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()

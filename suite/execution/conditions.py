@@ -1,0 +1,36 @@
+"""The process settings under which every job runs."""
+
+import ctypes
+import platform
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from ...algorithms.settings import UnusedSettingWarning
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's large tensors to the system, only to ask again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+@contextmanager
+def job_conditions() -> Iterator[None]:
+    """Use one thread, so that sums have one order, and results don't depend on the worker."""
+    _keep_freed_memory()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        # An experiment warns of these once, before any job starts.
+        quiet = warnings.catch_warnings(action="ignore", category=UnusedSettingWarning)
+        with threadpool_limits(1), quiet:
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,137 @@
+"""What workers do: make a group's datasets, and train and score agents on them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...algorithms import Agent
+from ...envs.coverage.levels import Level
+from ...envs.data.dataset import Dataset
+from ...envs.policy import DiscretePolicy, Mixture, Policy, members_of
+from ...envs.tasks.task import Task
+from .conditions import job_conditions
+from .learning_curves import Point, Recorder
+
+_ROWS_CHECKED = 2000
+
+
+class Cell(NamedTuple):
+    level: Level
+    seed: int
+
+
+class DataSummary(NamedTuple):
+    data_hash: str
+    transitions: int
+    behavior_return: float
+    coverage: dict[str, float]
+
+
+class Training(NamedTuple):
+    device: str
+    curves: bool
+    #: The stack's own, for what lets it resume.
+    folder: Path
+
+
+@dataclass(frozen=True)
+class RunResult:
+    status: Literal["ok", "diverged", "failed", "skipped"]
+    message: str = ""
+    function_class: str = ""
+    scored: str = ""
+    episode_return: float | None = None
+    true_value: float | None = None
+    value_estimate: float | None = None
+    audited_value: float | None = None
+    train_seconds: float = 0.0
+    evaluate_seconds: float = 0.0
+    curve: list[Point] = field(default_factory=list)
+
+
+def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
+    """None stands for the task's whole log, which a node already holds, and shouldn't twice."""
+    with job_conditions():
+        datasets = [task.dataset_at(*cell) for cell in cells]
+        returns = {level: task.level_return(level) for level in {cell.level for cell in cells}}
+        coverage = {data: task.coverage(data) for data in set(datasets)}
+    return [None if data is task.log else data for data in datasets], [
+        DataSummary(data.content_hash, len(data), returns[cell.level], coverage[data])
+        for data, cell in zip(datasets, cells, strict=True)
+    ]
+
+
+def run_stack(
+    task: Task,
+    datasets: Sequence[Dataset | None],
+    agent: Agent,
+    seeds: dict[int, int],
+    training: Training,
+) -> list[RunResult]:
+    """An outcome for each item of `seeds`, which maps a dataset's place to its seed."""
+    chosen = [datasets[place] or task.dataset() for place in seeds]
+    if reason := agent.refusal(chosen[0]):
+        return [RunResult("skipped", reason)] * len(seeds)
+    # A node that can't see the results folder saves no state.
+    folder = training.folder if training.folder.parent.is_dir() else None
+    with job_conditions():
+        recorder = Recorder(task, list(seeds.values()), folder and folder / "curves.json")
+        began = time.perf_counter()
+        policies = agent.fit_many(
+            chosen,
+            gamma=task.gamma,
+            seeds=seeds.values(),
+            device=training.device,
+            callback=recorder.record if training.curves else None,
+            checkpoints=folder,
+        )
+        share = (time.perf_counter() - began - recorder.seconds) / len(seeds)
+        return [
+            replace(
+                _score(task, data, policy, seed),
+                function_class=agent.function_class(data),
+                train_seconds=share,
+                curve=curve,
+            )
+            for data, policy, seed, curve in zip(
+                chosen, policies, seeds.values(), recorder.curves, strict=True
+            )
+        ]
+
+
+def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> RunResult:
+    began = time.perf_counter()
+    peak = float(np.max([_highest_value(member, data) for member in members_of(policy)]))
+    if np.isnan(peak):
+        return RunResult("diverged", "the policy's outputs are not finite")
+    evaluation = task.evaluate(policy, seed)
+    low, high = data.value_range(task.gamma)
+    # Values far below the range are pessimism. Far above it, they can only have run away.
+    ran_away = peak > high + max(high - low, abs(high))
+    return RunResult(
+        status="diverged" if ran_away else "ok",
+        message=f"Q reached {peak:.3g}, but no value can pass {high:.3g}" if ran_away else "",
+        scored="sampled" if policy.sampled else "greedy",
+        episode_return=evaluation.episode_return,
+        true_value=evaluation.true_value,
+        value_estimate=policy.value_estimate,
+        audited_value=task.value_from(policy, data.initial_observations),
+        evaluate_seconds=time.perf_counter() - began,
+    )
+
+
+def _highest_value(policy: Policy, data: Dataset) -> float:
+    """The policy's highest Q at logged pairs: −∞ if it has none, NaN if its numbers have broken."""
+    rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
+    observations, actions = data.observations[rows], data.actions[rows]
+    try:
+        q = policy.action_values(observations, actions)
+    except NotImplementedError:
+        outputs = policy.probs if isinstance(policy, DiscretePolicy) else policy.act
+        return -np.inf if np.isfinite(outputs(observations)).all() else np.nan
+    finite = np.isfinite(q).all() and np.isfinite(policy.act(observations)).all()
+    return float(q.max()) if finite else np.nan

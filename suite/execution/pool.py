@@ -1,0 +1,157 @@
+"""Where jobs run: on Ray, or one after another in this process."""
+
+import faulthandler
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ...algorithms.provenance.user_code import UserCode
+from ...envs.errors import InputError
+from .cluster import joined_ray, local_ray
+
+_GPU_SHARE = 0.25  # small networks leave most of a GPU idle, so a few stacks share one
+
+
+class JobLost(ChildProcessError):
+    """A job gave no result, for a reason outside it, such as the death of its worker."""
+
+
+class Pool(ABC):
+    """A handle stands for a value. Given to a job as an argument, it arrives as that value."""
+
+    workers: int
+
+    @abstractmethod
+    def share(self, value: object) -> Any:
+        """A handle to a value that many jobs will read."""
+
+    @abstractmethod
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        """A job that is run again if its worker dies."""
+
+    @abstractmethod
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
+        """One that is run once. A worker still at it after `deadline` seconds is ended."""
+
+    @abstractmethod
+    def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
+        """A handle to each of the job's two results, so that one can stay with the workers."""
+
+    @abstractmethod
+    def first_finished(self, handles: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def result(self, handle: Any) -> Any: ...
+
+
+class _Deferred:
+    def __init__(self, job: Callable[..., Any], *arguments: Any) -> None:
+        self._call: tuple[Any, ...] | None = (job, *arguments)
+
+    def value(self) -> Any:
+        if self._call is not None:
+            job, *arguments = (x.value() if isinstance(x, _Deferred) else x for x in self._call)
+            self._value, self._call = job(*arguments), None
+        return self._value
+
+
+class _InProcess(Pool):
+    workers = 1
+
+    def share(self, value: object) -> Any:
+        return value
+
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        return _Deferred(job, *arguments)
+
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
+        return _Deferred(job, *arguments)
+
+    def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
+        pair = _Deferred(job, *arguments)
+        return _Deferred(tuple.__getitem__, pair, 0), _Deferred(tuple.__getitem__, pair, 1)
+
+    def first_finished(self, handles: Sequence[Any]) -> Any:
+        return handles[0]
+
+    def result(self, handle: Any) -> Any:
+        return handle.value()
+
+
+def _call(_: UserCode, deadline: float | None, job: Callable[..., Any], *arguments: Any) -> Any:
+    """The user's code comes first, since unpickling the rest may import it."""
+    if deadline:  # a watchdog in C, which a hang that holds the interpreter can't hold up
+        faulthandler.dump_traceback_later(deadline, exit=True, file=sys.__stderr__ or 2)
+    try:
+        return job(*arguments)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class _OnRay(Pool):
+    def __init__(self, code: UserCode) -> None:
+        import ray
+
+        self._ray = ray
+        self._remote: Any = ray.remote(_call)
+        self._code = ray.put(code)
+        self.workers = max(int(ray.cluster_resources().get("CPU", 1)), 1)
+
+    def share(self, value: object) -> Any:
+        return self._ray.put(value)
+
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        return self._remote.remote(self._code, None, job, *arguments)
+
+    def attempt(
+        self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
+    ) -> Any:
+        # With no retries of its own, Ray can't retry forever a job that runs out of memory.
+        once = self._remote.options(num_gpus=_GPU_SHARE * gpu, max_retries=0)
+        return once.remote(self._code, deadline, job, *arguments)
+
+    def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
+        first, second = self._remote.options(num_returns=2).remote(
+            self._code, None, job, *arguments
+        )
+        return first, second
+
+    def first_finished(self, handles: Sequence[Any]) -> Any:
+        return self._ray.wait(list(handles), fetch_local=False)[0][0]
+
+    def result(self, handle: Any) -> Any:
+        errors = self._ray.exceptions
+        try:
+            return self._ray.get(handle)
+        except errors.RayError as error:
+            cause = error.cause if isinstance(error, errors.RayTaskError) else error
+            if isinstance(cause, InputError):
+                raise cause from None
+            if isinstance(cause, errors.OutOfMemoryError):
+                raise JobLost("its worker ran out of memory") from error
+            if isinstance(cause, errors.WorkerCrashedError):
+                raise JobLost("its worker crashed, or was killed, as for lack of memory") from error
+            if isinstance(cause, errors.RayError):
+                summary = str(cause).strip().partition("\n")[0]
+                raise JobLost(f"{type(cause).__name__}: {summary}") from error
+            raise
+
+
+@contextmanager
+def open_pool(
+    workers: int | None, address: str | None, code: UserCode | None = None
+) -> Iterator[Pool]:
+    """`workers` of 0 never imports Ray. None means one for each core."""
+    if address is None and workers == 0:
+        yield _InProcess()
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with local_ray(workers or cores or 1) if address is None else joined_ray(address):
+        yield _OnRay(code or UserCode())

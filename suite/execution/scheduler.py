@@ -1,0 +1,109 @@
+"""Jobs that may fail: a stack whose worker dies is retried, and one that fails is split."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from .pool import JobLost, Pool
+
+_TRIES = 3
+_GRACE_SECONDS = 10  # after the time limit, until a worker that can't be interrupted is ended
+
+#: The store's key for each member of a stack, by its place in the group.
+Keys = dict[int, str]
+
+
+class Failure(NamedTuple):
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    keys: Keys
+    #: Gives an answer for each member.
+    job: Callable[..., list[Any]]
+    arguments: Callable[[Keys], tuple[Any, ...]]
+    #: Gets the answers or, for a member that failed alone, a Failure.
+    finish: Callable[[Keys, list[Any]], None]
+    gpu: bool
+    #: Allowed for each member.
+    seconds: float | None
+
+
+class Scheduler:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._waiting: dict[Any, Callable[[Any], None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def watch(self, handle: Any, then: Callable[[Any], None]) -> None:
+        self._waiting[handle] = then
+
+    def start(self, stack: Stack, tries: int = _TRIES) -> None:
+        seconds = stack.seconds and stack.seconds * len(stack.keys)
+        handle = self._pool.attempt(
+            partial(_guarded, stack.job, seconds),
+            *stack.arguments(stack.keys),
+            gpu=stack.gpu,
+            deadline=seconds and seconds + _GRACE_SECONDS,
+        )
+        self.watch(handle, partial(self._collect, stack, tries - 1))
+
+    def finish_one(self) -> None:
+        finished = self._pool.first_finished(list(self._waiting))
+        self._waiting.pop(finished)(finished)
+
+    def _collect(self, stack: Stack, tries_left: int, handle: Any) -> None:
+        try:
+            answers = self._pool.result(handle)
+        except JobLost as error:
+            if tries_left:
+                self.start(stack, tries_left)
+                return
+            or_hung = ", or was ended at the time limit" if stack.seconds else ""
+            answers = Failure(f"{error}{or_hung} ({_TRIES} tries)")
+        if not isinstance(answers, Failure):
+            stack.finish(stack.keys, answers)
+        elif len(stack.keys) == 1:
+            stack.finish(stack.keys, [answers])
+        else:  # alone, so that the member at fault takes no other down with it
+            for place, key in stack.keys.items():
+                self.start(replace(stack, keys={place: key}))
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, which an agent might catch."""
+
+
+def _guarded(job: Callable[..., Any], seconds: float | None, *arguments: Any) -> Any:
+    try:
+        with _time_limit(seconds):
+            return job(*arguments)
+    except _OutOfTime:
+        return Failure(f"it passed the time limit of {seconds:g} s")
+    except (Exception, SystemExit) as error:
+        return Failure(f"{type(error).__name__}: {error}")
+
+
+@contextmanager
+def _time_limit(seconds: float | None) -> Iterator[None]:
+    if seconds is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

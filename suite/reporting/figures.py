@@ -1,0 +1,120 @@
+"""Figures of score against each sweep, against measured coverage, and against steps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...envs.coverage.levels import AXES
+from ...envs.coverage.measures import ESTIMATED_MEASURE
+from ..analysis.scores import FEW_SEEDS, summarise
+from ..analysis.statistics import iqm
+from ..analysis.sweep_curves import SweepCurve, sweep_curves
+from ..storage.results import RUN_KEY
+from .style import REFERENCE, Styles, band, legend, log_axis, panels, unjoined, wrapped
+
+_TITLE = "IQM over seeds, with 95% bootstrap intervals"
+_CROWD = 10  # agents, past which a panel is drawn wider
+_LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
+
+
+def score_figures(
+    runs: pd.DataFrame, curves: pd.DataFrame | None, styles: Styles
+) -> Iterator[tuple[str, Figure | None]]:
+    """By name. None stands for a figure for which these runs have nothing to show."""
+    shown = {name: style for name, style in styles.items() if (runs["agent"] == name).any()}
+    for sweep in AXES:
+        yield f"score_vs_{sweep}", _sweep_figure(list(sweep_curves(runs, sweep)), shown)
+    yield "score_vs_coverage", _coverage_figure(runs, shown)
+    yield "curves", None if curves is None else _learning_figure(runs, curves, shown)
+
+
+def _figure(count: int, styles: Styles, title: str = _TITLE) -> tuple[Figure, list[Axes]]:
+    crowded = len(styles) > _CROWD
+    figure, grid = panels(count, title, across=2 if crowded else 3, width=6.0 if crowded else 4.0)
+    legend(figure, {**styles, "behaviour": REFERENCE})
+    figure.set_figheight(max(figure.get_figheight(), 0.23 * len(styles) + 1))
+    return figure, grid
+
+
+def _sweep_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
+    if not curves:
+        return None
+    few = min(curve.runs["seed"].nunique() for curve in curves) < FEW_SEEDS
+    figure, grid = _figure(len(curves), styles, _TITLE + few * ". Dots are single seeds")
+    for axes, curve in zip(grid, curves, strict=True):
+        _sweep_panel(axes, curve, styles, with_seeds=few)
+    return figure
+
+
+def _sweep_panel(axes: Axes, curve: SweepCurve, styles: Styles, *, with_seeds: bool) -> None:
+    sweep, runs, levels, places = curve.sweep, curve.runs, curve.levels, curve.places
+    agents = [agent for agent in styles if (runs["agent"] == agent).any()]
+    # Behaviours are kinds and not amounts, so no line joins them.
+    kinds = sweep == "behavior"
+    room = (0.8 if kinds else 0.4) * np.diff(places).min()
+    nudges = room * (np.arange(len(agents)) - (len(agents) - 1) / 2) / len(agents)
+    for agent, nudge in zip(agents, nudges, strict=True):
+        own, style = runs[runs["agent"] == agent], styles[agent]
+        summaries = {level: summarise(iqm, cell) for level, cell in own.groupby(sweep)}
+        middle, low, high = np.array([summaries.get(level, [np.nan] * 3) for level in levels]).T
+        axes.plot(places + nudge, middle, **(unjoined(style) if kinds else style))
+        axes.vlines(places + nudge, low, high, color=style["color"], linewidth=1)
+        if with_seeds:
+            at = places[[levels.index(level) for level in own[sweep]]] + nudge
+            axes.scatter(at, own["result"], s=4, color=style["color"], alpha=0.5, linewidths=0)
+    behavior = runs.groupby(sweep)["baseline"].mean().loc[levels]
+    if kinds:
+        axes.hlines(behavior, places - 0.45, places + 0.45, **REFERENCE)
+        axes.set_xticks(places, [level.replace("-", "\n") for level in levels])
+        axes.xaxis.grid(False)
+    else:
+        axes.plot(places, behavior, **REFERENCE)
+        has_room = np.diff(places, prepend=-np.inf) > _LABEL_ROOM * np.ptp(places)
+        axes.set_xticks(places, np.where(has_room, [f"{level:,.7g}" for level in levels], ""))
+    title = f"{wrapped(curve.task)}\n{wrapped(curve.held)}"
+    axes.set(title=title, xlabel=AXES[sweep], ylabel=runs["metric"].iloc[0])
+
+
+def _coverage_figure(runs: pd.DataFrame, styles: Styles) -> Figure | None:
+    runs = runs.assign(width=runs["feature_width"].fillna(runs[ESTIMATED_MEASURE]))
+    tasks = runs[runs["width"] > 0].groupby("task")
+    tasks_shown = [(str(name), own) for name, own in tasks if own["level"].nunique() > 1]
+    if not tasks_shown:
+        return None
+    figure, grid = _figure(len(tasks_shown), styles, f"{_TITLE}. A column of points is one level")
+    for axes, (name, task) in zip(grid, tasks_shown, strict=True):
+        # Width is relative to n, so this is the uncertainty that is left at the level's own size.
+        places = (task["width"] / np.sqrt(task["size"])).groupby(task["level"]).median()
+        for agent, own in task.groupby("agent"):
+            cells, style = own.groupby("level"), unjoined(styles[str(agent)])
+            middle, low, high = np.array([summarise(iqm, cell) for _, cell in cells]).T
+            axes.plot(places[list(cells.groups)], middle, **style)
+            axes.vlines(places[list(cells.groups)], low, high, color=style["color"], linewidth=0.6)
+        behavior = task.groupby("level")["baseline"].mean()
+        axes.plot(places, behavior, "_", color=REFERENCE["color"], markersize=12)
+        kind = "estimated " if task["feature_width"].isna().all() else ""
+        xlabel = f"{kind}feature width / √n (more is worse coverage)"
+        axes.set(title=wrapped(name), xlabel=xlabel, ylabel=task["metric"].iloc[0])
+        log_axis(axes, "x")
+    return figure
+
+
+def _learning_figure(runs: pd.DataFrame, curves: pd.DataFrame, styles: Styles) -> Figure | None:
+    points = curves.merge(runs[[*RUN_KEY, "level", "metric", "baseline"]])
+    points["result"] = points["score"].where(points["metric"] == "score", points["return"])
+    if points.empty:
+        return None
+    figure, grid = _figure(points["task"].nunique(), styles)
+    for axes, (name, task) in zip(grid, points.groupby("task"), strict=True):
+        for agent, own in task.groupby("agent"):
+            # A step that only some runs report would summarise other runs than its neighbours.
+            counts = own["step"].value_counts()
+            steps = sorted(counts.index[counts == counts.max()])
+            summaries = [summarise(iqm, own[own["step"] == step]) for step in steps]
+            band(axes, styles[str(agent)], steps, *np.array(summaries).T)
+        axes.axhline(task["baseline"].mean(), **REFERENCE)
+        axes.set(title=wrapped(str(name)), xlabel="step", ylabel=task["metric"].iloc[0])
+    return figure

@@ -1,0 +1,135 @@
+"""Every table, figure and page of a results folder, made from its CSV files alone."""
+
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+from rich.console import Console
+
+from ...envs.files import write_atomically
+from ..analysis.audit import audit_table
+from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
+from ..analysis.protocols import (
+    budget_table,
+    by_protocol,
+    grid_runs,
+    selection_table,
+    settings_table,
+)
+from ..analysis.scores import groups, scored
+from ..analysis.sweep_curves import area_table
+from ..paper import STUDIES
+from ..paper.tables import claims_table, file_stem, read_studies
+from ..storage.results import read_curves, read_manifest, read_runs, write_table
+from .documents import for_terminal, plain_section, render, sections_of
+from .figures import score_figures
+from .style import as_pdf, as_png, styles_of, themed
+from .table_figures import audit_figure, budget_figure, profile_figure
+
+Tables = Mapping[str, pd.DataFrame]
+#: The tables that the page shows after the leaderboard, each with its columns of names.
+_ON_THE_PAGE = {"claims": 2, "selection": 3, "audit": 2, "auc": 5}
+_FOLDERS_AT_ONCE = 5
+
+
+def report(folder: Path, *, quiet: bool = False) -> None:
+    runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
+    protocols, grid = by_protocol(runs), grid_runs(runs)
+    default = protocols.get("default", runs.head(0))
+    grouped, detailed = _grouped(protocols)
+    tables = _tables_to_draw(default, detailed, grid, studies)
+    tables |= {
+        "leaderboard": leaderboard(grouped),
+        "improvement": improvement_table(detailed),
+        "auc": area_table(protocols),
+        "settings": settings_table(grid),
+        "selection": selection_table(grid),
+        "claims": claims_table(studies, tables["audit"]),
+    }
+    for name, table in tables.items():
+        if len(table) or name == "leaderboard":
+            write_table(folder / f"{name}.csv", table, digits=5)
+        else:
+            (folder / f"{name}.csv").unlink(missing_ok=True)  # it would belong to earlier runs
+
+    drawn = _draw(folder, runs, default, tables, studies)
+    sections = sections_of(tables["leaderboard"])
+    for name in ("leaderboard.md", "leaderboard.tex"):
+        write_atomically(folder / name, render(name, sections, manifest))
+    sections += [plain_section(n, tables[n], k) for n, k in _ON_THE_PAGE.items() if len(tables[n])]
+    write_atomically(folder / "report.html", render("report.html", sections, manifest, drawn))
+    if not quiet:
+        Console().print(for_terminal(tables["leaderboard"]))
+    print(f"Wrote the tables, {len(drawn)} figures and report.html in {folder}")
+
+
+def redraw(folders: Sequence[Path]) -> None:
+    """The figures alone, which spares most of the bootstraps, and several folders at once."""
+    with ProcessPoolExecutor(min(len(folders), _FOLDERS_AT_ONCE), initializer=gc.freeze) as pool:
+        list(pool.map(_redraw, folders))
+
+
+def _redraw(folder: Path) -> None:
+    runs, studies = scored(read_runs(folder)), read_studies(folder)
+    protocols = by_protocol(runs)
+    default = protocols.get("default", runs.head(0))
+    _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
+    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies)
+    drawn = _draw(folder, runs, default, tables, studies)
+    print(f"Drew {len(drawn)} figures in {folder}")
+
+
+def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:
+    """Every protocol's groups, and those of them that are compared in detail."""
+    grouped = {
+        (name, g): own for name, runs in protocols.items() for g, own in groups(runs).items()
+    }
+    by_default = {place: runs for place, runs in grouped.items() if place[0] == "default"}
+    pooled = {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}
+    return grouped, by_default | pooled
+
+
+def _tables_to_draw(
+    default: pd.DataFrame, detailed: Grouped, grid: pd.DataFrame, studies: Tables
+) -> dict[str, pd.DataFrame]:
+    binned = [studies["binned"].assign(level=0)] if "binned" in studies else []
+    return {
+        "profiles": profile_table(detailed),
+        "budget": budget_table(grid),
+        "audit": audit_table(pd.concat([default, *binned], ignore_index=True)),
+    }
+
+
+def _draw(
+    folder: Path, runs: pd.DataFrame, default: pd.DataFrame, tables: Tables, studies: Tables
+) -> list[Path]:
+    drawn = []
+    with themed():
+        for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
+            if figure is None:
+                (folder / f"{name}.png").unlink(missing_ok=True)
+            else:
+                drawn.append(folder / f"{name}.png")
+                write_atomically(drawn[-1], as_png(figure))
+                if studies:
+                    write_atomically(folder / f"{name}.pdf", as_pdf(figure))
+    return drawn
+
+
+def _figures(
+    runs: pd.DataFrame,
+    default: pd.DataFrame,
+    curves: pd.DataFrame | None,
+    tables: Tables,
+    studies: Tables,
+) -> Iterator[tuple[str, Figure | None]]:
+    styles = styles_of([*runs["agent"], *tables["audit"]["agent"]])
+    for name, table in studies.items():
+        yield file_stem(name), STUDIES[name].draw(table)
+    yield from score_figures(default, curves, styles)
+    yield "profiles", profile_figure(tables["profiles"], styles)
+    yield "budget", budget_figure(tables["budget"], styles)
+    yield "audit", audit_figure(tables["audit"], styles)

@@ -1,0 +1,68 @@
+"""Figures of the report's own tables: profiles, the tuning budget, and the audit."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ..analysis.scores import ALL_TASKS
+from .style import Styles, band, legend, log_axis, panels, unjoined, wrapped
+
+_SMALLEST_ERROR = 1e-6
+
+
+def profile_figure(profiles: pd.DataFrame, styles: Styles) -> Figure | None:
+    """For the first protocol. The table has the others."""
+    if profiles.empty:
+        return None
+    protocol = profiles["protocol"].iloc[0]
+    groups = profiles[profiles["protocol"] == protocol].groupby("group", sort=False)
+    title = f"Performance profiles ({protocol} protocol), with 95% intervals"
+    figure, grid = panels(len(groups), title)
+    for axes, (group, rows) in zip(grid, groups, strict=True):
+        for agent, own in rows.groupby("agent"):
+            curve = own[["threshold", "share", "ci_low", "ci_high"]].to_numpy().T
+            band(axes, styles[str(agent)] | {"markevery": 4}, *curve)
+        axes.set(title=wrapped(str(group)), xlabel="score", ylabel="share of runs above it")
+    return _with_legend(figure, styles, profiles["agent"])
+
+
+def budget_figure(budget: pd.DataFrame, styles: Styles) -> Figure | None:
+    if budget.empty:
+        return None
+    title = "What tuning on the simulator buys: means, with 95% intervals"
+    figure, grid = panels(budget["task"].nunique(), title)
+    for axes, (task, rows) in zip(grid, budget.groupby("task"), strict=True):
+        for agent, own in rows.groupby("agent"):
+            band(
+                axes, styles[str(agent)], *own[["tried", "mean", "ci_low", "ci_high"]].to_numpy().T
+            )
+        axes.set(title=wrapped(str(task)), xlabel="settings tried online", ylabel="expected best")
+    return _with_legend(figure, styles, budget["agent"])
+
+
+def audit_figure(audit: pd.DataFrame, styles: Styles) -> Figure | None:
+    audit = audit[audit["task"] != ALL_TASKS]
+    if audit.empty:
+        return None
+    title = "Validity against tightness, with 95% intervals. A good bound is at the top left"
+    figure, grid = panels(audit["task"].nunique(), title, across=2, width=4.6)
+    for axes, (task, rows) in zip(grid, audit.groupby("task"), strict=True):
+        errors = rows[["error", "error_low", "error_high"]].clip(lower=_SMALLEST_ERROR).to_numpy()
+        for row, (error, low, high) in zip(rows.to_dict("records"), errors, strict=True):
+            style = unjoined(styles[row["agent"]], markersize=7)
+            axes.plot(error, row["validity"], **style)
+            axes.hlines(row["validity"], low, high, style["color"], linewidth=1)
+            axes.vlines(error, row["validity_low"], row["validity_high"], style["color"], lw=1)
+        axes.set(title=wrapped(str(task)), ylim=(-0.05, 1.05))
+        axes.set(
+            xlabel="median |true value − estimate|", ylabel="share of estimates below the truth"
+        )
+        log_axis(axes, "x")
+    return _with_legend(figure, styles, audit["agent"])
+
+
+def _with_legend(figure: Figure, styles: Styles, agents: Iterable[str]) -> Figure:
+    shown = set(agents)
+    legend(figure, {name: style for name, style in styles.items() if name in shown})
+    return figure

@@ -1,0 +1,1 @@
+"""The files of a results folder, and the rules for replacing them."""

@@ -1,0 +1,144 @@
+"""The files of a results folder: runs.csv, curves.csv, timings.csv and manifest.json."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...envs.coverage.levels import NUMERIC_SWEEPS, Level
+from ...envs.coverage.measures import ESTIMATED_MEASURE, EXACT_MEASURES
+from ...envs.errors import InputError
+from ...envs.files import write_atomically
+from ..config.labels import LABEL_RULE, is_label
+
+FORMAT_VERSION = 1
+STATUSES = ("ok", "diverged", "failed", "skipped")
+LEVEL = list(Level._fields)
+RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
+SELECTORS = ["fqe", "bvft", "pessimistic_value"]
+_COVERAGE = [*EXACT_MEASURES, ESTIMATED_MEASURE]
+_VALUES = ["true_value", "value_estimate", "audited_value"]
+_RUN_COLUMNS = [
+    *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
+    *("params", "seed", "status", "message", "scored"),
+    *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
+    "data_hash",
+]
+_CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
+_MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS]
+#: What a column holds where a table leaves it out.
+_LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
+    ["setting", *_VALUES, *SELECTORS, *_COVERAGE], ""
+)
+
+
+def write_table(path: Path, table: pd.DataFrame, digits: int = 8) -> None:
+    text = table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+    write_atomically(path, text)
+
+
+def write_results(
+    folder: Path,
+    records: Sequence[Mapping[str, Any]],
+    manifest: Mapping[str, Any],
+    others: pd.DataFrame | None = None,
+) -> None:
+    """Times go to a file of their own, so that the same command writes the same runs.csv."""
+    table = pd.DataFrame(records).sort_values(RUN_KEY)
+    runs = pd.concat([table, others]).sort_values(RUN_KEY)
+    write_table(folder / "runs.csv", runs.reindex(columns=_RUN_COLUMNS))
+    write_table(
+        folder / "timings.csv", table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3)
+    )
+    points = [{key: r[key] for key in RUN_KEY} | point for r in records for point in r["curve"]]
+    if points:
+        curves = pd.DataFrame(points).sort_values([*RUN_KEY, "step"])
+        metrics = sorted(set(curves.columns) - {*RUN_KEY, *_CURVE_COLUMNS})
+        write_table(folder / "curves.csv", curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]])
+    else:
+        (folder / "curves.csv").unlink(missing_ok=True)  # it would belong to an earlier table
+    text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
+    write_atomically(folder / "manifest.json", text + "\n")
+
+
+def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
+    """runs.csv, checked: the columns that reports use, or the `whole` of it."""
+    read_manifest(folder)
+    path = folder / "runs.csv"
+    if not path.is_file():
+        raise InputError(f"{folder} has no runs.csv")
+    used = [*RUN_KEY, "function_class", "status", *_MEASURED, *_COVERAGE]
+    runs = Table(path, _RUN_COLUMNS if whole else used, RUN_KEY)
+    status = runs.rows["status"]
+    runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
+    runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")
+    for name in ("task", "behavior", "agent", "setting", "function_class"):
+        names = runs.rows[name]
+        runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
+    numbers = [*NUMERIC_SWEEPS, "seed", *_MEASURED, *(["transitions", "gamma"] if whole else [])]
+    return runs.with_numbers(numbers, unbounded=_COVERAGE)
+
+
+def read_curves(folder: Path) -> pd.DataFrame | None:
+    if not (path := folder / "curves.csv").is_file():
+        return None
+    curves = Table(path, [*RUN_KEY, "step", "return", "score"], [*RUN_KEY, "step"])
+    return curves.with_numbers([*NUMERIC_SWEEPS, "seed", "step", "return", "score"])
+
+
+class Table:
+    """Some columns of a CSV file, as text, in which `key` tells the rows apart."""
+
+    def __init__(self, path: Path, needed: Sequence[str], key: Sequence[str]) -> None:
+        self._path = path
+        try:
+            # As text, so that an agent called NA or 007 keeps its name.
+            rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
+        except ValueError as error:
+            raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
+        rows.columns = rows.columns.str.strip().str.lower()
+        if missing := [name for name in needed if name not in {*rows, *_LEFT_OUT}]:
+            raise InputError(
+                f"{path} has no column {missing[0]!r}. "
+                "Its first line must be the header, with commas between the names"
+            )
+        if not isinstance(rows.index, pd.RangeIndex):
+            raise InputError(f"{path}: its rows have more fields than its header")
+        rows = pd.DataFrame({n: rows[n].fillna("").str.strip() for n in needed if n in rows})
+        left_out = {name: _LEFT_OUT[name] for name in needed if name not in rows}
+        self.rows = rows = rows[(rows != "").any(axis=1)].assign(**left_out)
+        if rows.empty:
+            raise InputError(f"{path} holds no runs")
+        for name in key:
+            self.refuse((rows[name] == "") & (name != "setting"), name, "is empty")
+        self.refuse(rows.duplicated(key), key[-1], "repeats an earlier run")
+
+    def refuse(self, bad: "pd.Series[bool]", name: str, reason: str) -> None:
+        if bad.any():
+            row = bad.index[bad][0]
+            value = self.rows[name][row]
+            raise InputError(f"{self._path}, line {row + 2}: {name} {value!r} {reason}")
+
+    def with_numbers(self, names: Sequence[str], unbounded: Sequence[str] = ()) -> pd.DataFrame:
+        numbers = {n: pd.to_numeric(self.rows[n], errors="coerce") for n in (*names, *unbounded)}
+        for name, column in numbers.items():
+            unread = column.isna() if name in unbounded else ~np.isfinite(column)
+            self.refuse(unread & (self.rows[name] != ""), name, "is not a number")
+        return self.rows.assign(**numbers)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if there is none: reports need only the CSV files."""
+    if not (path := folder / "manifest.json").exists():
+        return {}
+    try:
+        manifest = dict(json.loads(path.read_bytes()))
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} has no readable format_version ({error})") from error
+    if newer:
+        raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")
+    return manifest

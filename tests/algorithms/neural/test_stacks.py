@@ -1,0 +1,148 @@
+"""The stacked trainer: members are independent, and converge to what the maths says."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+
+from cases import finite_log, needs_gpu
+from pessibench.algorithms import Run, make_agent
+from pessibench.algorithms.neural.modules.layers import perceptron
+from pessibench.algorithms.neural.modules.networks import Network, initial_layers
+from pessibench.algorithms.neural.training.optimiser import Optimiser
+from pessibench.algorithms.neural.training.replay import Replay
+from pessibench.envs import make_task
+
+CLASSES = [
+    ("gridworld", ()),
+    ("gridworld", (16,)),
+    ("linear-mdp", ()),
+    ("cartpole", ()),
+    ("cartpole", (64, 64)),
+]
+
+
+@cache
+def logs(task):
+    return [make_task(task).dataset(size=300 + 70 * seed, seed=seed) for seed in range(3)]
+
+
+def outputs(name, policy, data):
+    return (policy.probs if name == "bc" else policy.q_values)(data.observations)
+
+
+@pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
+@pytest.mark.parametrize(("task", "hidden"), CLASSES)
+def test_a_stacked_member_equals_the_same_member_alone_to_the_bit(name, task, hidden):
+    agent, datasets = make_agent(name, hidden=hidden, steps=60), logs(task)
+    stack = agent.fit_many(datasets, gamma=0.9, seeds=[5, 6, 7])
+    alone = agent.fit(datasets[1], gamma=0.9, seed=6)
+    other_seed = agent.fit(datasets[1], gamma=0.9, seed=8)
+    expected = outputs(name, alone, datasets[1])
+    assert np.array_equal(outputs(name, stack[1], datasets[1]), expected)
+    assert not np.array_equal(outputs(name, other_seed, datasets[1]), expected)
+
+
+def test_one_members_nan_harms_no_other():
+    agent, data = make_agent("cql", steps=20), logs("cartpole")[0]
+    runs = [Run(data=data, gamma=0.9, seed=seed) for seed in (0, 1)]
+
+    def trained(poisoned):
+        learner, replay = agent.learner(runs, agent.plan(data)), Replay(runs, 32)
+        for rows in replay.draw_rows(20):
+            batch = replay.batch(rows, None)
+            batch.rewards[0] *= np.nan if poisoned else 1
+            learner.update(batch)
+        return [learner.policy(member).q_values(data.observations) for member in (0, 1)]
+
+    (broken, neighbour), (_, expected) = trained(True), trained(False)
+    assert np.isnan(broken).all()
+    assert np.array_equal(neighbour, expected)
+
+
+def test_datasets_of_other_shapes_can_be_fitted_together():
+    datasets = [logs("cartpole")[0], logs("gridworld")[0], logs("cartpole")[1]]
+    policies = make_agent("bc", steps=5).fit_many(datasets, seeds=range(3))
+    widths = [p.probs(d.observations).shape[1] for p, d in zip(policies, datasets, strict=True)]
+    assert widths == [2, 4, 2]
+
+
+@pytest.mark.parametrize("name", ["cql", "bcq"])
+@pytest.mark.parametrize("task", ["linear-mdp", "cartpole"])
+def test_without_hidden_layers_q_is_linear_in_the_features_of_bcp(name, task):
+    data = logs(task)[2]
+    features = make_agent("bcp").features(Run(data=data, gamma=0.9, seed=3))
+    q = make_agent(name, hidden=(), steps=100).fit(data, gamma=0.9, seed=3).q_values
+    width = data.features.shape[-1] if task == "linear-mdp" else 2 * 128
+    columns = [features.values(data.observations, theta).ravel() for theta in np.eye(width)]
+    design = np.column_stack([*columns, np.ones(len(columns[0]))])
+    values = q(data.observations).ravel()
+    residual = values - design @ np.linalg.lstsq(design, values)[0]
+    assert residual.std() < 1e-4 * values.std()
+
+
+def test_tabular_cql_reaches_the_minimum_of_its_objective():
+    counts, means, alpha = np.array([150, 80, 26]), np.array([0.2, 0.5, 1.0]), 0.4
+    rows = [(n, 0, a, r, 0, 1) for a, (n, r) in enumerate(zip(counts, means, strict=True))]
+    data = finite_log(rows, states=1, actions=3, reward_range=(0, 1))
+
+    def objective(q):
+        return counts @ (0.5 * (q - means) ** 2 + alpha * (logsumexp(q) - q)) / counts.sum()
+
+    fitted = make_agent("cql", alpha=alpha).fit(data).q_values([0])[0]
+    assert fitted == pytest.approx(minimize(objective, means).x, abs=2e-3)
+
+
+def test_tabular_bcq_backs_up_only_through_common_actions():
+    rows = [(100, 0, 0, 0, 1, 0), (100, 1, 0, 0.2, 1, 1), (50, 1, 1, 0.5, 1, 1), (6, 1, 2, 1, 1, 1)]
+    data = finite_log(rows, states=2, actions=3, reward_range=(0, 1))
+    for threshold, best in [(0.0, 1.0), (0.3, 0.5), (0.9, 0.2)]:
+        policy = make_agent("bcq", threshold=threshold).fit(data, gamma=0.9)
+        assert policy.q_values([0])[0, 0] == pytest.approx(0.9 * best, abs=5e-3)
+
+
+def test_a_callback_gets_snapshots_and_changes_nothing():
+    agent, data, reports = make_agent("cql", steps=100), logs("cartpole")[0], []
+    watched = agent.fit(data, callback=reports.append).q_values(data.observations)
+    assert [report.step for report in reports] == list(range(10, 101, 10))
+    assert np.array_equal(watched, agent.fit(data).q_values(data.observations))
+    assert np.array_equal(watched, reports[-1].policy.q_values(data.observations))
+    assert not np.array_equal(watched, reports[0].policy.q_values(data.observations))
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
+@pytest.mark.parametrize(("task", "hidden"), CLASSES)
+def test_a_gpu_trains_what_the_cpu_trains(name, task, hidden):
+    agent, datasets = make_agent(name, hidden=hidden, steps=60), logs(task)
+    data = datasets[1]
+    on_cpu, on_gpu = (
+        outputs(name, agent.fit_many(datasets, gamma=0.9, seeds=range(3), device=device)[1], data)
+        for device in ("cpu", "cuda")
+    )
+    assert np.abs(on_gpu - on_cpu).mean() < 0.02 * on_cpu.std()
+
+
+@pytest.mark.parametrize("widths", [(3, 2), (3, 20, 17), (5, 8, 20, 2)])
+def test_the_written_out_gradients_are_the_numerical_ones(widths):
+    rngs = [np.random.default_rng(seed) for seed in range(2)]
+    layers = [w.double().requires_grad_() for w in initial_layers(widths, rngs, "cpu")]
+    inputs = torch.tensor(rngs[0].normal(size=(2, 4, widths[0])), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x, *ws: perceptron(ws, x), (inputs, *layers))
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_the_optimiser_is_pytorchs_adam(momentum):
+    start = torch.linspace(-2, 3, 6).view(2, 3)
+    ours, theirs = Network([start]), start.clone().requires_grad_()
+    optimiser = Optimiser([ours], 0.05, momentum)
+    adam = torch.optim.Adam([theirs], 0.05, betas=(momentum, 0.999))
+    for _ in range(30):
+        optimiser.descend(ours.weights[0].sin().sum(dim=1))
+        adam.zero_grad()
+        theirs.sin().sum().backward()
+        adam.step()
+    assert ours.weights[0].detach().numpy() == pytest.approx(theirs.detach().numpy(), abs=1e-5)

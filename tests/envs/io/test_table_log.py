@@ -1,0 +1,133 @@
+"""Logs as people save them: the clean file's result, or a message that names the cause."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+from pessibench.envs import InputError
+from pessibench.envs.io.table_log import Roles, read_table_log
+from pessibench.envs.io.table_reader import Dialect
+
+CLEAN = """episode,step,dose,ward,action,reward,done
+2,0,0.5,Süd,wait,0,false
+2,1,1.5,north,treat,1.25,true
+10,0,2.5,north,treat,0.5,false
+10,1,3.5,Süd,wait,0,false
+10,2,4.5,Süd,treat,-1,true
+"""
+HEADER, *ROWS = CLEAN.splitlines()
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, roles=None, **dialect):
+        path = tmp_path / "log.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table_log(path, Roles(**roles or {}), Dialect(**dialect))
+
+    return read
+
+
+def test_the_clean_file(read):
+    data, coding = read(CLEAN)
+    assert coding.features == {"dose": None, "ward": ["Süd", "north"]}
+    assert data.observations[:2].tolist() == [[0.5, 1, 0], [1.5, 0, 1]]
+    assert [coding.actions[a] for a in data.actions[:2]] == ["wait", "treat"]
+    assert (data.episode_returns.tolist(), data.warnings) == ([1.25, -0.5], ())
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect"),
+    [
+        (EUROPEAN, {"separator": ";", "decimal": ","}),
+        (CLEAN.replace(",", "\t"), {"separator": "tab"}),
+        (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.replace("true", "TRUE").replace("false", "False"), {}),
+        (CLEAN.replace(HEADER, HEADER.title()), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        (CLEAN.replace("true\n", "true\n\n,,,,,,\n"), {}),
+        ("Ward log, March\n\n" + CLEAN, {"skip_lines": 2}),
+        ("\n".join([HEADER, *(ROWS[k] for k in (4, 0, 2, 1, 3))]), {}),
+        (pd.read_csv(io.StringIO(CLEAN)).to_csv(), {}),
+    ],
+)
+def test_other_forms_give_the_same_dataset(read, content, dialect):
+    (data, coding), (clean, clean_coding) = read(content, **dialect), read(CLEAN)
+    assert (data.content_hash, coding) == (clean.content_hash, clean_coding)
+
+
+def test_parquet_gives_the_same_dataset(read, tmp_path):
+    pd.read_csv(io.StringIO(CLEAN)).set_index("episode").to_parquet(tmp_path / "log.parquet")
+    data, _ = read_table_log(tmp_path / "log.parquet", Roles(), Dialect())
+    assert data.content_hash == read(CLEAN)[0].content_hash
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect", "cause"),
+    [
+        (EUROPEAN, {}, "give --separator"),
+        (EUROPEAN, {"separator": ";"}, "row 2, column dose: '0,5'.*--decimal ','"),
+        (CLEAN, {"decimal": ","}, "--decimal '.'"),
+        ("Ward log\n" + CLEAN, {}, "give --skip-lines"),
+        (CLEAN.encode("cp1252"), {}, "--encoding"),
+        (CLEAN.replace("1.5", ""), {}, "row 3, column dose: '' is empty"),
+        (CLEAN.replace("1.5", "n/a"), {}, "row 3, column dose: 'n/a'.*--categorical"),
+        (CLEAN.replace("1.25", "NaN"), {}, "row 3, column reward"),
+        (CLEAN.replace("1.25", "1e39"), {}, "row 3, column reward: '1e39' is too large"),
+        (CLEAN.replace("true", "maybe"), {}, "column done: 'maybe' is not true"),
+        (CLEAN.replace("wait", "Wait", 1), {}, "other capitals"),
+        (CLEAN.replace("10,2", "10,1"), {}, "row 6, column step: '1' comes twice"),
+        (CLEAN.replace("wait", "0.0").replace("treat", "1.0"), {}, "--action-kind"),
+        (CLEAN.replace("dose", "Ward"), {}, "two columns are called 'ward'"),
+        (CLEAN.replace("reward", "gain"), {}, "name it with --reward"),
+        (HEADER, {}, "no rows"),
+        ("", {}, "not a table"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_gets_its_cause(read, content, dialect, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content, **dialect)
+
+
+def test_categories_alone_become_numbered_states(read):
+    data, coding = read(CLEAN, {"features": ["Ward", "step"], "categorical": ["step"]})
+    assert data.observation_space == Discrete(5)
+    rows = {"ward": ["Süd", "east"], "step": [2.0, 0]}
+    assert coding.observations(rows).tolist() == [data.observations[-1], 5]
+
+
+def test_several_columns_make_a_continuous_action(read):
+    data, coding = read(CLEAN, {"action": ["dose", "step"], "features": ["ward"]})
+    assert (data.action_space, coding.actions) == (
+        Box(np.float32([0.5, 0]), np.float32([4.5, 2])),
+        None,
+    )
+
+
+def test_next_columns_are_next_states_and_never_features(read):
+    data, coding = read("episode,state,action,reward,next_state,done\n0,7,0,1,9,0\n1,9,1,0,7,0")
+    assert list(coding.features) == ["state"]
+    assert (data.next_observations.tolist(), data.dropped) == ([1, 0], 0)
+
+
+def test_with_no_terminal_column_the_assumption_is_stated(read):
+    text = "\n".join(line.rsplit(",", 1)[0] for line in CLEAN.splitlines())
+    assert "--cut-short" in read(text)[0].warnings[0]
+    cut, _ = read(text, {"cut_short": True})
+    assert (cut.terminals.any(), cut.dropped) == (False, 2)
+
+
+def test_an_accent_saved_in_two_ways_is_one_label(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text(
+        "state,action,reward,done\n0,caf\u00e9,1,1\n0,cafe\u0301,0,1\n0,tea,0,1", "utf-8"
+    )
+    data, coding = read_table_log(path, Roles(), Dialect())
+    assert (data.actions.tolist(), coding.actions) == ([1, 1, 0], ["tea", "caf\u00e9"])

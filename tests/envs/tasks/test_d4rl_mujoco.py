@@ -1,0 +1,55 @@
+"""D4RL's bodies, against rows that were recorded with them."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from cases import real_data
+from pessibench.envs import load_dataset
+from pessibench.envs.io.stored_actor import StoredActor
+from pessibench.envs.tasks.simulator import Simulator
+
+CLIPPED_SPEED = 10
+
+
+def median_replay_error(env_id, data):
+    """Each row's largest error in s′ or r, after one step from its state."""
+    env = gymnasium.make(env_id).unwrapped
+    positions, errors = env.model.nq - 1, []
+    for row in np.flatnonzero(~data.terminals)[::20]:
+        state = data.observations[row]
+        if "Hopper" in env_id and np.abs(state[positions:]).max() >= CLIPPED_SPEED:
+            continue
+        env.set_state(np.append(0, state[:positions]), state[positions:])
+        reached, reward, *_ = env.step(data.actions[row])
+        gaps = np.append(reached - data.next_observations[row], reward - data.rewards[row])
+        errors.append(np.abs(gaps).max())
+    return np.median(errors)
+
+
+@pytest.mark.parametrize("body", ["Hopper", "HalfCheetah"])
+@pytest.mark.parametrize("quality", ["medium", "medium-replay", "expert"])
+def test_real_rows_replay_on_our_bodies_and_not_on_gymnasiums(body, quality, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs warnings to the working folder
+    data = load_dataset(real_data(f"d4rl-10k/{body.lower()}-{quality}-v2.npz"))
+    assert median_replay_error(f"pessibench/D4RL{body}-v0", data) < 1e-5
+    assert median_replay_error(f"{body}-v5", data) > 1e-3
+
+
+def test_walkers_legs_are_alike_and_weigh_what_cylinders_do():
+    model = gymnasium.make("pessibench/D4RLWalker2d-v0").unwrapped.model
+    # Radii and lengths from walker2d.xml: the torso, then a thigh, a shin and a foot.
+    radii, lengths = np.array([0.05, 0.05, 0.04, 0.06]), np.array([0.4, 0.45, 0.5, 0.2])
+    masses = 1000 * np.pi * radii**2 * (lengths + radii)
+    assert model.body_mass[1:] == pytest.approx([*masses, *masses[1:]])
+    assert model.geom("foot_geom").friction[0] == 0.9
+
+
+def test_a_real_stored_actor_earns_its_known_score():
+    simulator = Simulator("pessibench/D4RLHopper-v0")
+    env = simulator.make_env()
+    actor = StoredActor(
+        real_data("policies/hopper_tqc.npz"), env.observation_space, env.action_space
+    )
+    earned = simulator.evaluate(actor, 0.99, 4, np.random.default_rng(0)).episode_return
+    assert 100 * (earned + 20.3) / 3254.6 == pytest.approx(116, abs=3)

@@ -1,0 +1,122 @@
+"""Protocols, groups and ranks, on small tables whose answers can be read off."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cases import ROOT
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.registry import AGENTS
+from pessibench.suite.analysis.protocols import DEFAULT_SELECTOR
+from pessibench.suite.reporting.report import report
+
+ROW = {"task": "t", "size": 10, "behavior": "expert", "function_class": "tabular", "status": "ok"}
+ROW |= {"return": 1.0, "behavior_return": 0.5, "behavior_score": 50, "setting": ""}
+
+
+@pytest.fixture
+def reported(tmp_path):
+    def reported(rows, name="leaderboard"):
+        pd.DataFrame(ROW | row for row in rows).to_csv(tmp_path / "runs.csv", index=False)
+        report(tmp_path)
+        return pd.read_csv(tmp_path / f"{name}.csv")
+
+    return reported
+
+
+def runs(agent, scores, **columns):
+    return [{"agent": agent, "seed": k, "score": score} | columns for k, score in enumerate(scores)]
+
+
+# Seed 2 is the only one on which x=2 is best, so the other seeds choose x=1 for it.
+GRID = [
+    *runs("a", [40, 40, 40]),
+    *runs("a", [90, 90, 10], setting="x=1", fqe=0.1, bvft=0.9),
+    *runs("a", [0, 0, 60], setting="x=2", fqe=0.2, bvft=0.8),
+    *runs("control", [5, 5, 5]),
+]
+
+
+def test_each_protocol_chooses_by_its_own_evidence(reported):
+    board = reported(GRID).set_index(["protocol", "agent"])
+    means = {
+        protocol: board["mean"][protocol, "a"] for protocol in ("default", "offline", "oracle")
+    }
+    assert means == pytest.approx({"default": 40, "offline": 20, "oracle": 190 / 3}, abs=1e-3)
+    assert board["settings"]["oracle"].to_dict() == {"a": 2, "control": 1}
+
+
+def test_the_oracle_never_sees_the_seed_that_it_is_scored_on(reported):
+    rows = runs("a", [100, 0], setting="x=1") + runs("a", [0, 100], setting="x=2")
+    assert reported(rows)[["protocol", "mean"]].to_numpy().tolist() == [["oracle", 0]]
+
+
+def test_regret_and_rank_correlation(reported):
+    table = reported(GRID, "selection").set_index("selector")
+    measures = ["regret", "rank_correlation", "gap_to_oracle"]
+    assert table.loc["fqe", measures].tolist() == pytest.approx([60, -1 / 3, 130 / 3], abs=1e-3)
+    assert table.loc["bvft", measures].tolist() == pytest.approx([50 / 3, 1 / 3, 0], abs=1e-3)
+
+
+def test_the_budget_curve_runs_from_the_mean_to_the_best(reported):
+    assert reported(GRID, "budget")["mean"].tolist() == pytest.approx([250 / 6, 80], abs=1e-3)
+
+
+def test_a_failed_run_counts_at_the_lowest_score_of_its_task(reported):
+    rows = runs("fragile", [90, 90, 90]) + runs("steady", [-30, 80, 80])
+    rows[0] |= {"status": "failed", "score": np.nan, "return": np.nan, "function_class": ""}
+    fragile = reported(rows).set_index("agent").loc["fragile"]
+    assert fragile[["mean", "runs", "failed"]].tolist() == [50, 3, 1]
+    assert fragile["below_behavior"] == pytest.approx(1 / 3, abs=1e-4)
+
+
+def test_agents_are_ranked_on_shared_cells_and_by_class(reported):
+    rows = runs("a", [10, 10]) + runs("b", [20, 20]) + runs("c", [30, 30], function_class="mlp")
+    board = reported(rows + runs("a", [99, 99], size=20))
+    assert board[["group", "agent", "iqm"]].to_numpy().tolist() == [
+        *(["tabular class", *row] for row in (("b", 20), ("a", 10))),
+        *(["t", *row] for row in (("c", 30), ("b", 20), ("a", 10))),
+    ]
+
+
+def test_overlapping_agents_are_tied_and_few_seeds_are_shown(reported):
+    board = reported(runs("a", [50, 70, 90]) + runs("b", [40, 60, 80]) + runs("c", [0, 1, 2]))
+    assert board[["rank", "rank_to"]].to_numpy().tolist() == [[1, 2], [1, 2], [3, 3]]
+    assert board["seed_means"][0] == "[50.0, 70.0, 90.0]"
+    assert reported(runs("a", range(10)))["seed_means"].isna().all()
+
+
+def test_a_seed_that_one_task_lacks_has_no_pooled_mean(reported):
+    rows = [runs(a, [90, 80, 70]) + runs(a, [10, 0], task="hard") for a in "ab"]
+    assert reported(rows[0] + rows[1])["seed_means"][0] == "[50.0, 40.0]"
+
+
+def test_improvement_is_paired_by_seed(reported):
+    table = reported(runs("a", [11, 51, 91]) + runs("b", [10, 50, 90]), "improvement")
+    assert table[["agent", "probability", "ci_low"]].to_numpy().tolist() == [["a", 1, 1]]
+
+
+def test_the_area_takes_sizes_on_a_log_scale(reported):
+    rows = [row for n, y in ((10, 0), (100, 100), (10_000, 100)) for row in runs("a", [y], size=n)]
+    assert reported(rows, "auc")["area"].item() == pytest.approx(250 / 3, abs=1e-3)
+
+
+def test_the_audit_counts_estimates_below_the_truth(reported):
+    rows = runs("a", [0] * 4, audited_value=10.0)
+    rows = [row | {"value_estimate": x} for row, x in zip(rows, [7, 9, 10, 14], strict=True)]
+    assert reported(rows, "audit")[["validity", "slack", "error"]].iloc[0].tolist() == [
+        0.75,
+        0.5,
+        2,
+    ]
+
+
+def test_every_grid_has_the_same_size():
+    grids = [make_agent(name).pessimism for name in AGENTS if name not in ("bc", "fqi")]
+    kinds = ("finite", "vectors", "control")
+    assert {len(set(grid.on(kind).grid)) for grid in grids for kind in kinds} == {7}
+
+
+def test_the_default_selector_has_the_least_regret_on_the_development_mdps():
+    table = pd.read_csv(ROOT / "results" / "selectors" / "selection.csv").query("group == 'all'")
+    assert table.groupby("selector")["regret"].mean().idxmin() == DEFAULT_SELECTOR

@@ -1,0 +1,111 @@
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from pessibench.envs import InputError
+from pessibench.suite.reporting.report import redraw, report
+
+
+def table(agents=("strong", "weak")):
+    return pd.DataFrame(
+        {"task": task, "size": size, "behavior": "expert", "agent": agent, "seed": seed}
+        | {"function_class": "tabular", "status": "ok", "return": 1.0, "behavior_return": 0.5}
+        | {"score": [0, 10, 20, 90][seed] - 30 * rank, "behavior_score": 50}
+        for task in ("a", "b")
+        for size in (10, 100)
+        for rank, agent in enumerate(agents)
+        for seed in range(4)
+    )
+
+
+def board_of(folder):
+    report(folder)
+    return pd.read_csv(folder / "leaderboard.csv", keep_default_na=False, dtype={"agent": str})
+
+
+def test_the_leaderboard_and_figures_come_from_runs_csv_alone(tmp_path):
+    table().to_csv(tmp_path / "runs.csv", index=False)
+    board = board_of(tmp_path)
+    assert board[["group", "agent", "iqm", "runs"]].head(3).to_numpy().tolist() == [
+        ["all", "strong", 15, 16],
+        ["all", "weak", -15, 16],
+        ["a", "strong", 15, 8],
+    ]
+    assert (board["ci_low"] < board["iqm"]).all()
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"score_vs_size", "profiles"}
+
+
+def test_redrawing_gives_the_same_figures_and_writes_nothing_else(tmp_path):
+    table().to_csv(tmp_path / "runs.csv", index=False)
+    report(tmp_path)
+    figures = {path: path.read_bytes() for path in tmp_path.glob("*.png")}
+    for path in set(tmp_path.iterdir()) - {tmp_path / "runs.csv"}:
+        path.unlink()
+    redraw([tmp_path])
+    (tmp_path / "runs.csv").unlink()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == figures
+
+
+def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):
+    runs = table(["strong", "fair", "weak"]).query("agent != 'strong' or task == 'a'")
+    runs.to_csv(tmp_path / "runs.csv", index=False)
+    assert board_of(tmp_path).query("group == 'all'")["agent"].tolist() == ["fair", "weak"]
+
+
+def test_names_stay_text(tmp_path, capsys):
+    names = ["NA", "007", "x[bold]y", r"a$\frac$"]
+    table(names).to_csv(tmp_path / "runs.csv", index=False)
+    assert board_of(tmp_path)["agent"].head(4).tolist() == names
+    assert "x[bold]y" in capsys.readouterr().out
+
+
+def test_a_table_saved_by_a_spreadsheet_gives_the_same_leaderboard(tmp_path):
+    table().to_csv(tmp_path / "runs.csv", index=False)
+    clean = board_of(tmp_path)
+    text = table().rename(columns=str.upper).to_csv(index=False, lineterminator="\r\n")
+    (tmp_path / "runs.csv").write_text(text + ",,,\r\n\r\n", encoding="utf-8-sig", newline="")
+    assert board_of(tmp_path).equals(clean)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.replace(",", ";"), "commas between the names"),
+        (lambda text: text.replace(",90,", ",ninety,", 1), "line 5: score 'ninety'"),
+        (lambda text: text.replace(",ok,", ",fine,", 1), "line 2: status 'fine'"),
+        (lambda text: text + text.splitlines()[1], "repeats an earlier run"),
+        (lambda text: text.splitlines()[0], "holds no runs"),
+    ],
+)
+def test_a_damaged_table_is_refused_with_its_cause(tmp_path, damage, message):
+    (tmp_path / "runs.csv").write_text(damage(table().to_csv(index=False)))
+    with pytest.raises(InputError, match=message):
+        report(tmp_path)
+
+
+def test_results_of_a_later_format_are_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="newer pessibench"):
+        report(tmp_path)
+
+
+def test_names_stay_text_in_every_document(tmp_path):
+    table(["a<script>x</script>&_%|$", "b"]).to_csv(tmp_path / "runs.csv", index=False)
+    manifest = {"format_version": 1, "command": "pessibench run '<i>.toml'"}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    report(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "a&lt;script&gt;x&lt;/script&gt;&amp;_%|$" in page
+    assert "pessibench run &#39;&lt;i&gt;.toml&#39;" in page
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data", "data"]
+    assert r"a\<script\>x\</script\>\&\_%\|\$" in (tmp_path / "leaderboard.md").read_text()
+    latex = (tmp_path / "leaderboard.tex").read_text()
+    assert r"/script\textgreater{}\&\_\%\textbar{}\$ & 15.0" in latex
+
+
+def test_a_name_that_a_spreadsheet_would_run_is_refused(tmp_path):
+    table(["=1+1"]).to_csv(tmp_path / "runs.csv", index=False)
+    with pytest.raises(InputError, match=r"line 2: agent '=1\+1' must be one line that starts"):
+        report(tmp_path)
