@@ -18,7 +18,7 @@ _MOST_ROWS = 200_000
 
 
 def distil(policy: Policy, data: Dataset, seed: int) -> ArrayPolicy:
-    """A network is fitted at the states of `data`, and may differ from `policy` elsewhere."""
+    """Copy a policy. A network is fitted at the states of `data`, and may differ elsewhere."""
     discrete = isinstance(data.action_space, Discrete)
     if isinstance(data.observation_space, Discrete):
         table = _outputs(policy, np.arange(count(data.observation_space)), data)

@@ -43,6 +43,7 @@ class MirrorDescent(Agent):
     mixture: bool = False
 
     def first_logits(self, run: Run, features: Features) -> Array:
+        """The weights of the first policy's logits. Zeros make it uniform."""
         return np.zeros(features.size)
 
     def climb(
@@ -53,7 +54,14 @@ class MirrorDescent(Agent):
         critic_of: CriticOracle,
         **metrics: float,
     ) -> Policy | Mixture:
-        """`table` gives φᵀθ at the states where `critic_of` wants the policy."""
+        """Run mirror descent, and return its last policy or the mixture of them all.
+
+        Args:
+            run: The run, to which progress is reported with `metrics`.
+            features: The features in which both logits and critics are linear.
+            table: From θ to φᵀθ, at the states where `critic_of` needs the policy.
+            critic_of: From the policy's probabilities at those states to its pessimistic critic.
+        """
         low, space = run.data.value_range(run.gamma)[0], run.data.observation_space
         iterates = []
         for step, logits, critic in self._ascend(run, features, table, critic_of):
@@ -71,7 +79,7 @@ class MirrorDescent(Agent):
         high = run.data.value_range(run.gamma)[1]
 
         def merit(critic: Critic) -> float:
-            """The papers' classes end at V_max. Past it, the actor only exploits a singular fit."""
+            """The objective, less any excess over V_max, which only a singular fit can give."""
             return critic.objective - 2 * max(critic.objective - high, 0.0)
 
         logits = self.first_logits(run, features)

@@ -2,14 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..envs.errors import InputError, unknown
 from .agent import Agent
-from .provenance.user_code import UserCode, code_behind, is_ours, load_file
+from .provenance.user_code import code_of, load_file
 from .settings import UnusedSettingWarning, configured, ignored_settings, supported_kinds
 
 AGENTS: dict[str, type[Agent]] = {}
@@ -34,14 +33,6 @@ def register(name: str) -> Callable[[_AgentClass], _AgentClass]:
         return agent
 
     return add
-
-
-@cache
-def code_of(agent: type[Agent]) -> UserCode:
-    """What an agent is made of beyond pessibench. A built-in one has none."""
-    ancestors = agent.__mro__[: agent.__mro__.index(Agent)]
-    modules = {ancestor.__module__ for ancestor in ancestors}
-    return UserCode.joined(code_behind(name) for name in modules if not is_ours(name))
 
 
 def agent_names() -> list[str]:

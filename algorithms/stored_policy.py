@@ -32,9 +32,11 @@ class About(BaseModel):
 
 
 class ArrayPolicy(Policy):
-    """`table` has a row for each state, and one for any other. Or else `centre` and `spread`
-    standardise the input to ReLU layers `0.weight`, `0.bias`, …, whose outputs are logits, or
-    actions before they are clipped to `low` and `high`.
+    """A policy that is computed from named arrays, which hold a table or a small network.
+
+    `table` has a row for each state, and a last one for any other state. In a network, `centre`
+    and `spread` standardise the input to ReLU layers `0.weight`, `0.bias`, …. Their outputs are
+    logits, or actions before they are clipped to `low` and `high`.
     """
 
     def __init__(self, arrays: Mapping[str, Array], *, discrete: bool, sampled: bool) -> None:
@@ -67,8 +69,9 @@ class ArrayPolicy(Policy):
 
 
 class StoredPolicy(Policy):
-    """It takes observations as the log had them: a DataFrame, a dict of columns, or an array.
+    """A policy that `pessibench compare` chose, which speaks in the log's own columns and labels.
 
+    It takes observations as the log had them: a DataFrame, a dict of columns, or an array.
     Actions that were logged as whole numbers keep them. Others are numbered as in `labels`.
     """
 
@@ -101,20 +104,29 @@ class StoredPolicy(Policy):
         )
 
     def save(self, path: Path) -> None:
+        """Write the file that `load_policy` reads."""
+        write_atomically(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of that file."""
         formula = self._formula
         about = About(
             agent=self.agent, discrete=formula.discrete, sampled=self.sampled, coding=self._coding
         )
         metadata = {"format_version": str(_FORMAT_VERSION), "about": about.model_dump_json()}
         arrays = {name: np.ascontiguousarray(array) for name, array in formula.arrays.items()}
-        write_atomically(path, save(arrays, metadata))
+        return save(arrays, metadata)
 
     def _coded(self, observations: Any) -> Any:
         return observations if self._coding is None else self._coding.observations(observations)
 
 
 def load_policy(path: str | os.PathLike[str]) -> StoredPolicy:
-    """The policy that `pessibench compare` saved."""
+    """Read a policy that `pessibench compare` saved. The file holds arrays, and runs no code.
+
+    Raises:
+        InputError: It is not such a file, or a newer release wrote it.
+    """
     try:
         with safe_open(os.fspath(path), "numpy") as file:
             version = int(file.metadata()["format_version"])

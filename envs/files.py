@@ -1,21 +1,32 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-_DRAFT = ".draft-"
+from .errors import InputError
+
+_DRAFT = ".pessibench-draft-"
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
+def draft_of(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """A place for a file or folder, which becomes `path` if the block ends without an error."""
     with TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as folder:
         draft = Path(folder, path.name)
         yield draft
+        if not overwrite:
+            require_absent(path)
         draft.replace(path)
+
+
+def require_absent(path: Path) -> None:
+    """Refuse a path at which there is anything, even a broken link."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists already. Delete it, or choose another --out")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -27,6 +38,6 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def drop_drafts(folder: Path) -> None:
-    """Those that a killed process left."""
+    """Delete the temporary files that a killed process left in `folder`."""
     for draft in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)

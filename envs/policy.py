@@ -38,10 +38,11 @@ class Policy(ABC):
 
 
 class DiscretePolicy(Policy):
-    """A policy that is defined by its `probs`."""
+    """A policy over discrete actions. A subclass writes `probs`, from which `act` follows."""
 
     @abstractmethod
-    def probs(self, observations: ArrayLike) -> Array: ...
+    def probs(self, observations: ArrayLike) -> Array:
+        """The probability of each action, shape (N, actions)."""
 
     def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
         probs = self.probs(observations)
@@ -84,6 +85,7 @@ class Mixture:
 
 
 def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:
+    """A mixture's policies, or a lone policy by itself."""
     return policy.members if isinstance(policy, Mixture) else (policy,)
 
 

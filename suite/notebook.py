@@ -22,9 +22,21 @@ def run(
 ) -> "pd.DataFrame":
     """Run or resume an experiment, write its results to `out`, and return runs.csv.
 
-    `experiment` is a built-in name, a TOML file, or a dict with the same keys. The rest are the
-    command's options, except that Ray starts only if `workers` is above 0, or None for one a core.
-    Runs that fail raise nothing: see `status` and `message`.
+    Runs that fail raise nothing: see the columns `status` and `message`.
+
+    Args:
+        experiment: A built-in experiment's name, a TOML file, or a dict with the same keys.
+        out: The results folder, by default `results/NAME`.
+        seeds: Another number of seeds.
+        agents: Run only these agents.
+        tasks: Run only these tasks.
+        workers: The number of Ray workers, or None for one a core. 0 runs here, without Ray.
+        address: The address of a running Ray cluster to join.
+        device: Where gradient-trained agents train.
+        time_limit: The seconds after which a run fails.
+
+    Raises:
+        InputError: The experiment or an argument is invalid. The message names the cause.
     """
     from ..envs.errors import InputError, unknown
     from .commands import running

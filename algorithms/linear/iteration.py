@@ -30,7 +30,7 @@ _FQI_SOLUTIONS: WeakKeyDictionary[Regression, FixedPoint] = WeakKeyDictionary()
 
 
 def fqi_solution(regression: Regression) -> FixedPoint:
-    """Fitted Q-iteration's answer, which most agents measure their units on."""
+    """The fixed point with no pessimism. Most agents measure the data's noise on it."""
     if regression not in _FQI_SOLUTIONS:
         _FQI_SOLUTIONS[regression] = iterate(regression, prior=None)
     return _FQI_SOLUTIONS[regression]
@@ -76,7 +76,7 @@ def sampling_error(regression: Regression) -> float:
 def greedy_policy(
     regression: Regression, fixed: FixedPoint, penalty: Callable[[Array], Array] | None = None
 ) -> GreedyPolicy:
-    """Chooses before clipping, which would make all the worst actions look alike."""
+    """The greedy policy of the unclipped Q. Clipping would make the worst actions look alike."""
     features, prior, theta = regression.features, fixed.prior, fixed.theta
     low, high = regression.v_min, regression.v_max
 

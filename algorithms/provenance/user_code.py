@@ -1,25 +1,27 @@
 """A user's own Python files: found from their imports, digested, and carried to workers."""
 
 import ast
-import hashlib
 import importlib
-import json
+import py_compile
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.metadata import packages_distributions, version
-from importlib.util import find_spec, spec_from_loader
+from importlib.util import cache_from_source, find_spec, spec_from_loader
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ...envs.errors import InputError
 
-_PROJECT = __name__.partition(".")[0]
+PROJECT = __name__.partition(".")[0]
 _SITE = [Path(sysconfig.get_path(kind)) for kind in ("purelib", "platlib")]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_FOUNDATIONS = {*sys.stdlib_module_names, "gymnasium", "pydantic"}
 _providers = cache(packages_distributions)
 
 
@@ -30,12 +32,12 @@ class Module(NamedTuple):
 
 @dataclass(frozen=True)
 class UserCode:
-    """A snapshot. Once unpickled, its modules can be imported with none of their files at hand."""
+    """A snapshot of source files. Once it is unpickled, they can be imported without the files."""
 
     modules: Mapping[str, Module] = field(default_factory=dict)
     #: The versions of the installed packages that they import.
     packages: Mapping[str, str] = field(default_factory=dict)
-    #: Imported on arrival, for what they register.
+    #: The modules that a worker imports at once, for what they register.
     entries: tuple[str, ...] = ()
 
     @classmethod
@@ -49,28 +51,55 @@ class UserCode:
             entries += part.entries
         return cls(modules, packages, tuple(dict.fromkeys(entries)))
 
-    @property
-    def digest(self) -> str:
-        texts = {name: module.text.hex() for name, module in self.modules.items()}
-        whole = json.dumps([texts, self.packages], sort_keys=True)
-        return hashlib.sha256(whole.encode()).hexdigest()
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self.modules, self.entries)
 
 
 def is_ours(module: str) -> bool:
-    return module.partition(".")[0] == _PROJECT
+    return module.partition(".")[0] == PROJECT
+
+
+@cache
+def is_library(file: str) -> bool:
+    """Whether a file belongs to Python itself, or to an installed package."""
+    place = Path(file)
+    return _is_installed(place) or place.is_relative_to(_STANDARD_LIBRARY) or "<frozen" in file
+
+
+def own_classes(cls: type) -> list[type]:
+    """A class and its ancestors, without those from libraries that pessibench's classes extend."""
+    ours = [ancestor for ancestor in cls.__mro__ if is_ours(ancestor.__module__)]
+    theirs = {base for ancestor in ours for base in ancestor.__mro__} - set(ours)
+    return [
+        ancestor
+        for ancestor in cls.__mro__
+        if ancestor not in theirs and ancestor.__module__.partition(".")[0] not in _FOUNDATIONS
+    ]
+
+
+@cache
+def code_of(cls: type) -> UserCode:
+    """The user's code that a class is made of, as it was when this was first asked."""
+    modules = {ancestor.__module__ for ancestor in own_classes(cls)}
+    return UserCode.joined(code_behind(name) for name in sorted(modules) if not is_ours(name))
 
 
 def code_behind(module: str) -> UserCode:
-    """A loaded module's package, and whatever that imports, at any depth. Empty with no file."""
-    if (file := getattr(sys.modules.get(module), "__file__", None)) is None:
+    """A loaded module's package, and whatever that imports, at any depth.
+
+    It is empty for code with no file, such as a notebook's, or that of `python -`.
+    """
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None or not Path(file).is_file():
         return UserCode()
+    return _code_from(module, file)
+
+
+def _code_from(module: str, file: str) -> UserCode:
     modules = {module: Module(file, Path(file).read_bytes())}
     packages: dict[str, str] = {}
     home = module.partition(".")[0]
-    waiting, seen = {home, *_imported(modules[module])}, {_PROJECT, "__main__"}
+    waiting, seen = {home, *_imported(modules[module])}, {PROJECT, "__main__"}
     while waiting := waiting - seen - sys.stdlib_module_names:
         seen.add(name := waiting.pop())
         places = _places(name)
@@ -94,18 +123,26 @@ def load_file(path: Path) -> UserCode:
     importlib.invalidate_caches()
     if "." in name or _places(name) != [path]:
         raise InputError(f"{path}: its name is another module's, or has a dot. Rename the file")
-    for stale in code_behind(name).modules:
+    code = _code_from(name, str(path))
+    for stale, module in code.modules.items():
         sys.modules.pop(stale, None)
+        _refresh_bytecode(module.path)
     try:
         importlib.import_module(name)
     except Exception as error:
         raise InputError(f"{path} can't be imported: {type(error).__name__}: {error}") from error
-    code = code_behind(name)
     return UserCode(code.modules, code.packages, (name,))
 
 
+def _refresh_bytecode(file: str) -> None:
+    """Python would run its cached bytecode after an edit in the same second that keeps the size."""
+    if Path(cache_from_source(file)).exists():
+        with suppress(OSError):
+            py_compile.compile(file, quiet=2)
+
+
 def _imported(module: Module) -> Iterator[str]:
-    """Top-level names, those imported inside functions too."""
+    """The top-level packages that a module imports, inside functions too."""
     try:
         tree = ast.parse(module.text)
     except (SyntaxError, ValueError):  # then it can't be run either
@@ -125,7 +162,9 @@ def _places(name: str) -> list[Path]:
 
 
 def _is_installed(place: Path) -> bool:
-    return any(map(place.is_relative_to, _SITE)) or place.parent.name.endswith("-packages")
+    return any(map(place.is_relative_to, _SITE)) or any(
+        part.endswith("-packages") for part in place.parts
+    )
 
 
 def _modules_at(name: str, place: Path) -> Iterator[tuple[str, Module]]:

@@ -156,7 +156,7 @@ class CPPO(MirrorDescent, TabularAgent):
         return overridden(self, "slack_scale", by="slack")
 
     def first_logits(self, run: Run, features: Features) -> Array:
-        """Near the behaviour. The worst case has kinks, at which a climb from uniform stalls."""
+        """Start near the behaviour: from uniform, the ascent stalls at kinks of the worst case."""
         return np.asarray(np.log(pair_counts(run.data) + 0.01).ravel())
 
     def train(self, run: Run) -> Policy | Mixture:

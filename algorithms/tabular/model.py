@@ -24,7 +24,7 @@ _MAX_IMPROVEMENTS = 200
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Whatever a row of `moves` lacks of 1 ends the episode."""
+    """A tabular MDP. Where a row of `moves` sums to under 1, the rest ends the episode."""
 
     rewards: Array  # (S, A)
     moves: sparse.csr_array  # (S·A, S), row s·A + a
@@ -33,7 +33,7 @@ class Model:
     tolerance: float
 
     def ending(self, pairs: Array, value: Array | float) -> Self:
-        """The same, but where the (S, A) mask `pairs` holds, the episode ends and pays `value`."""
+        """A copy in which the pairs of the (S, A) mask `pairs` end the episode, and pay `value`."""
         moves = sparse.diags_array(1.0 - pairs.ravel()) @ self.moves
         return replace(self, rewards=np.where(pairs, value, self.rewards), moves=moves)
 
@@ -84,15 +84,15 @@ class TransitionCounts:
         return count(self.data.observation_space), count(self.data.action_space)
 
     def totals(self, amounts: Array) -> Array:
-        """One amount for each outcome, summed by pair. Shape (S, A)."""
+        """One amount for each transition, summed by pair. Shape (S, A)."""
         return np.bincount(self.pairs, amounts, np.prod(self.shape)).reshape(self.shape)
 
     def backups(self, values: Array) -> Array:
-        """r + γ V(s′) for each outcome."""
+        """r + γ V(s′) for each transition."""
         return np.asarray(self.rewards + self.gamma * self.live * values[self.arrivals])
 
     def model(self, chances: Array) -> Model:
-        """With each outcome's chance given its pair."""
+        """The model in which each of these transitions has the given chance, from its pair."""
         states, actions = self.shape
         starts = self.data.initial_observations
         entries = (chances * self.live, (self.pairs, self.arrivals))
@@ -105,7 +105,7 @@ class TransitionCounts:
         )
 
     def maximum_likelihood(self, unseen: float, counts: Array | None = None) -> Model:
-        """The likeliest model of these or other `counts`. Empty pairs are worth `unseen`."""
+        """The model fitted to these or other `counts`. Unseen pairs are worth `unseen`."""
         counts = self.counts if counts is None else counts
         totals = self.totals(counts)
         chances = counts / np.maximum(totals.ravel()[self.pairs], 1)

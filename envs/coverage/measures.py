@@ -29,7 +29,7 @@ def density_ratio(occupancy: Array, mu: Array) -> float:
 
 
 def policy_coverage(occupancy: Array, counts: Array, features: Array | None) -> dict[str, float]:
-    """Of one policy's occupancy d (S, A). With no `features`, they are one-hot."""
+    """How well `counts` cover one policy's occupancy, each (S, A). No `features` is one-hot."""
     n = counts.sum()
     ratio = feature_ratio = density_ratio(occupancy, counts / n)
     widths = np.sqrt(n / (counts + 1)).ravel()

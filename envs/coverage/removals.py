@@ -25,7 +25,10 @@ _PATH_POINTS = 500
 def kept_rows(
     data: Dataset, guide: Dataset, level: Level, seed: int, optimal_visits: Array | None = None
 ) -> Array:
-    """A mask. `optimal_visits` (S,) is for tasks that know where the optimal policy goes."""
+    """A mask of the rows of `data` that the level's sweeps leave.
+
+    `optimal_visits` (S,) is for tasks that know where the optimal policy goes.
+    """
     removed = np.zeros(len(data), dtype=bool)
     if level.drop_best:
         removed |= _return_quantiles(data, guide, seed) >= 1 - level.drop_best
@@ -40,12 +43,13 @@ def kept_rows(
 
 
 def _return_quantiles(data: Dataset, guide: Dataset, seed: int) -> Array:
-    """Where each row's episode stands among the guide's returns, with ties broken at random."""
-    returns = np.sort(guide.episode_returns)
+    """Each row's quantile among the guide's returns. Ties, and fragments, are placed at random."""
+    returns = np.sort(guide.episode_returns[guide.whole_episodes])
     below = np.searchsorted(returns, data.episode_returns, side="left")
     tied = np.searchsorted(returns, data.episode_returns, side="right") - below
-    places = below + tied * stream(seed, "ties").random(data.episodes)
-    return np.asarray(places[data.episode_ids] / len(returns))
+    draws = stream(seed, "ties").random(data.episodes)
+    quantiles = np.where(data.whole_episodes, (below + tied * draws) / len(returns), draws)
+    return np.asarray(quantiles[data.episode_ids])
 
 
 def _dropped_actions(data: Dataset, guide: Dataset, share: float, seed: int) -> Array:

@@ -1,4 +1,4 @@
-"""A level of the sweeps, drawn from a log."""
+"""Drawing a dataset from a log, at one level of the sweeps."""
 
 import math
 from collections.abc import Sequence
@@ -19,10 +19,17 @@ _TRIAL_SEEDS, _MARGIN = range(3), 0.9
 
 
 def subsample(data: Dataset, *, size: int | None = None, seed: int = 0, **sweeps: Any) -> Dataset:
-    """`size` transitions of any dataset, by whole episodes, after the sweeps have taken theirs.
+    """Apply the coverage sweeps to any dataset, and draw `size` of the transitions that are left.
 
-    The sweeps are `expert_share`, `drop_best`, `drop_actions`, `hole_on_path` and `hole_off_path`.
-    With no `size`, it is as many as are left.
+    Args:
+        data: The dataset to draw from.
+        size: The number of transitions, taken episode by episode. By default, all that are left.
+        seed: Chooses the episodes, and what the sweeps remove.
+        **sweeps: `expert_share`, `drop_best`, `drop_actions`, `hole_on_path` or `hole_off_path`,
+            each a share from 0 to 1. `Level` defines them.
+
+    Raises:
+        InputError: A sweep is unknown or out of range, or fewer than `size` rows are left.
     """
     if size is not None and size < 1:
         raise InputError(f"size must be at least 1, not {size}")
@@ -33,7 +40,7 @@ def subsample(data: Dataset, *, size: int | None = None, seed: int = 0, **sweeps
 def log_level(
     subject: str, size: int | None, behavior: str | None, sweeps: dict[str, Any]
 ) -> Level:
-    """A log's experts are its better half, so a share of them is mixed with its worse half."""
+    """A checked level for a log. Its better half stands in for the expert in `expert_share`."""
     behavior = behavior or (WORSE_HALF if "expert_share" in sweeps else LOGGED)
     if behavior not in (LOGGED, WORSE_HALF):
         raise InputError(f"{subject}: {unknown('behavior', behavior, [LOGGED, WORSE_HALF])}")
@@ -46,6 +53,7 @@ def log_level(
 
 
 def draw_level(log: Dataset, level: Level, seed: int) -> Dataset:
+    """`level.size` rows of the log, from those that the level's sweeps leave."""
     if level == Level(len(log), LOGGED):
         return log
     order, rows = shuffled_rows(log, stream(seed, "data")), []
@@ -69,6 +77,7 @@ def pools(log: Dataset, level: Level, seed: int) -> tuple[Array, Array]:
 
 
 def part_sizes(level: Level) -> tuple[int, int]:
+    """How many rows come from the behaviour, and how many from the expert."""
     experts = round(level.expert_share * level.size)
     return level.size - experts, experts
 

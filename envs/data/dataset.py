@@ -23,28 +23,47 @@ _MOST_FEATURES = 8192
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
-    """Transitions (s, a, r, s′). Build one with `from_arrays` or `load_dataset`.
+    """Transitions (s, a, r, s′), checked and immutable. Build one with `from_arrays`.
 
-    `terminals` marks rows after which nothing more is earned. `timeouts` marks the last row of an
-    episode that was cut short, where the value of s′ still counts.
+    The first seven fields have one row for each of the N transitions.
     """
 
+    #: s: shape (N,) for numbered states, and (N, width) for vectors.
     observations: Array
+    #: a: shape (N,) for discrete actions, and (N, width) for continuous ones.
     actions: Array
+    #: r.
     rewards: Array
+    #: s′, shaped like `observations`.
     next_observations: Array
+    #: Marks rows after which nothing more is earned.
     terminals: Array
+    #: Marks rows where s′ still has value, but the next row doesn't follow on from it.
     timeouts: Array
+    #: Each row's episode, from 0. Where a sweep has removed rows, what is left keeps one number.
     episode_ids: Array
+    #: The sum of each episode's rewards as it was logged, with dropped and removed rows.
     episode_returns: Array
+    #: The start states.
     initial_observations: Array
+    #: A `Discrete`, or a flat `Box`.
     observation_space: Space
+    #: A `Discrete`, or a flat `Box`.
     action_space: Space
+    #: The lowest and the highest possible reward.
     reward_range: tuple[float, float]
+    #: Whether an episode can end, after which the reward is 0.
     can_terminate: bool
+    #: A table φ of shape (states, actions, d), if the task has one.
     features: Array | None
+    #: The number of logged rows that were left out because they have no s′.
     dropped: int
+    #: Doubts about how the log was read.
     warnings: tuple[str, ...]
+    #: Marks the episodes that were logged only in part, whose sums are not returns.
+    fragments: Array | None = None
+    #: The step limit of an episode, if it is known.
+    max_episode_steps: int | None = None
 
     @classmethod
     def from_arrays(
@@ -68,8 +87,27 @@ class Dataset:
     ) -> Self:
         """Check a log, whose rows are in time order, and split it into episodes.
 
-        Without `next_observations`, s′ is the next row, so the last row of an episode that was
-        cut short has none, and is dropped. docs/data.md describes every argument.
+        Args:
+            observations: One for each step. Dicts and tuples become vectors, with keys sorted.
+            actions: One for each step.
+            rewards: One for each step.
+            terminals: Marks steps after which nothing more is earned.
+            timeouts: Marks steps at which an episode was cut short, where s′ still has value.
+            next_observations: Without them s′ is the next row, so the last row of an episode
+                that was cut short has none, and is dropped.
+            episode_ids: Settles where episodes end. An episode's rows must be adjacent.
+            initial_observations: The start states, by default each episode's first row.
+            observation_space: By default, integers from 0 are numbered states.
+            action_space: By default, integers from 0 are discrete, and fractions continuous.
+            reward_range: The lowest and highest possible reward, by default the logged ones.
+            can_terminate: False if no episode can ever end.
+            features: A table φ of shape (states, actions, d), which every agent may use.
+            max_episode_steps: The step limit. It tells whole episodes from fragments, and ends
+                episodes in a log that marks them in no other way.
+            terminals_end_episodes: False where an episode goes on past a terminal row.
+
+        Raises:
+            InputError: The log is malformed or ambiguous. The message names the row and column.
         """
         flat = partial(flat_rows, tuples_hold_columns=isinstance(observation_space, Tuple))
         seen = {"observations": columns.numbers("observations", flat(observations))}
@@ -101,17 +139,25 @@ class Dataset:
         if max_episode_steps is not None and max_episode_steps < 1:
             raise InputError(f"max_episode_steps must be at least 1, not {max_episode_steps}")
 
+        cut_short = None if timeouts is None else columns.flags("timeouts", timeouts, rows)
         ends = episodes.find_ends(
             observations=states,
             next_observations=next_states,
             terminals=ended,
-            timeouts=None if timeouts is None else columns.flags("timeouts", timeouts, rows),
+            timeouts=cut_short,
             episode_ids=None if episode_ids is None else _checked_ids(episode_ids, rows),
             max_episode_steps=max_episode_steps,
             terminals_end_episodes=terminals_end_episodes,
         )
         ends_declared = episode_ids is not None or terminals_end_episodes is not None
         ids = episodes.number(ends)
+        marked = np.zeros(rows, dtype=bool) if cut_short is None else cut_short
+        whole = episodes.find_whole(
+            ends=ends,
+            terminals=ended,
+            declared_ends=marked if episode_ids is None else ends,
+            max_episode_steps=max_episode_steps,
+        )
         kept: Array | slice = slice(None)
         if next_states is None:
             kept = np.flatnonzero(ended | ~ends)
@@ -137,6 +183,8 @@ class Dataset:
             features=_checked_features(features, state_space, choice_space),
             dropped=rows - len(next_states),
             warnings=tuple(episodes.terminal_warnings(ended, ends, ends_declared=ends_declared)),
+            fragments=~whole,
+            max_episode_steps=max_episode_steps,
         )
 
     def __post_init__(self) -> None:
@@ -156,12 +204,20 @@ class Dataset:
 
     @property
     def episodes(self) -> int:
+        """The number of episodes, fragments included."""
         return len(self.episode_returns)
 
     @property
+    def whole_episodes(self) -> Array:
+        """Marks the episodes whose returns count: the whole ones or, if none is whole, all."""
+        if self.fragments is None or self.fragments.all():
+            return np.ones(self.episodes, dtype=bool)
+        return ~self.fragments
+
+    @property
     def mean_return(self) -> float:
-        """The mean undiscounted return of an episode, the rewards of dropped rows included."""
-        return float(self.episode_returns.mean())
+        """The mean undiscounted return of the whole episodes."""
+        return float(self.episode_returns[self.whole_episodes].mean())
 
     def value_range(self, gamma: float) -> tuple[float, float]:
         """V_min and V_max: the bounds that the reward range puts on any discounted value."""
@@ -172,7 +228,7 @@ class Dataset:
 
     @cached_property
     def content_hash(self) -> str:
-        """A digest of everything that an agent can see."""
+        """A digest of the transitions, start states, spaces, reward range and features."""
         digest = hashlib.sha256(repr((self.reward_range, self.can_terminate)).encode())
         arrays = [getattr(self, name) for name in ROW_FIELDS]
         arrays += [self.episode_ids, self.initial_observations]

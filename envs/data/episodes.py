@@ -4,6 +4,9 @@ import numpy as np
 
 from ..types import Array
 
+# Logs drop a row or a few at a timeout, so an episode this near the step limit counts as whole.
+_NEARLY_WHOLE = 0.9
+
 
 def find_ends(
     *,
@@ -33,7 +36,25 @@ def find_ends(
     return ends
 
 
+def find_whole(
+    *, ends: Array, terminals: Array, declared_ends: Array, max_episode_steps: int | None
+) -> Array:
+    """A flag for each episode that ran its course, so that its rewards sum to a return.
+
+    The others are fragments, which the end of the log or a gap in it has cut.
+    """
+    ids = number(ends)
+    lengths, whole = np.bincount(ids), np.bincount(ids, terminals) > 0
+    longest = ~whole & (lengths == lengths.max())
+    if max_episode_steps is None:
+        whole |= declared_ends[ends]
+    # Several episodes that stop at the same greatest length reveal the log's own step limit.
+    limit = max_episode_steps if max_episode_steps and longest.sum() < 2 else lengths.max()
+    return np.asarray(whole | (lengths >= _NEARLY_WHOLE * min(limit, max_episode_steps or limit)))
+
+
 def starts(ends: Array) -> Array:
+    """A flag for each row that is the first of its episode."""
     return np.concatenate([[True], ends[:-1]])
 
 

@@ -13,28 +13,28 @@ from .dataset import ROW_FIELDS, Dataset
 
 
 def subset(data: Dataset, rows: Array) -> Dataset:
-    """These rows, in this order, with the start states of the episodes that they come from.
+    """These rows, in this order. The rows of each episode must be adjacent.
 
-    An episode is cut, by a timeout, wherever a row doesn't follow on from the one before it.
+    An episode keeps its start state and its return, however few of its rows are left. A timeout
+    marks each place where a row doesn't follow on from the one before it.
     """
     chosen = {name: getattr(data, name)[rows] for name in ROW_FIELDS}
-    ends = np.append((np.diff(rows) != 1) | (np.diff(data.episode_ids[rows]) != 0), True)
-    ids, starts = episodes.number(ends), data.initial_observations
-    if len(starts) == data.episodes:
-        sources, firsts = np.unique(data.episode_ids[rows], return_index=True)
-        starts = starts[sources[firsts.argsort()]]
+    ends = np.append(np.diff(data.episode_ids[rows]) != 0, True)
+    cuts = ends | np.append(np.diff(rows) != 1, True)
+    sources, starts = data.episode_ids[rows][ends], data.initial_observations
     return replace(
         data,
-        **(chosen | {"timeouts": ends & ~chosen["terminals"]}),
-        episode_ids=ids,
-        episode_returns=np.bincount(ids, weights=chosen["rewards"]),
-        initial_observations=starts,
+        **(chosen | {"timeouts": cuts & ~chosen["terminals"]}),
+        episode_ids=episodes.number(ends),
+        episode_returns=data.episode_returns[sources],
+        fragments=~data.whole_episodes[sources],
+        initial_observations=starts[sources] if len(starts) == data.episodes else starts,
         dropped=0,
     )
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:
-    """One after another. They must share their spaces and declarations."""
+    """The datasets one after another. They must have the same spaces, rewards and features."""
     if len(parts) == 1:
         return parts[0]
     firsts = np.cumsum([0, *(part.episodes for part in parts[:-1])])
@@ -43,7 +43,8 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in names
     }
-    return replace(parts[0], **columns, episode_ids=np.concatenate(ids))
+    fragments = np.concatenate([~part.whole_episodes for part in parts])
+    return replace(parts[0], **columns, episode_ids=np.concatenate(ids), fragments=fragments)
 
 
 def shuffled_rows(data: Dataset, rng: np.random.Generator) -> Array:
@@ -67,9 +68,9 @@ def split_episodes(
 
 
 def best_rows(data: Dataset, share: float) -> Array:
-    """A mask of the episodes with the highest returns, which hold about `share` of the rows."""
+    """A mask of the whole episodes with the highest returns, up to about `share` of the rows."""
     lengths = np.bincount(data.episode_ids, minlength=data.episodes)
-    order = np.argsort(-data.episode_returns, kind="stable")
+    order = np.argsort(np.where(data.whole_episodes, -data.episode_returns, np.inf), kind="stable")
     best = np.zeros(data.episodes, dtype=bool)
     best[order] = np.cumsum(lengths[order]) - lengths[order] < share * len(data)
     return np.asarray(best[data.episode_ids])

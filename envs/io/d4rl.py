@@ -1,6 +1,7 @@
 """D4RL's datasets by name, and their files in D4RL's own cache folder.
 
-d4rl.csv holds facts from D4RL (Fu et al. 2020), and checksums from TensorFlow Datasets.
+d4rl.csv holds facts from D4RL (https://arxiv.org/abs/2004.07219), and checksums from
+TensorFlow Datasets.
 """
 
 import csv
@@ -39,7 +40,7 @@ class Entry:
 
     @property
     def env_id(self) -> str | None:
-        """The body that it was recorded with, if we have it."""
+        """The Gymnasium id of the simulator that it was recorded in, if we have that."""
         body = _BODIES.get(self.name.split("-")[0])
         return body and f"pessibench/D4RL{body}-v0"
 
@@ -75,7 +76,7 @@ class Entry:
             ) from error
 
     def checksum_warnings(self) -> tuple[str, ...]:
-        """Not an error, since some official files exist in two editions."""
+        """A wrong checksum is only a warning, since some official files exist in two editions."""
         import pooch
 
         if not self.sha256 or pooch.file_hash(self.cached_file) == self.sha256:

@@ -14,13 +14,15 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def as_labels(values: "pd.Series[Any]") -> "pd.Series[str]":
-    """As text, in which 3, 3.0 and " 3" are one label, and so are TRUE and true."""
+    """The values as text, in which 3, 3.0 and " 3" are one label, and so are TRUE and true."""
     text = values.astype(str).str.normalize("NFC")  # an accent can be saved in two ways
     text = text.str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     return text.mask(text.str.lower().isin(TRUTHS), text.str.lower())
 
 
 class TableEncoding(BaseModel):
+    """How a table's columns become observations, and its action labels become numbers."""
+
     #: Each feature column's categories, or None where it holds numbers.
     features: dict[str, list[str] | None]
     #: The logged combinations of categories, if the log is read as numbered states.
@@ -29,10 +31,10 @@ class TableEncoding(BaseModel):
     actions: list[str] | None
 
     def observations(self, rows: Any) -> Array:
-        """From a DataFrame, a dict of columns, or an array with the features in their order.
+        """Encode a DataFrame, a dict of columns, or an array with the features in their order.
 
-        An unlogged combination gets the number after the last state's, and an unlogged category
-        lights none of its column's indicators.
+        A combination that the log lacks gets the number after the last state's. In a vector, a
+        category that the log lacks is one-hot encoded as all zeros.
         """
         columns = self._columns(rows)
         if self.states is not None:

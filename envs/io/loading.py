@@ -15,10 +15,16 @@ from .sources import D4RLSource, FileSource, Source, dataset_from
 
 
 def load_dataset(source: str | os.PathLike[str] | Mapping[str, Any], **declared: Any) -> Dataset:
-    """Read a file, a D4RL name, a Minari id or folder, or the dict that `d4rl` returns.
+    """Read a log as a Dataset.
 
-    `declared` is what the source doesn't say, such as `action_space` or `reward_range`: any
-    optional argument of `Dataset.from_arrays`.
+    Args:
+        source: An HDF5 or NPZ file in D4RL's or d3rlpy's layout, a D4RL name (which is downloaded
+            if it isn't cached), a Minari id or folder, or a dict of arrays such as `d4rl` returns.
+        **declared: What the source doesn't say, such as `action_space` or `reward_range`: any
+            optional argument of `Dataset.from_arrays`.
+
+    Raises:
+        InputError: The source can't be found or read. The message names the cause.
     """
     if isinstance(source, Mapping):
         with naming("the dict"):
@@ -27,7 +33,7 @@ def load_dataset(source: str | os.PathLike[str] | Mapping[str, Any], **declared:
 
 
 def locate(name: str, folder: Path = Path()) -> Source:
-    """A path from `folder` comes first, then a D4RL name, then a Minari id. Nothing is fetched."""
+    """Look for `name` as a path from `folder`, a D4RL name, then a Minari id. Fetch nothing."""
     path = folder / Path(name).expanduser()
     if path.is_file():
         entry = d4rl.entry_named_like(path)
@@ -51,7 +57,7 @@ def locate(name: str, folder: Path = Path()) -> Source:
 
 
 def minari_root() -> Path:
-    """As Minari has it, whose own function makes the folder."""
+    """Minari's folder of datasets. Minari's own function for this would also create it."""
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
 
 

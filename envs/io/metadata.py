@@ -11,12 +11,12 @@ from ..errors import InputError
 from ..types import Space
 
 FORMAT_VERSION = 1
-#: Where they stand in D4RL's layout, and in Minari's metadata.
+#: The key of this JSON in D4RL's layout, and in Minari's metadata.
 D4RL_KEY, MINARI_KEY = "metadata/pessibench", "pessibench"
 
 
 def metadata_json(data: Dataset, origin: str) -> str:
-    """As JSON. `origin` is for people to read."""
+    """What is known about `data` apart from its rows, as JSON. `origin` is for people to read."""
     return json.dumps(
         {
             "format_version": FORMAT_VERSION,
@@ -25,19 +25,22 @@ def metadata_json(data: Dataset, origin: str) -> str:
             "action_space": _stored(data.action_space),
             "reward_range": data.reward_range,
             "can_terminate": data.can_terminate,
+            "max_episode_steps": data.max_episode_steps,
             "features": None if data.features is None else data.features.tolist(),
         }
     )
 
 
 def arguments_from_metadata(text: str | bytes) -> dict[str, Any]:
-    """The same, as arguments of `Dataset.from_arrays`."""
+    """Read what `metadata_json` wrote, as arguments of `Dataset.from_arrays`."""
     try:
         stored = json.loads(text)
         if stored["format_version"] > FORMAT_VERSION:
             raise ValueError("a newer pessibench wrote them. Upgrade to read it")
         spaces = {name: _space(stored[name]) for name in ("observation_space", "action_space")}
         facts = {name: stored[name] for name in ("reward_range", "can_terminate", "features")}
+        if limit := stored.get("max_episode_steps"):  # 1.0 didn't store it
+            facts["max_episode_steps"] = int(limit)
     except (ValueError, KeyError, TypeError, AssertionError, RecursionError) as error:
         raise InputError(f"its declarations can't be read: {error}") from error
     return spaces | facts | {"terminals_end_episodes": True}

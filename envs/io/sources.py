@@ -25,8 +25,9 @@ _RANDOM_ROWS = 100_000
 
 
 class Source(ABC):
-    #: What results call it, and what messages call it.
+    #: What results call it.
     name: str
+    #: What error messages call it, which is usually its path.
     place: str
     #: The returns that score 0 and 100.
     reference: tuple[float, float] | None = None

@@ -29,7 +29,10 @@ class Dialect:
 
 
 class TextTable:
-    """Headers are in lower case. Rows are indexed as a spreadsheet or an editor numbers them."""
+    """A table whose cells are kept as text, so that an error can quote the cell and name its row.
+
+    Headers are in lower case. Rows are indexed as a spreadsheet or an editor numbers them.
+    """
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         if path.suffix.lower() == ".parquet":

@@ -16,7 +16,7 @@ _D4RL_COLUMNS = ("observations", "actions", "rewards", "next_observations", "ter
 
 
 def write_d4rl(path: Path, data: Dataset, origin: str) -> None:
-    with draft_of(path) as draft, h5py.File(draft, "w") as file:
+    with draft_of(path, overwrite=False) as draft, h5py.File(draft, "w") as file:
         for name in _D4RL_COLUMNS:
             file[name] = getattr(data, name)
         file[D4RL_KEY] = metadata_json(data, origin)
@@ -33,6 +33,8 @@ def write_minari(
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
+    # Minari takes s′ from the next row, so a gap within an episode must start another.
+    breaks = np.flatnonzero((np.diff(data.episode_ids) != 0) | data.timeouts[:-1]) + 1
     episodes = [
         EpisodeBuffer(
             observations=np.concatenate(
@@ -43,7 +45,7 @@ def write_minari(
             terminations=data.terminals[rows].tolist(),
             truncations=data.timeouts[rows].tolist(),
         )
-        for rows in np.split(np.arange(len(data)), np.flatnonzero(np.diff(data.episode_ids)) + 1)
+        for rows in np.split(np.arange(len(data)), breaks)
     ]
     metadata = {
         "dataset_id": _minari_id(folder),
@@ -52,7 +54,7 @@ def write_minari(
         MINARI_KEY: metadata_json(data, origin),
         **dict(zip(("ref_min_score", "ref_max_score"), reference or (), strict=False)),
     }
-    with draft_of(folder) as draft:
+    with draft_of(folder, overwrite=False) as draft:
         draft.mkdir()
         # Minari can't measure a dataset at a relative path.
         storage = MinariStorage.new(

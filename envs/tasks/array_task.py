@@ -25,6 +25,11 @@ def array_task(
     gamma: Discount = 0.95,
     max_episode_steps: Count = 100,
 ) -> ExactTask:
+    """The task in the file `arrays`, whose path starts from `folder`.
+
+    The file holds `transitions` (S, A, S) and `rewards` (S, A) and, optionally, `initial` (S,) and
+    `terminal` (S,).
+    """
     path = folder / Path(arrays).expanduser()
     with naming(str(path)), opened(path) as file:
         if strange := [key for key in file if key not in _NAMES]:

@@ -52,6 +52,8 @@ class _Jittering(Policy):
 
 @dataclass(kw_only=True, eq=False)
 class ControlTask(SimulatedTask):
+    """A Gymnasium environment, with a flawed and an expert controller to collect its data."""
+
     actions: Space
     reward_range: tuple[float, float]
     can_terminate: bool = True
@@ -92,11 +94,13 @@ class ControlTask(SimulatedTask):
                 action_space=env.action_space,
                 reward_range=self.reward_range,
                 can_terminate=self.can_terminate,
+                max_episode_steps=env.spec.max_episode_steps if env.spec else None,
             )
 
 
 @built_in("cartpole", version=1)
 def cartpole(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+    """Gymnasium's CartPole-v1. A policy's return is the mean of `episodes` episodes."""
     return ControlTask(
         name=name,
         gamma=gamma,
@@ -111,6 +115,7 @@ def cartpole(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Cont
 
 @built_in("acrobot", version=1)
 def acrobot(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+    """Gymnasium's Acrobot-v1. A policy's return is the mean of `episodes` episodes."""
     return ControlTask(
         name=name,
         gamma=gamma,
@@ -125,6 +130,7 @@ def acrobot(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Contr
 
 @built_in("pendulum", version=1)
 def pendulum(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+    """Gymnasium's Pendulum-v1. A policy's return is the mean of `episodes` episodes."""
     return ControlTask(
         name=name,
         gamma=gamma,

@@ -29,7 +29,11 @@ _COLUMNS = ("episode_ids", "observations", "actions", "rewards", "next_observati
 
 
 class ExactTask(Task):
-    """`logged` names the behaviours that come with the problem. The first is then the default."""
+    """A task on a finite MDP, in which every value and every measure of coverage is solved.
+
+    `logged` holds any behaviours that come with the problem, each an (S, A) table of
+    probabilities. The first of them is then the default.
+    """
 
     def __init__(
         self,
@@ -208,6 +212,7 @@ class ExactTask(Task):
             reward_range=self.mdp.reward_range,
             can_terminate=bool(self.mdp.terminal.any()),
             features=self.features,
+            max_episode_steps=self.max_episode_steps,
         )
 
     def _episodes(self, tables: Array, first_id: int, rng: np.random.Generator) -> dict[str, Array]:

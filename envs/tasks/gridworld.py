@@ -31,7 +31,15 @@ def gridworld(
     slip: Probability = 0.2,
     gamma: Discount = 0.995,
 ) -> ExactTask:
-    """With probability `slip`, a move veers to one side. A goal (G) or hazard (X) ends the walk."""
+    """A walk on a grid, which costs 0.01 a step, and lasts at most 100 steps.
+
+    Args:
+        name: What results call it.
+        layout: A string for each row. S is a start, # a wall, and . is free. A goal (G) pays 1 and
+            a hazard (X) pays −1, and either ends the walk.
+        slip: The probability that a move veers to one side.
+        gamma: The discount.
+    """
     _check(layout)
     cells = cells_of(layout)
     state_at = {place: state for state, place in enumerate(cells)}

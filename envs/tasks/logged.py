@@ -23,14 +23,13 @@ from ..types import Array, Count, Discount, Finite
 from .simulator import SimulatedTask, Simulator
 
 _D4RL_EPISODES, _EPISODES = 10, 20
-# Logs drop a row or a few at a timeout, so an episode this near the limit counts as whole.
-_NEARLY_WHOLE = 0.9
 
 
 @dataclass(kw_only=True, eq=False)
 class LoggedTask(SimulatedTask):
+    """A task whose datasets are drawn from one log."""
+
     log: Dataset = field()  # a bare annotation would inherit None as its default
-    step_limit: int
     known_reference: tuple[float, float] | None
 
     behaviors = (LOGGED, WORSE_HALF)
@@ -47,7 +46,7 @@ class LoggedTask(SimulatedTask):
         return self.settled([log_level(self.name, size, behavior, sweeps)])[0]
 
     def settled(self, levels: Sequence[Level]) -> list[Level]:
-        """Levels with no size all get the same one, which the narrowest of them can supply."""
+        """Give every level with no size the same one: what the most restrictive can supply."""
         if (most := max(level.size for level in levels)) > len(self.log):
             raise InputError(f"{self.name}: size is {most}, but the log has {len(self.log)}")
         size = common_size(self.log, [level for level in levels if not level.size])
@@ -60,10 +59,9 @@ class LoggedTask(SimulatedTask):
         return self.level_return(Level(0, behavior))
 
     def level_return(self, level: Level) -> float:
-        """The mean over whole episodes, if there are any. Fragments would pull it toward 0."""
+        """The mean return of the whole episodes that the level draws its rows from."""
         ids, count = self.log.episode_ids, self.log.episodes
-        whole = np.bincount(ids, minlength=count) >= _NEARLY_WHOLE * self.step_limit
-        whole[ids[self.log.terminals]] = True
+        whole = self.log.whole_episodes
 
         def mean_return(rows: Array) -> float:
             drawn = np.bincount(ids, rows, count) > 0
@@ -108,7 +106,6 @@ class UnloadedTask:
             simulator=self.simulator,
             episodes=self.episodes,
             log=log,
-            step_limit=self.declared["max_episode_steps"],
             known_reference=self.reference,
         )
 
@@ -128,6 +125,7 @@ def logged_task(
     can_terminate: bool | None = None,
     terminals_end_episodes: bool | None = None,
 ) -> UnloadedTask:
+    """The task that an experiment's `data` and `env` describe. docs/experiments.md has each key."""
     if reference is not None and reference[0] >= reference[1]:
         raise InputError(f"reference must be [uniform return, higher return], not {reference}")
     if data is None and env is None:

@@ -61,7 +61,7 @@ class FiniteMDP:
         return np.asarray(states.clip(min=0)[:, None] * probs)
 
     def episode_visits(self, probs: Array, steps: int) -> Array:
-        """The same, undiscounted, in an episode of at most `steps` steps."""
+        """The expected undiscounted visits to each pair in an episode of at most `steps` steps."""
         chain, alive, total = self._under(probs)[1], self.initial, np.zeros(self.states)
         for _ in range(steps):
             total, alive = total + alive, alive @ chain

@@ -15,7 +15,10 @@ _DEATH, _SURVIVAL, _ABSORBED = 713, 714, 715
 
 @built_in("icu-sepsis", version=1)
 def icu_sepsis(name: str, *, gamma: Discount = 0.999) -> ExactTask:
-    """The return is the chance of survival. The default data follows the clinicians' policy."""
+    """Treating sepsis: the return is the chance of survival, and the clinicians log the data.
+
+    https://arxiv.org/abs/2406.05646
+    """
     # Found without importing the package, which prints the retired gym's notices.
     path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
     with np.load(str(path)) as dynamics:

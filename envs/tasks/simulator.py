@@ -31,14 +31,16 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Simulator:
+    """A recipe for a Gymnasium environment, which can be sent to a worker."""
+
     env_id: str
     max_episode_steps: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    #: Stands in for Gymnasium's registry.
+    #: If given, this builds the environment, whatever Gymnasium has registered under its id.
     recipe: EnvSpec | None = None
 
     def built_by(self, entry_point: str, wrappers: Sequence[Mapping[str, Any]]) -> Self:
-        """With these, which are code, in place of whatever is registered under its id."""
+        """A copy that is built by running this entry point and these wrappers."""
         around = tuple(WrapperSpec(**wrapper) for wrapper in wrappers)
         return replace(self, recipe=EnvSpec(self.env_id, entry_point, additional_wrappers=around))
 

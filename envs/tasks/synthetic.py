@@ -28,7 +28,16 @@ def random_mdp(
     gamma: Discount = 0.95,
     instance: Index = 0,
 ) -> ExactTask:
-    """Each action leads to a few random states, and pays 0 or 1 with a random probability."""
+    """A random MDP that never ends. Each action pays 0 or 1, with a random probability.
+
+    Args:
+        name: What results call it.
+        states: The number of states.
+        actions: The number of actions.
+        successors: The number of states that each action can lead to.
+        gamma: The discount.
+        instance: The seed from which the MDP is drawn.
+    """
     rng = stream(instance, "random-mdp")
     transitions = sparse_distributions(states * actions, states, successors, rng)
     mdp = endless_mdp(transitions, rng.random((states, actions)))
@@ -48,7 +57,8 @@ def linear_mdp(
 ) -> ExactTask:
     """φ(s, a) mixes d hidden factors, each with its own successors and chance of reward.
 
-    Transitions and rewards are linear in φ, so the Q-function of every policy is too.
+    Transitions and rewards are linear in φ, so the Q-function of every policy is too. The other
+    arguments are those of `random_mdp`.
     """
     rng = stream(instance, "linear-mdp")
     features = rng.dirichlet(np.full(d, 3 / d), size=(states, actions))

@@ -34,13 +34,16 @@ _GOOD_ROWS, _GOOD_SEED = 2000, 2**40
 
 @dataclass(frozen=True)
 class Evaluation:
-    #: Undiscounted, or the discounted value in a task that never ends.
+    """What a policy earns in a task: solved in an exact task, and sampled in a simulator."""
+
+    #: The undiscounted return of an episode or, in a task that never ends, the discounted value.
     episode_return: float
-    #: Discounted, from the start distribution.
+    #: The discounted value, from the start distribution.
     true_value: float
 
 
 def normalised(episode_return: float | None, reference: tuple[float, float] | None) -> float | None:
+    """A return as a score, where the two `reference` returns score 0 and 100."""
     if episode_return is None or reference is None:
         return None
     uniform, best = reference
@@ -48,11 +51,17 @@ def normalised(episode_return: float | None, reference: tuple[float, float] | No
 
 
 class Task(ABC):
-    #: With a version, which changes whenever results would.
+    """A problem: it makes datasets at any level of coverage, and scores policies."""
+
+    #: The name in the results, with a version that changes whenever results would.
     name: str
+    #: The discount that agents are given.
     gamma: float
+    #: The names of the policies that can collect data.
     behaviors: tuple[str, ...]
+    #: The behaviour of a dataset for which none is named.
     default_behavior: str
+    #: The number of transitions in a dataset for which no size is given.
     default_size: int
     #: The whole log, in a task that is made of one.
     log: Dataset | None = None
@@ -60,14 +69,18 @@ class Task(ABC):
     def dataset(
         self, *, size: int | None = None, behavior: str | None = None, seed: int = 0, **sweeps: Any
     ) -> Dataset:
-        """`size` transitions of `behavior`. For one seed, smaller sets are part of larger ones.
+        """Collect a dataset. For one seed and behaviour, a smaller one is part of a larger one.
 
-        The sweeps are `sampling`, and those of `subsample`.
+        Args:
+            size: The number of transitions, by default `default_size`.
+            behavior: One of `behaviors`, by default `default_behavior`.
+            seed: The same seed gives the same data.
+            **sweeps: `sampling`, and the sweeps that `subsample` takes.
         """
         return self.dataset_at(self.level(size, behavior, sweeps), seed)
 
     def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
-        """Checked, with the task's own size and behaviour where they are None."""
+        """A checked level, with the task's own size and behaviour where those are None."""
         size = self.default_size if size is None else size
         behavior = self.default_behavior if behavior is None else behavior
         if not 1 <= size <= MAX_TRANSITIONS:
@@ -80,7 +93,7 @@ class Task(ABC):
         return level
 
     def dataset_at(self, level: Level, seed: int) -> Dataset:
-        """Removals are made up for by collecting more, so the size is always as asked."""
+        """The dataset at one level. More is collected to replace the rows that sweeps remove."""
         if level.is_plain:
             return self._collect(level, seed)
         guide = self._collect(level._replace(size=max(self.default_size, _GUIDE_ROWS)), seed)
@@ -133,7 +146,8 @@ class Task(ABC):
         """The returns that score 0 and 100."""
 
     @abstractmethod
-    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation: ...
+    def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
+        """What the policy earns. In a simulator, `seed` chooses the episodes."""
 
     def glance(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
         """A cheaper evaluation for learning curves, on other episodes than the score's."""
@@ -144,8 +158,9 @@ class Task(ABC):
         """The expected return of the policy that made the data."""
 
     @abstractmethod
-    def make_env(self) -> gymnasium.Env[Any, Any]: ...
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        """The task as a new Gymnasium environment."""
 
     @abstractmethod
     def _collect(self, level: Level, seed: int) -> Dataset:
-        """At the level's size, behaviour and sampling. Its other sweeps come after."""
+        """Data at the level's size, behaviour and sampling, before any sweep removes rows."""

@@ -14,7 +14,7 @@ _COLUMNS += ["slack", "slack_low", "slack_high", "error", "error_low", "error_hi
 
 
 def audit_table(runs: pd.DataFrame) -> pd.DataFrame:
-    """On exact tasks, where `audited_value` shares the estimate's discount, starts and policy.
+    """How often, and by how much, each agent's estimate is below the truth, on exact tasks.
 
     `slack` is the median of truth less estimate, and `error` the median of its size. Tasks are
     pooled for validity alone, since their values have different units.

@@ -69,7 +69,7 @@ def profile_table(grouped: Grouped) -> pd.DataFrame:
 
 
 def _ranked(protocol: str, group: str, runs: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """An agent could stand anywhere among those whose intervals overlap its own."""
+    """A row for each agent. Its range of ranks spans the agents whose intervals overlap its own."""
     rows: list[dict[str, Any]] = [
         _summary(own) | {"agent": str(agent)} for agent, own in runs.groupby("agent")
     ]

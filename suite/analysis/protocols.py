@@ -32,7 +32,7 @@ def grid_runs(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def chosen_offline(grid: pd.DataFrame, selector: str) -> pd.DataFrame:
-    """A cell in which the selector could score no setting counts as a failed run."""
+    """In each cell, the setting that the selector scores highest. With no score, the run fails."""
     grid = grid[grid.groupby("agent")[selector].transform("count") > 0]
     chosen = _highest(grid, grid[selector].fillna(-np.inf))
     blind = chosen[selector].isna()

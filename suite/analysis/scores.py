@@ -14,7 +14,7 @@ from .statistics import Statistic, with_interval
 ALL_TASKS = "all"
 #: Under this many seeds, an interval is too narrow to stand without the seeds beside it.
 FEW_SEEDS = 10
-#: With `level`, which numbers the combinations of sweeps.
+#: The columns that identify a cell. `level` numbers the combinations of sweeps.
 CELL = ["task", "level", "seed"]
 
 

@@ -33,7 +33,7 @@ class SweepCurve:
 
     @property
     def places(self) -> Array:
-        """Along the axis: sizes on a log scale, and behaviours evenly spaced."""
+        """Each level's position on the axis: sizes on a log scale, and behaviours evenly spaced."""
         if self.sweep == "behavior":
             return np.arange(len(self.levels), dtype=float)
         return np.log10(self.levels) if self.sweep == "size" else np.array(self.levels)

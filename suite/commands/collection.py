@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium
 
 from ...envs import Dataset, InputError, make_task
+from ...envs.files import require_absent
 from ...envs.io import d4rl
 from ...envs.io.stored_actor import StoredActor
 from ...envs.io.writers import write_d4rl, write_minari
@@ -27,8 +28,7 @@ def collect_data(
     actor: Path | None,
     seed: int,
 ) -> Dataset:
-    if out.exists():
-        raise InputError(f"{out} exists already. Delete it, or choose another --out")
+    require_absent(out)
     if not as_minari and out.suffix.lower() not in (".hdf5", ".h5"):
         raise InputError(f"--out must be a .hdf5 file, or a folder for --format minari, not {out}")
     if actor is None:

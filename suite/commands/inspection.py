@@ -16,6 +16,7 @@ def inspect_data(
     return {
         "transitions": len(data),
         "episodes": data.episodes,
+        "fragments": int((~data.whole_episodes).sum()),
         "dropped": data.dropped,
         "terminals": int(data.terminals.sum()),
         "timeouts": int(data.timeouts.sum()),

@@ -15,12 +15,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ...envs.errors import InputError
 from ..analysis.earlier_runs import earlier_runs, on_same_cells
 from ..config.experiment import Experiment
+from ..execution.keys import RunKeys, package_versions
 from ..execution.pool import open_pool
 from ..execution.runner import Advance, run_experiment
-from ..execution.store import Store, package_versions
-from ..paper.tables import run_studies
+from ..execution.store import Store
+from ..paper.tables import run_studies, table_name
 from ..reporting.report import report
-from ..storage.results import write_results
+from ..storage.output_folder import OutputFolder
+from ..storage.results import RUN_FILES, read_manifest, run_tables, write_results
 from .dry_run import training_seconds
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -36,7 +38,9 @@ def run(
 ) -> int:
     """Run or resume an experiment, and report it. Returns the exit status."""
     device = _resolved_device(device, on_cluster=address is not None)
-    earlier, store = earlier_runs(experiment, out), Store(out)
+    earlier = earlier_runs(experiment, out)
+    OutputFolder(out).require_free([*RUN_FILES, *map(table_name, experiment.studies)])
+    read_manifest(out)  # a newer release's folder is refused before any work
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     warn = partial(console.print, "warning:")
     for message in experiment.ignored_settings():
@@ -47,14 +51,18 @@ def run(
         "device": device,
         "packages": package_versions(),
     }
+    store, keys = Store(out), RunKeys(warn)
     with store.locked():
         with open_pool(workers, address, experiment.code) as pool:
             with _progress(experiment, console) as advance:
-                records = run_experiment(experiment, pool, store, device, advance, warn)
-            run_studies(experiment.studies, experiment.seeds, pool, store, out, console.print)
+                records = run_experiment(experiment, pool, store, keys, device, advance, warn)
+            studies = run_studies(
+                experiment.studies, experiment.seeds, pool, store, keys, console.print
+            )
         others = None if earlier is None else on_same_cells(earlier, records, warn)
-        write_results(out, records, manifest, others)
-        report(out)
+        output = OutputFolder(out)
+        write_results(output, run_tables(records, others) | studies, manifest)
+        report(out, output=output)
     for status in ("skipped", "diverged", "failed"):
         if affected := [record for record in records if record["status"] == status]:
             first = min(affected, key=lambda record: (record["task"], record["agent"]))

@@ -1,14 +1,14 @@
 """An experiment: which agents run on which tasks, levels and seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from gymnasium import Space
+from gymnasium import Space, Wrapper
 
 from ...algorithms import Agent
 from ...algorithms.provenance.user_code import UserCode
@@ -24,6 +24,8 @@ MAX_RUNS = 10_000_000
 
 @dataclass(frozen=True)
 class AgentEntry:
+    """One agent of an experiment, or one point of an agent's grid."""
+
     label: str
     agent: Agent
     tasks: tuple[str, ...] | None
@@ -42,21 +44,40 @@ class AgentEntry:
 
 @dataclass(frozen=True)
 class TaskEntry:
+    """One task of an experiment, with the levels at which it is run."""
+
     label: str
     task: Task | UnloadedTask
+    #: The keys of its table, other than its levels and seeds.
     source: dict[str, Any]
     levels: tuple[Level, ...]
-    #: How many, where that differs from the experiment's.
+    #: The function that built it.
+    builder: Callable[..., Any]
+    #: The user's `file` that defines it, with what that imports.
+    code: UserCode
+    #: The digest of its `arrays` file, whose edits a dataset might not show.
+    arrays_digest: str | None
+    #: The number of seeds, where that differs from the experiment's.
     seeds: int | None = None
-    #: Of the user's files that define it, whose edits the data might not show.
-    digests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """Its observation space and its action space."""
+        return self._env_facts[0]
+
+    @property
+    def env_classes(self) -> list[type]:
+        """The classes of its Gymnasium environment, and of the wrappers around that."""
+        return self._env_facts[1]
 
     @cached_property
-    def spaces(self) -> tuple[Space[Any], Space[Any]]:
-        """Of observations and of actions."""
+    def _env_facts(self) -> tuple[tuple[Space[Any], Space[Any]], list[type]]:
         maker = self.task.simulator if isinstance(self.task, UnloadedTask) else self.task
         with closing(maker.make_env()) as env:
-            return env.observation_space, env.action_space
+            layers = [env]
+            while isinstance(layers[-1], Wrapper):
+                layers.append(layers[-1].env)
+            return (env.observation_space, env.action_space), list(map(type, layers))
 
     def open(self) -> Task:
         """The task, with its log read. The entry doesn't keep that in memory."""

@@ -1,5 +1,6 @@
 """Experiment files: TOML, checked whole before any work starts."""
 
+import hashlib
 import math
 import tomllib
 from collections import Counter, defaultdict
@@ -14,18 +15,17 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from ...algorithms import Agent
-from ...algorithms.provenance.user_code import UserCode, load_file
-from ...algorithms.registry import code_of, method_named
+from ...algorithms.provenance.user_code import UserCode, code_of, load_file
+from ...algorithms.registry import method_named
 from ...algorithms.settings import configured, pessimism_grid
 from ...envs.coverage.levels import SWEEPS, Level
 from ...envs.errors import InputError, explain, unknown
 from ...envs.spaces import Kind
 from ...envs.tasks.array_task import array_task
 from ...envs.tasks.logged import UnloadedTask, logged_task
-from ...envs.tasks.registry import build, make_task
+from ...envs.tasks.registry import TASKS, build, make_task, plain_name
 from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
-from ..execution.store import files_digest
 from ..paper import STUDIES
 from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .labels import checked_label
@@ -198,12 +198,12 @@ def _tasks(
         source = table.model_dump(exclude={"seeds", *Level._fields}, exclude_none=True)
         index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
         if index == len(entries):
-            task = _task(table, folder)
+            builder, task = _task(table, folder)
             label = checked_label(table.label or task.name)
-            digests = {"file": load(table.file).digest} if table.file else {}
-            if "arrays" in source:
-                digests["arrays"] = files_digest([folder / Path(source["arrays"]).expanduser()])
-            entries.append(TaskEntry(label, task, source, (), digests=digests))
+            code = load(table.file) if table.file else UserCode()
+            arrays = folder / Path(source["arrays"]).expanduser() if "arrays" in source else None
+            digest = hashlib.sha256(arrays.read_bytes()).hexdigest() if arrays else None
+            entries.append(TaskEntry(label, task, source, (), builder, code, digest))
         entry = entries[index]
         levels = _levels(table, entry.task)
         if table.seeds and entry.seeds and table.seeds != entry.seeds:
@@ -229,11 +229,13 @@ def _levels(table: _TaskTable, task: Task | UnloadedTask) -> list[Level]:
     return [task.level(at.pop("size", None), at.pop("behavior", None), at) for at in points]
 
 
-def _task(table: _TaskTable, folder: Path) -> Task | UnloadedTask:
+def _task(table: _TaskTable, folder: Path) -> tuple[Callable[..., Any], Task | UnloadedTask]:
+    """The function that builds the table's task, and the task."""
     options = {key: value for key, value in (table.model_extra or {}).items() if key not in SWEEPS}
     if "arrays" in options:
-        return build(array_task, f"task {options['arrays']}", table.name, folder, **options)
+        subject = f"task {options['arrays']}"
+        return array_task, build(array_task, subject, table.name, folder, **options)
     if table.name is None or options.keys() & {"data", "env"}:
         subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
-        return build(logged_task, subject, table.name, folder, **options)
-    return make_task(table.name, **options)
+        return logged_task, build(logged_task, subject, table.name, folder, **options)
+    return TASKS[plain_name(table.name)][0], make_task(table.name, **options)

@@ -37,7 +37,10 @@ def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGrou
 
 
 def stacks_of(cells: Sequence[Cell], whole_log: int | None) -> list[list[Cell]]:
-    """Cells of a whole log share its rows, which stacking them with others would copy."""
+    """Split cells into stacks of bounded size.
+
+    Cells of size `whole_log` are stacked apart, since they can then share the log's one copy.
+    """
     stacks = []
     for shared in (False, True):
         if group := sorted(cell for cell in cells if (cell.level.size == whole_log) == shared):

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...algorithms import Agent
+from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.policy import DiscretePolicy, Mixture, Policy, members_of
@@ -26,6 +27,8 @@ class Cell(NamedTuple):
 
 class DataSummary(NamedTuple):
     data_hash: str
+    #: Covers the episodes' returns too, for the keys of stored runs.
+    digest: str
     transitions: int
     behavior_return: float
     coverage: dict[str, float]
@@ -34,7 +37,7 @@ class DataSummary(NamedTuple):
 class Training(NamedTuple):
     device: str
     curves: bool
-    #: The stack's own, for what lets it resume.
+    #: The folder in which this stack keeps its checkpoints and curves, to resume from.
     folder: Path
 
 
@@ -54,13 +57,18 @@ class RunResult:
 
 
 def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
-    """None stands for the task's whole log, which a node already holds, and shouldn't twice."""
+    """Each cell's dataset, and its summary.
+
+    None stands for the task's whole log, so that a node needn't hold a second copy of it.
+    """
     with job_conditions():
         datasets = [task.dataset_at(*cell) for cell in cells]
         returns = {level: task.level_return(level) for level in {cell.level for cell in cells}}
         coverage = {data: task.coverage(data) for data in set(datasets)}
     return [None if data is task.log else data for data in datasets], [
-        DataSummary(data.content_hash, len(data), returns[cell.level], coverage[data])
+        DataSummary(
+            data.content_hash, data_digest(data), len(data), returns[cell.level], coverage[data]
+        )
         for data, cell in zip(datasets, cells, strict=True)
     ]
 
@@ -72,13 +80,13 @@ def run_stack(
     seeds: dict[int, int],
     training: Training,
 ) -> list[RunResult]:
-    """An outcome for each item of `seeds`, which maps a dataset's place to its seed."""
+    """Train and score a run for each item of `seeds`, which maps a dataset's index to its seed."""
     chosen = [datasets[place] or task.dataset() for place in seeds]
     if reason := agent.refusal(chosen[0]):
         return [RunResult("skipped", reason)] * len(seeds)
     # A node that can't see the results folder saves no state.
     folder = training.folder if training.folder.parent.is_dir() else None
-    with job_conditions():
+    with job_conditions(), code_in_folder_name():
         recorder = Recorder(task, list(seeds.values()), folder and folder / "curves.json")
         began = time.perf_counter()
         policies = agent.fit_many(

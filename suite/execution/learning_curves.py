@@ -14,7 +14,10 @@ Point = dict[str, float | None]
 
 
 class Recorder:
-    """Points are kept in `file` too, since a resumed stack doesn't report its early steps again."""
+    """Scores each snapshot that a stack reports.
+
+    Points are kept in `file` too, since a resumed stack doesn't report its early steps again.
+    """
 
     def __init__(self, task: Task, seeds: Sequence[int], file: Path | None) -> None:
         self._task, self._seeds, self._file = task, seeds, file

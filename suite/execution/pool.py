@@ -20,7 +20,7 @@ class JobLost(ChildProcessError):
 
 
 class Pool(ABC):
-    """A handle stands for a value. Given to a job as an argument, it arrives as that value."""
+    """Runs jobs, and returns handles. A handle that is passed to a job arrives as its value."""
 
     workers: int
 
@@ -36,7 +36,7 @@ class Pool(ABC):
     def attempt(
         self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
     ) -> Any:
-        """One that is run once. A worker still at it after `deadline` seconds is ended."""
+        """A job that is tried once. A worker still at it after `deadline` seconds is ended."""
 
     @abstractmethod
     def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
@@ -86,7 +86,7 @@ class _InProcess(Pool):
 
 
 def _call(_: UserCode, deadline: float | None, job: Callable[..., Any], *arguments: Any) -> Any:
-    """The user's code comes first, since unpickling the rest may import it."""
+    """Run a job. The user's code is the first argument, since unpickling the rest imports it."""
     if deadline:  # a watchdog in C, which a hang that holds the interpreter can't hold up
         faulthandler.dump_traceback_later(deadline, exit=True, file=sys.__stderr__ or 2)
     try:

@@ -11,10 +11,11 @@ from ...envs.tasks.task import normalised
 from ..config.experiment import AgentEntry, Experiment
 from .cell_groups import CellGroup, Warn, cell_groups
 from .jobs import DataSummary, RunResult, Training, make_data, run_stack
+from .keys import RunKeys
 from .pool import Pool
 from .scheduler import Failure, Keys, Scheduler, Stack
 from .selection_job import score_candidates
-from .store import Store, training_key
+from .store import Store
 
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once
 
@@ -24,9 +25,15 @@ Advance = Callable[[int, bool], None]
 
 
 def run_experiment(
-    experiment: Experiment, pool: Pool, store: Store, device: str, advance: Advance, warn: Warn
+    experiment: Experiment,
+    pool: Pool,
+    store: Store,
+    keys: RunKeys,
+    device: str,
+    advance: Advance,
+    warn: Warn,
 ) -> list[Record]:
-    return _Runner(experiment, pool, store, device, advance, warn).run()
+    return _Runner(experiment, pool, store, keys, device, advance, warn).run()
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class _Runner:
     experiment: Experiment
     pool: Pool
     store: Store
+    keys: RunKeys
     device: str
     advance: Advance
     warn: Warn
@@ -81,7 +89,7 @@ class _Runner:
 
     def _start_runs(self, ready: _Ready, agent: AgentEntry) -> None:
         curves = self.experiment.curves and not agent.setting
-        stored, missing = self._look_up(ready, [agent], "run", curves)
+        stored, missing = self._look_up(run_stack, ready, [agent], curves)
         for place, result in stored.items():
             self._add_run(ready, agent, place, RunResult(**result))
         self.advance(len(stored), True)
@@ -106,7 +114,7 @@ class _Runner:
         self.advance(len(keys), False)
 
     def _start_selection(self, ready: _Ready, grid: list[AgentEntry]) -> None:
-        stored, missing = self._look_up(ready, grid, "selection")
+        stored, missing = self._look_up(score_candidates, ready, grid)
         for place, scores in stored.items():
             self._add_scores(ready, grid, place, scores)
         finish = partial(self._finish_selection, ready, grid)
@@ -124,13 +132,17 @@ class _Runner:
                 self._add_scores(ready, grid, place, scores)
 
     def _look_up(
-        self, ready: _Ready, entries: Sequence[AgentEntry], *purpose: object
+        self,
+        job: Callable[..., Any],
+        ready: _Ready,
+        entries: Sequence[AgentEntry],
+        *options: object,
     ) -> tuple[dict[int, Any], Keys]:
-        """By their places in the group: what is stored, and the keys of what isn't."""
+        """The stored results, and the keys of the missing ones, each by its cell's index."""
         agents, stored, missing = [entry.agent for entry in entries], {}, {}
         for place, cell in enumerate(ready.group.cells):
-            given = ready.summaries[place].data_hash, cell.seed, self.device
-            key = training_key(ready.group.task, agents, *given, *purpose)
+            given = ready.summaries[place].digest, cell.seed, self.device
+            key = self.keys.of_job(job, ready.group.task, agents, *given, *options)
             if (content := self.store.load(key)) is None:
                 missing[place] = key
             else:

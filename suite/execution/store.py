@@ -2,44 +2,18 @@
 
 import hashlib
 import json
-import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...algorithms import Agent
-from ...algorithms.provenance.user_code import is_ours
-from ...algorithms.registry import code_of
 from ...envs.errors import InputError
 from ...envs.files import drop_drafts, write_atomically
-from ...envs.tasks.logged import UnloadedTask
-from ..config.experiment import TaskEntry
 
 _FORMAT_VERSION = 1
-_PACKAGES = ("pessibench", "torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco")
-_JOB_FILES = ("execution/jobs.py", "execution/learning_curves.py", "ope/selectors.py", "ope/fqe.py")
-
-
-def package_versions() -> dict[str, str]:
-    return {name: found.version for name in _PACKAGES for found in distributions(name=name)}
-
-
-def key_of(*parts: object) -> str:
-    text = json.dumps([_FORMAT_VERSION, _library_digest(), *parts], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def training_key(task: TaskEntry, agents: Sequence[Agent], *conditions: object) -> str:
-    """A digest of all that training these agents on this task depends on, code included."""
-    simulator = repr(task.task.simulator) if isinstance(task.task, UnloadedTask) else None
-    configs = [[a.name, a.model_dump(mode="json"), _agent_digest(type(a))] for a in agents]
-    return key_of(task.task.name, task.source | task.digests, simulator, configs, *conditions)
 
 
 class Store:
@@ -49,7 +23,7 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For this process alone. The system frees the lock however the process ends."""
+        """Hold the folder for this process alone. The system frees it however the process ends."""
         try:
             held = FileLock(self._folder / "lock").acquire(timeout=0)
         except Timeout as error:
@@ -59,7 +33,8 @@ class Store:
         with held:
             for folder in (self._folder, self._folder.parent):
                 drop_drafts(folder)
-            write_atomically(self._folder / ".gitignore", "*\n")
+            if not (self._folder / ".gitignore").exists():
+                write_atomically(self._folder / ".gitignore", "*\n")
             yield
 
     def load(self, key: str) -> Any:
@@ -89,23 +64,3 @@ class Store:
 
 def _checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
-
-
-def files_digest(paths: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
-
-
-@cache
-def _library_digest() -> str:
-    suite = Path(__file__).parents[1]
-    paths = [*suite.parent.glob("envs/**/*.py"), *suite.parent.glob("algorithms/**/*.py")]
-    code = files_digest([*paths, *(suite / name for name in _JOB_FILES)])
-    return _checksum([package_versions(), code])
-
-
-@cache
-def _agent_digest(agent: type[Agent]) -> str:
-    code = code_of(agent)
-    if is_ours(agent.__module__) or agent.__module__ in code.modules:
-        return code.digest
-    return os.urandom(16).hex()  # typed at a prompt: edits can't be seen, so reuse nothing

@@ -42,7 +42,7 @@ class Estimate:
 
 
 class Evaluator:
-    """Estimates from `data`, which must have had no part in making the policies."""
+    """Values policies from `data`, which must have had no part in making them."""
 
     def __init__(self, data: Dataset, gamma: float, seed: int) -> None:
         self._data, self._gamma, self._seed = data, gamma, seed
@@ -65,7 +65,7 @@ class Evaluator:
         return _estimate(*self._problem(policy))
 
     def behavior(self) -> Estimate:
-        """Of the policy that made the data: with its actions ignored, the log is on-policy."""
+        """The value of the policy that made the log, which is on-policy if actions are ignored."""
         data = _with_one_action(self._data)
         regression = self._regression_on(data)
         return _estimate(data, regression, np.ones((len(regression.start), 1)))

@@ -50,6 +50,8 @@ def held_out_scores(
 def tournament_losses(values: Array, backups: Array) -> Array:
     """BVFT (Xie and Jiang 2021), at each candidate's best resolution (Zhang and Jiang 2021).
 
+    https://arxiv.org/abs/2008.04990 and https://arxiv.org/abs/2110.14000
+
     Rows are grouped by the binned values of candidates i and j. The loss of i is the root mean
     square of Qᵢ less its group's mean backup, against the worst j. From (K, N) to (K,).
     """

@@ -21,7 +21,7 @@ Measured = tuple[float, float, float]
 
 
 class Claim(NamedTuple):
-    """It holds or fails if the whole interval is on that side of `bound`."""
+    """A prediction, which holds or fails only if the whole interval is on one side of `bound`."""
 
     text: str
     side: Literal["at most", "at least"]

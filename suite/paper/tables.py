@@ -8,9 +8,10 @@ import pandas as pd
 
 from ..analysis.scores import ALL_TASKS
 from ..execution.conditions import job_conditions
+from ..execution.keys import RunKeys
 from ..execution.pool import Pool
-from ..execution.store import Store, files_digest, key_of
-from ..storage.results import Table, write_table
+from ..execution.store import Store
+from ..storage.results import Table, read_manifest
 from . import STUDIES
 from .study import Claim, Row
 
@@ -22,36 +23,43 @@ def file_stem(name: str) -> str:
     return f"study_{name}"
 
 
+def table_name(study: str) -> str:
+    return f"{file_stem(study)}.csv"
+
+
 def run_studies(
     names: Sequence[str],
     seeds: range,
     pool: Pool,
     store: Store,
-    folder: Path,
+    keys: RunKeys,
     say: Callable[[str], None],
-) -> None:
-    code = files_digest(Path(__file__).parent.glob("*.py"))
-    keys = {
-        (name, part): key_of(code, name, part, seeds.start, seeds.stop)
+) -> dict[str, pd.DataFrame | None]:
+    """Every study's table, by its file's name. It is None for a study that wasn't asked for."""
+    jobs = {
+        (name, part): keys.of_study(STUDIES[name].measure, part, seeds)
         for name in names
         for part in STUDIES[name].parts
     }
-    waiting = {
-        pool.submit(_measure, *job, seeds): job for job, key in keys.items() if not store.load(key)
-    }
+    parts = {job: store.load(key) for job, key in jobs.items()}
+    waiting = {pool.submit(_measure, *job, seeds): job for job in jobs if parts[job] is None}
     while waiting:
-        say(f"studies: {len(keys) - len(waiting)}/{len(keys)} parts")
-        finished = pool.first_finished(list(waiting))
-        store.save(keys[waiting.pop(finished)], pool.result(finished))
+        say(f"studies: {len(jobs) - len(waiting)}/{len(jobs)} parts")
+        job = waiting.pop(finished := pool.first_finished(list(waiting)))
+        parts[job] = pool.result(finished)
+        store.save(jobs[job], parts[job])
+    tables: dict[str, pd.DataFrame | None] = dict.fromkeys(map(table_name, STUDIES))
     for name in names:
-        rows = [row for part in STUDIES[name].parts for row in store.load(keys[name, part])]
-        write_table(folder / f"{file_stem(name)}.csv", pd.DataFrame(rows))
+        rows = [row for part in STUDIES[name].parts for row in parts[name, part]]
+        tables[table_name(name)] = pd.DataFrame(rows)
+    return tables
 
 
 def read_studies(folder: Path) -> dict[str, pd.DataFrame]:
-    tables = {}
+    """The tables of the studies that the manifest lists. With no manifest, all that are found."""
+    listed, tables = read_manifest(folder).get("experiment", {}).get("studies", STUDIES), {}
     for name, study in STUDIES.items():
-        if (path := folder / f"{file_stem(name)}.csv").is_file():
+        if name in listed and (path := folder / table_name(name)).is_file():
             key = [*study.names, *study.places, "seed"]
             table = Table(path, [*key, *study.numbers], key)
             tables[name] = table.with_numbers([*study.places, "seed", *study.numbers])

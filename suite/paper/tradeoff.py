@@ -29,7 +29,7 @@ _TERMS = {
 def gap_terms(
     mdp: FiniteMDP, gamma: float, comparator: Array, probs: Array, f: Array, covered: Array
 ) -> dict[str, float]:
-    """They sum to J(comparator) − J(π), for any f. Each of the last four arguments is (S, A)."""
+    """Four terms that sum to J(comparator) − J(π), for any f. The tables are each (S, A)."""
     visits, values = mdp.visits(comparator, gamma), (probs * f).sum(axis=1)
     errors = visits * (mdp.backup(values, gamma) - f)
     return {

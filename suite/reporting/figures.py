@@ -23,7 +23,7 @@ _LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 def score_figures(
     runs: pd.DataFrame, curves: pd.DataFrame | None, styles: Styles
 ) -> Iterator[tuple[str, Figure | None]]:
-    """By name. None stands for a figure for which these runs have nothing to show."""
+    """Each figure with its name, or None where these runs have nothing to show."""
     shown = {name: style for name, style in styles.items() if (runs["agent"] == name).any()}
     for sweep in AXES:
         yield f"score_vs_{sweep}", _sweep_figure(list(sweep_curves(runs, sweep)), shown)

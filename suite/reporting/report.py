@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from rich.console import Console
 
-from ...envs.files import write_atomically
 from ..analysis.audit import audit_table
 from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
 from ..analysis.protocols import (
@@ -23,7 +22,8 @@ from ..analysis.scores import groups, scored
 from ..analysis.sweep_curves import area_table
 from ..paper import STUDIES
 from ..paper.tables import claims_table, file_stem, read_studies
-from ..storage.results import read_curves, read_manifest, read_runs, write_table
+from ..storage.output_folder import OutputFolder
+from ..storage.results import csv_text, read_curves, read_manifest, read_runs
 from .documents import for_terminal, plain_section, render, sections_of
 from .figures import score_figures
 from .style import as_pdf, as_png, styles_of, themed
@@ -35,7 +35,9 @@ _ON_THE_PAGE = {"claims": 2, "selection": 3, "audit": 2, "auc": 5}
 _FOLDERS_AT_ONCE = 5
 
 
-def report(folder: Path, *, quiet: bool = False) -> None:
+def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = None) -> None:
+    """Write the folder's tables, figures and page. `output` is the folder, if already open."""
+    output = output or OutputFolder(folder)
     runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
     protocols, grid = by_protocol(runs), grid_runs(runs)
     default = protocols.get("default", runs.head(0))
@@ -51,23 +53,23 @@ def report(folder: Path, *, quiet: bool = False) -> None:
     }
     for name, table in tables.items():
         if len(table) or name == "leaderboard":
-            write_table(folder / f"{name}.csv", table, digits=5)
+            output.write(f"{name}.csv", csv_text(table, digits=5))
         else:
-            (folder / f"{name}.csv").unlink(missing_ok=True)  # it would belong to earlier runs
+            output.remove(f"{name}.csv")  # it would belong to earlier runs
 
-    drawn = _draw(folder, runs, default, tables, studies)
+    drawn = _draw(output, runs, default, tables, studies)
     sections = sections_of(tables["leaderboard"])
     for name in ("leaderboard.md", "leaderboard.tex"):
-        write_atomically(folder / name, render(name, sections, manifest))
+        output.write(name, render(name, sections, manifest))
     sections += [plain_section(n, tables[n], k) for n, k in _ON_THE_PAGE.items() if len(tables[n])]
-    write_atomically(folder / "report.html", render("report.html", sections, manifest, drawn))
+    page = output.write("report.html", render("report.html", sections, manifest, drawn))
     if not quiet:
         Console().print(for_terminal(tables["leaderboard"]))
-    print(f"Wrote the tables, {len(drawn)} figures and report.html in {folder}")
+    print(f"Wrote the tables, {len(drawn)} figures and {page.name} in {folder}")
 
 
 def redraw(folders: Sequence[Path]) -> None:
-    """The figures alone, which spares most of the bootstraps, and several folders at once."""
+    """Draw only the figures, which spares most of the bootstraps, for several folders at once."""
     with ProcessPoolExecutor(min(len(folders), _FOLDERS_AT_ONCE), initializer=gc.freeze) as pool:
         list(pool.map(_redraw, folders))
 
@@ -78,7 +80,7 @@ def _redraw(folder: Path) -> None:
     default = protocols.get("default", runs.head(0))
     _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
     tables = _tables_to_draw(default, detailed, grid_runs(runs), studies)
-    drawn = _draw(folder, runs, default, tables, studies)
+    drawn = _draw(OutputFolder(folder), runs, default, tables, studies)
     print(f"Drew {len(drawn)} figures in {folder}")
 
 
@@ -104,18 +106,21 @@ def _tables_to_draw(
 
 
 def _draw(
-    folder: Path, runs: pd.DataFrame, default: pd.DataFrame, tables: Tables, studies: Tables
+    output: OutputFolder, runs: pd.DataFrame, default: pd.DataFrame, tables: Tables, studies: Tables
 ) -> list[Path]:
     drawn = []
     with themed():
-        for name, figure in _figures(runs, default, read_curves(folder), tables, studies):
-            if figure is None:
-                (folder / f"{name}.png").unlink(missing_ok=True)
+        for name, figure in _figures(runs, default, read_curves(output.path), tables, studies):
+            png = None if figure is None else as_png(figure)
+            # The PDF goes first, since an old one is recognised by the PNG beside it.
+            if figure is not None and studies:
+                output.write(f"{name}.pdf", as_pdf(figure))
             else:
-                drawn.append(folder / f"{name}.png")
-                write_atomically(drawn[-1], as_png(figure))
-                if studies:
-                    write_atomically(folder / f"{name}.pdf", as_pdf(figure))
+                output.remove(f"{name}.pdf")
+            if png is None:
+                output.remove(f"{name}.png")
+            else:
+                drawn.append(output.write(f"{name}.png", png))
     return drawn
 
 
@@ -127,8 +132,8 @@ def _figures(
     studies: Tables,
 ) -> Iterator[tuple[str, Figure | None]]:
     styles = styles_of([*runs["agent"], *tables["audit"]["agent"]])
-    for name, table in studies.items():
-        yield file_stem(name), STUDIES[name].draw(table)
+    for name, study in STUDIES.items():
+        yield file_stem(name), study.draw(studies[name]) if name in studies else None
     yield from score_figures(default, curves, styles)
     yield "profiles", profile_figure(tables["profiles"], styles)
     yield "budget", budget_figure(tables["budget"], styles)

@@ -48,7 +48,7 @@ _DPI = 110
 
 
 def styles_of(agents: Iterable[str]) -> dict[str, Style]:
-    """`cql-wide` is drawn as `cql` is, with a broken line and hollow markers."""
+    """Each agent's style. `cql-wide` looks like `cql`, with a broken line and hollow markers."""
     names, known = set(agents), list(_AGENTS)
     free_first = sorted(known, key=names.__contains__)
     dashes = ("--", "-.", (0, (1, 1)))
@@ -73,7 +73,7 @@ def unjoined(style: Style, **changes: Any) -> Style:
 
 @contextmanager
 def themed() -> Iterator[None]:
-    """Users' names stay text, and the same table draws the same bytes."""
+    """The figures' theme, in which users' names stay text, and a table draws the same bytes."""
     theme = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
     own = {"text.parse_math": False, "font.family": "DejaVu Sans", "grid.color": "0.92"}
     with matplotlib.rc_context(theme | own | {"pdf.fonttype": 42}):
@@ -81,7 +81,7 @@ def themed() -> Iterator[None]:
 
 
 def as_png(figure: Figure) -> bytes:
-    """In 256 colours, which takes a third of the space, here and again in the page."""
+    """The figure in 256 colours, which takes a third of the space on disk and in the page."""
     figure.set_dpi(_DPI)
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
@@ -123,7 +123,7 @@ def wrapped(text: str) -> str:
 
 
 def log_axis(axes: Axes, *which: str) -> None:
-    """With plain numbers, as the theme turns mathematical text off."""
+    """Make axes logarithmic, with plain numbers, since the theme turns mathematical text off."""
     for name in which:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")

@@ -12,7 +12,7 @@ _SMALLEST_ERROR = 1e-6
 
 
 def profile_figure(profiles: pd.DataFrame, styles: Styles) -> Figure | None:
-    """For the first protocol. The table has the others."""
+    """The performance profiles of the first protocol. profiles.csv has the others too."""
     if profiles.empty:
         return None
     protocol = profiles["protocol"].iloc[0]

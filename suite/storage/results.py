@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import pandas as pd
 from ...envs.coverage.levels import NUMERIC_SWEEPS, Level
 from ...envs.coverage.measures import ESTIMATED_MEASURE, EXACT_MEASURES
 from ...envs.errors import InputError
-from ...envs.files import write_atomically
 from ..config.labels import LABEL_RULE, is_label
+from .output_folder import OutputFolder
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+#: What `report` reads, and so can go under no other name.
+RUN_FILES = ("runs.csv", "timings.csv", "curves.csv", MANIFEST)
 STATUSES = ("ok", "diverged", "failed", "skipped")
 LEVEL = list(Level._fields)
 RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
@@ -35,33 +39,69 @@ _LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} 
 )
 
 
-def write_table(path: Path, table: pd.DataFrame, digits: int = 8) -> None:
-    text = table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
-    write_atomically(path, text)
+def csv_text(table: pd.DataFrame, digits: int = 8) -> str:
+    return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
-def write_results(
-    folder: Path,
-    records: Sequence[Mapping[str, Any]],
-    manifest: Mapping[str, Any],
-    others: pd.DataFrame | None = None,
-) -> None:
-    """Times go to a file of their own, so that the same command writes the same runs.csv."""
+def run_tables(
+    records: Sequence[Mapping[str, Any]], others: pd.DataFrame | None = None
+) -> dict[str, pd.DataFrame | None]:
+    """runs.csv, timings.csv and curves.csv, by name. With no curves, the last is None.
+
+    Times go to a file of their own, so that the same command writes the same runs.csv.
+    """
     table = pd.DataFrame(records).sort_values(RUN_KEY)
-    runs = pd.concat([table, others]).sort_values(RUN_KEY)
-    write_table(folder / "runs.csv", runs.reindex(columns=_RUN_COLUMNS))
-    write_table(
-        folder / "timings.csv", table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3)
-    )
     points = [{key: r[key] for key in RUN_KEY} | point for r in records for point in r["curve"]]
+    curves = None
     if points:
         curves = pd.DataFrame(points).sort_values([*RUN_KEY, "step"])
         metrics = sorted(set(curves.columns) - {*RUN_KEY, *_CURVE_COLUMNS})
-        write_table(folder / "curves.csv", curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]])
-    else:
-        (folder / "curves.csv").unlink(missing_ok=True)  # it would belong to an earlier table
+        curves = curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]]
+    return {
+        "runs.csv": pd.concat([table, others]).sort_values(RUN_KEY).reindex(columns=_RUN_COLUMNS),
+        "timings.csv": table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3),
+        "curves.csv": curves,
+    }
+
+
+def write_results(
+    folder: OutputFolder, tables: Mapping[str, pd.DataFrame | None], manifest: Mapping[str, Any]
+) -> None:
+    """Write the manifest and each table, and delete the tables that are None.
+
+    If that would lose a row or another experiment's manifest, the old files are kept first.
+    """
+    texts = {name: None if table is None else csv_text(table) for name, table in tables.items()}
+    folder.require_free([MANIFEST, *(name for name, text in texts.items() if text)])
+    # Times differ whenever runs are made again, and are no result.
+    measured = [name for name in texts if folder.holds(name) and name != "timings.csv"]
+    earlier = read_manifest(folder.path).get("experiment", manifest["experiment"])
+    if earlier.get("name") != manifest["experiment"]["name"] or any(
+        _loses_rows(folder.path / name, texts[name]) for name in measured
+    ):
+        folder.keep_copy()
+    for name, text in texts.items():
+        if text is None:
+            folder.remove(name)
+        else:
+            folder.write(name, text)
     text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
-    write_atomically(folder / "manifest.json", text + "\n")
+    folder.write(MANIFEST, text + "\n")
+
+
+def _loses_rows(path: Path, text: str | None) -> bool:
+    """Whether the table at `path` has a row that the CSV `text` lacks."""
+    try:
+        old, new = (
+            pd.read_csv(source, dtype=str, keep_default_na=False)
+            for source in (path, StringIO(text or ""))
+        )
+        old_rows, new_rows = (
+            pd.util.hash_pandas_object(table[old.columns], index=False) for table in (old, new)
+        )
+    except (ValueError, KeyError):  # nothing replaces it, or it can't be compared
+        return True
+    return not old_rows.isin(new_rows).all()
 
 
 def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
@@ -131,8 +171,8 @@ class Table:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """Empty if there is none: reports need only the CSV files."""
-    if not (path := folder / "manifest.json").exists():
+    """The folder's manifest. It is empty if there is none, since reports need only the tables."""
+    if not (path := folder / MANIFEST).exists():
         return {}
     try:
         manifest = dict(json.loads(path.read_bytes()))

@@ -46,7 +46,7 @@ def value_unit(run: Run, plan: Plan) -> float:
     if plan.reward_scale is None:
         return reward_unit(run.data)
     if plan.reward_scale == "returns":
-        return float(np.ptp(run.data.episode_returns)) / 1000 or 1.0
+        return float(np.ptp(run.data.episode_returns[run.data.whole_episodes])) / 1000 or 1.0
     return 1 / plan.reward_scale
 
 

@@ -1,6 +1,7 @@
 """A stack's state on disk, so that a long run resumes where it stopped, to the bit."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from time import monotonic
 
@@ -10,6 +11,7 @@ from safetensors.torch import save
 from ....envs.errors import InputError
 from ....envs.files import write_atomically
 from ...agent import Agent, Run
+from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
 from ..modules.module import Part
 
 SECONDS_BETWEEN_SAVES = 60.0
@@ -17,14 +19,19 @@ _FORMAT_VERSION = "1"
 
 
 class Checkpoint:
-    """One file in the runs' `checkpoints` folder, named after all that the stack was given."""
+    """One file in the runs' `checkpoints` folder, named after the stack's code and inputs."""
 
     def __init__(self, agent: Agent, runs: Sequence[Run]) -> None:
         self._path = None
         if runs[0].checkpoints is not None:
-            given = [(run.data.content_hash, run.gamma, run.seed, run.device) for run in runs]
-            digest = hashlib.sha256(repr((agent, given)).encode()).hexdigest()[:32]
-            self._path = runs[0].checkpoints / f"{digest}.safetensors"
+            try:
+                code = checkpoint_code(type(agent))
+            except UnseenCode as cause:
+                warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
+            else:
+                given = [(data_digest(run.data), run.gamma, run.seed, run.device) for run in runs]
+                digest = hashlib.sha256(repr((code, agent, given)).encode()).hexdigest()[:32]
+                self._path = runs[0].checkpoints / f"{digest}.safetensors"
         self._saved_at = monotonic()
 
     def restore(self, learner: Part) -> int:

@@ -10,26 +10,27 @@ from rich.console import Console
 
 from ....algorithms import Agent, Policy, make_agent
 from ....algorithms.distillation import distil
-from ....algorithms.provenance.user_code import UserCode
-from ....algorithms.registry import agent_names, code_of
+from ....algorithms.provenance.user_code import UserCode, code_of
+from ....algorithms.registry import agent_names
 from ....algorithms.settings import pessimism_grid
 from ....algorithms.stored_policy import StoredPolicy
 from ....envs import load_dataset
 from ....envs.data.dataset import Dataset
 from ....envs.errors import InputError
-from ....envs.files import write_atomically
 from ....envs.io.encoding import TableEncoding
 from ....envs.io.table_log import Roles, read_table_log
 from ....envs.io.table_reader import SUFFIXES, Dialect
 from ....envs.spaces import kind_of
 from ....envs.tasks.task import Evaluation
 from ...execution.pool import open_pool
-from ...storage.results import write_table
+from ...storage.output_folder import OutputFolder
+from ...storage.results import csv_text
 from .ranking import compare
 from .summary import conclusion, describe_log, ranking_table
 from .truth import Truth
 
 _FORMAT_VERSION = 1
+_POLICY, _TABLE = "policy.safetensors", "comparison.csv"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class Request:
 
 
 def compare_log(request: Request) -> int:
-    """Returns the exit status."""
+    """Rank agents on the log, write the answer, and return the exit status."""
     gamma, seed, out = request.gamma, request.seed, request.out
     if not 0 <= gamma < 1:
         raise InputError(f"--gamma must be at least 0 and under 1, not {gamma}")
@@ -58,6 +59,7 @@ def compare_log(request: Request) -> int:
     )
     data, encoding = _read(request, truth)
     agents = _agents(request, data)
+    OutputFolder(out).require_free([_POLICY, _TABLE])
     out.mkdir(parents=True, exist_ok=True)
     print(
         opening := "\n".join(map(partial(fill, width=100), describe_log(data, encoding))),
@@ -67,7 +69,6 @@ def compare_log(request: Request) -> int:
     code = UserCode.joined(code_of(type(agent)) for agent in agents.values())
     with open_pool(request.workers, None, code) as pool:
         found = compare(data, agents, gamma, seed, pool, console.print)
-    StoredPolicy(found.saved, found.candidates[0].name, encoding).save(out / "policy.safetensors")
 
     def true_returns(policy: Policy) -> Evaluation:
         assert truth is not None
@@ -76,12 +77,26 @@ def compare_log(request: Request) -> int:
         return truth.of(distil(policy, found.train, seed) if numbered else policy, encoding)
 
     table = ranking_table(found, true_returns if truth else None)
-    write_table(out / "comparison.csv", table.assign(format_version=_FORMAT_VERSION), digits=6)
     shown = table.to_string(index=False, na_rep="", float_format="{:.4g}".format)
     closing = "\n".join(["", shown, "", *map(partial(fill, width=100), conclusion(found, gamma))])
-    write_atomically(out / "summary.txt", f"{opening}\n{closing}\n")
-    print(f"{closing}\nWrote policy.safetensors, comparison.csv and summary.txt in {out}")
+    print(closing)
+    _write(
+        OutputFolder(out),
+        {
+            _POLICY: StoredPolicy(found.saved, found.candidates[0].name, encoding).to_bytes(),
+            _TABLE: csv_text(table.assign(format_version=_FORMAT_VERSION), digits=6).encode(),
+            "summary.txt": f"{opening}\n{closing}\n".encode(),
+        },
+    )
     return int(bool(found.failures))
+
+
+def _write(output: OutputFolder, files: dict[str, bytes]) -> None:
+    output.require_free([_POLICY, _TABLE])
+    if any(output.holds(n) and (output.path / n).read_bytes() != files[n] for n in files):
+        output.keep_copy()
+    policy, table, summary = (output.write(name, content).name for name, content in files.items())
+    print(f"Wrote {policy}, {table} and {summary} in {output.path}")
 
 
 def _read(request: Request, truth: Truth | None) -> tuple[Dataset, TableEncoding | None]:

@@ -84,7 +84,7 @@ def test_other_faults_name_the_file_and_the_cause(tmp_path):
 def test_real_files_give_their_known_figures(name, rows, episodes, mean_return):
     data = load_dataset(real_data(name))
     assert (len(data) + data.dropped, data.episodes) == (rows, episodes)
-    assert data.mean_return == pytest.approx(mean_return, abs=0.05)
+    assert data.episode_returns.mean() == pytest.approx(mean_return, abs=0.05)
 
 
 def test_a_real_maze_runs_on_through_its_terminals():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from collections import Counter
 
 import numpy as np
@@ -169,19 +170,22 @@ def test_a_stack_stopped_midway_resumes_to_the_same_tables(run, tmp_path, monkey
     run(text)
     unbroken = [(out / name).read_bytes() for name in ("runs.csv", "curves.csv")]
     shutil.rmtree(out)
-    record, steps = Recorder.record, []
+    steps = []
 
-    def stop_once(recorder, progress):
-        steps.append(progress.step)
-        if steps.count(160) == 1 and progress.step == 160:
-            raise KeyboardInterrupt
-        record(recorder, progress)
+    def stop_once(frame, event, _):
+        """As Ctrl-C would. A patched function would count as edited code, which never resumes."""
+        if event == "call" and frame.f_code is Recorder.record.__code__:
+            steps.append(frame.f_locals["progress"].step)
+            if steps.count(160) == 1 and steps[-1] == 160:
+                raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(Recorder, "record", stop_once)
+    sys.setprofile(stop_once)  # which Python removes when it raises
     with pytest.raises(KeyboardInterrupt):
         run(text)
+    sys.setprofile(stop_once)
     run(text)
+    sys.setprofile(None)
     assert [(out / name).read_bytes() for name in ("runs.csv", "curves.csv")] == unbroken
     assert steps.count(140) == 2  # once for each member
     assert not list(out.glob(".cells/stack-*"))

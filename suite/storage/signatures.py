@@ -1,0 +1,62 @@
+"""Recognising pessibench's files by how they begin, where no ledger vouches for them.
+
+That is so for a folder from release 1.0, one that came through git, and a file that was edited.
+"""
+
+import re
+from fnmatch import fnmatch
+from pathlib import Path
+
+_HEAD_BYTES = 4096
+_RUN_TABLE = rb"task,size,behavior,sampling,expert_share,"
+_FIGURES = ("score_vs_*", "study_*", "curves", "profiles", "budget", "audit")
+#: For each pattern of names, how such a file begins, with a table's quotation marks left out.
+_BEGINNINGS = {
+    "runs.csv": _RUN_TABLE,
+    "curves.csv": _RUN_TABLE,
+    "timings.csv": _RUN_TABLE,
+    "study_*.csv": rb"(task,agent|agent|rule|lam_scale),([a-z]+,)*seed,",
+    "manifest.json": rb"{\s*format_version: \d+,\s*command:",
+    "auc.csv": rb"protocol,task,sweep,held,",
+    "audit.csv": rb"task,agent,validity,",
+    "budget.csv": rb"task,agent,tried,",
+    "claims.csv": rb"claim,predicted,measured,ci_low,",
+    "improvement.csv": rb"protocol,group,agent,rival,",
+    "leaderboard.csv": rb"protocol,group,agent,iqm,",
+    "profiles.csv": rb"protocol,group,agent,threshold,",
+    "selection.csv": rb"selector,group,agent,regret,",
+    "settings.csv": rb"task,agent,setting,mean\s",
+    "leaderboard.md": rb"# .*\nA range of ranks is a tie",
+    "leaderboard.tex": rb"% Needs \\usepackage{booktabs}. A range of ranks is a tie",
+    "report.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
+    "comparison.csv": rb"policy,episodes,estimate,ci_low,",
+    "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which",
+    "policy.safetensors": rb".{8}{__metadata__:{(format_version:\d+,)?about:{\\agent",
+}
+_PALETTE_PNG = rb"\x89PNG.{21}\x03"
+
+
+def looks_like_ours(path: Path) -> bool:
+    """Whether a regular file has a name that pessibench writes, and begins as that file would."""
+    if path.suffix in (".png", ".pdf") and any(fnmatch(path.stem, name) for name in _FIGURES):
+        return _is_our_figure(path)
+    return any(fnmatch(path.name, n) and _begins(path, head) for n, head in _BEGINNINGS.items())
+
+
+def _is_our_figure(path: Path) -> bool:
+    """Figures carry no mark, but ours stand beside our leaderboard, and a PDF beside its PNG."""
+    if path.suffix == ".pdf" and b"/Producer (Matplotlib pdf backend" not in path.read_bytes():
+        return False
+    png = path.with_suffix(".png")
+    return _begins(png, _PALETTE_PNG) and looks_like_ours(path.with_name("leaderboard.csv"))
+
+
+def _begins(path: Path, pattern: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    # Binary files count bytes from their start, so only what follows their headers is unquoted.
+    fixed = {".png": len(head), ".safetensors": 8}.get(path.suffix, 0)
+    head = head[:fixed] + head[fixed:].removeprefix(b"\xef\xbb\xbf").replace(b'"', b"")
+    return re.match(pattern, head, re.DOTALL) is not None

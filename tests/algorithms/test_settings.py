@@ -1,0 +1,106 @@
+"""A setting either does something, or says that it doesn't."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from pessibench.algorithms import Run, make_agent
+from pessibench.algorithms.registry import AGENTS
+from pessibench.envs import InputError, make_task
+from pessibench.envs.policy import members_of
+from pessibench.suite import run
+
+TASKS = {"finite": "gridworld", "vectors": "cartpole", "control": "pendulum"}
+LOGS = {kind: make_task(name).dataset(size=150) for kind, name in TASKS.items()}
+#: For each setting, a value that is no agent's default.
+CHANGED = {
+    **dict.fromkeys(("ridge", "bandwidth", "lam", "lam_scale", "beta", "beta_scale"), 7.0),
+    **dict.fromkeys(("alpha", "alpha_scale", "slack", "slack_scale", "penalty_scale"), 7.0),
+    **dict.fromkeys(("eps", "eps_scale", "min_count", "reward_scale", "target_gap"), 7.0),
+    **dict.fromkeys(("fourier_features", "steps", "batch_size", "samples", "acting_samples"), 3),
+    **dict.fromkeys(("resamples", "model_steps", "horizon"), 1),
+    **dict.fromkeys(("target_rate", "expectile", "perturbation", "warm_start", "real_share"), 0.6),
+    **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
+    **{"learning_rate": 0.1, "actor_rate": 0.1, "max_norm": 0.01, "threshold": 0.9},
+    **{"anneal": False, "mixture": True, "step_rule": "theory", "bonus": "variance"},
+    "error": "minimax",
+}
+#: Settings that switch others off.
+SWITCHES = ("lam", "beta", "eps", "alpha", "slack", "error")
+
+
+def behavior(agent, data):
+    policy = agent.fit(data, gamma=0.9)
+    members, rng = members_of(policy), np.random.default_rng(0)
+    outputs = [m.probs if data.actions.ndim == 1 else m.act for m in members]
+    parts = [output(data.observations) for output in outputs] + [[policy.value_estimate or 0]]
+    return np.concatenate([*parts, members[-1].act(data.observations, rng)], axis=None).tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+@pytest.mark.parametrize("kind", LOGS)
+@pytest.mark.parametrize("name", sorted(AGENTS))
+def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
+    method, data = AGENTS[name], LOGS[kind]
+    if method().refusal(data):
+        pytest.skip("it doesn't take these spaces")
+    fields = set(method.model_fields) - {"functions", "policies"}
+    small = {"steps": 6, "batch_size": 32, "fourier_features": 16}
+    brief = {setting: value for setting, value in small.items() if setting in fields}
+    switched = [{s: CHANGED[s]} for s in SWITCHES if s in fields]
+    for base in [{}, *switched, *([{"hidden": ()}] if "hidden" in fields else [])]:
+        agent = method(**brief | base)
+        unused, plain = set(agent.unused_settings(kind)), behavior(agent, data)
+        inert = {
+            setting
+            for setting in (fields if not base else fields & unused) - set(base)
+            if behavior(method(**brief | base | {setting: CHANGED[setting]}), data) == plain
+        }
+        assert inert >= unused & fields - set(base)
+        # Rates fall only every 50 steps, and the rest can be slack on so little data.
+        assert inert - unused <= {"anneal", "threshold", "resamples", "eps", "eps_scale"}, base
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("iql", {"ridge": 5}), ("pevi", {"beta": 1, "beta_scale": 2}), ("bc", {"target_rate": 0.5})],
+)
+def test_a_setting_that_can_never_act_gives_a_warning(name, settings):
+    with pytest.warns(UserWarning, match=f"{[*settings][-1]}=.* has no effect, because"):
+        make_agent(name, **settings)
+
+
+def test_one_that_cannot_act_on_this_data_gives_it_at_the_fit():
+    with warnings.catch_warnings(action="error"):
+        agent = make_agent("bcq", steps=1, perturbation=0.5)
+        agent.fit(LOGS["control"])
+    with pytest.warns(UserWarning, match="perturbation=0.5 has no effect"):
+        agent.fit(LOGS["finite"])
+
+
+def test_an_experiment_warns_once(tmp_path, capsys):
+    agent = {"name": "pevi", "bandwidth": 2.0, "grid": True}
+    run({"seeds": 1, "agents": agent, "tasks": "gridworld"}, out=tmp_path)
+    assert capsys.readouterr().err.count("bandwidth=2.0 has no effect") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        *[("pevi", "beta"), ("bcp", "lam"), ("bcp-neural", "lam"), ("cql", "alpha")],
+        *[("bcp-constrained", "eps"), ("pacle", "eps"), ("bcp-finite", "eps"), ("cppo", "slack")],
+    ],
+)
+def test_a_grid_that_would_change_nothing_is_refused(name, setting, tmp_path):
+    agent = {"name": name, setting: 1.0, "grid": True}
+    with pytest.raises(InputError, match=f"same policy at every point.* {setting} is given"):
+        run({"seeds": 1, "agents": agent, "tasks": {"name": "gridworld", "size": 50}}, out=tmp_path)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("cql", "vectors"), ("iql", "control")])
+def test_each_run_of_a_stack_has_its_own_discount(name, kind):
+    agent = make_agent(name, steps=20)
+    runs = [Run(data=LOGS[kind], gamma=gamma, seed=0) for gamma in (0.5, 0.99)]
+    together = [policy.value_estimate for policy in agent.train_many(runs)]
+    assert together == [agent.train(run).value_estimate for run in runs]

@@ -1,0 +1,142 @@
+"""Edited code is never answered from old results, and other edits discard nothing."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pessibench.envs
+
+PACKAGES = Path(pessibench.envs.__file__).parents[1]
+ALWAYS = """
+import numpy as np
+from pessibench.algorithms import Agent, Policy, register
+from pessibench.suite import run
+
+class Always(Policy):
+    def act(self, observations, rng=None):
+        return np.full(len(observations), choose())
+
+@register("always")
+class AlwaysAgent(Agent):
+    def train(self, run):
+        return Always()
+
+def result():
+    return run({"seeds": 1, "agents": "always", "tasks": "random-mdp"})["return"][0]
+"""
+COIN = """
+import gymnasium
+from pessibench.suite import run
+
+class Coin(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
+    def reset(self, seed=None, options=None):
+        return 0, {}
+    def step(self, action):
+        return 0, PAY, False, False, {}
+
+gymnasium.register("Coin-v0", Coin, max_episode_steps=2)
+task = {"data": "log.npz", "env": "Coin-v0"}
+print("return", run({"seeds": 1, "agents": "fqi", "tasks": task})["return"][0])
+"""
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python with its own copy of the source, which a test may edit."""
+    source = tmp_path / "site" / "pessibench"
+    for part in ("envs", "algorithms", "suite"):
+        shutil.copytree(PACKAGES / part, source / part)
+    (source / "__init__.py").touch()
+
+    def python(*arguments, script=None):
+        environment = os.environ | {"PYTHONPATH": str(source.parent)}
+        options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+        done = subprocess.run([sys.executable, *arguments], input=script, **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def edit(name, old, new):
+        (path,) = [p for p in source.rglob(name) if old in p.read_text()]
+        path.write_text(path.read_text().replace(old, new))
+
+    python.edit = edit
+    return python
+
+
+def test_an_edit_discards_only_the_runs_that_use_the_file(python):
+    def computed():
+        script = "run({'seeds': 1, 'agents': ['fqi', 'pevi', 'spibb'], 'tasks': 'gridworld'})"
+        printed = python("-c", f"from pessibench.suite import run; {script}").stderr
+        return int(re.search(r"(\d+) computed", printed)[1])
+
+    assert computed() == 3
+    python.edit("pevi.py", "import Literal", "import Literal  # edited")
+    python.edit("iql.py", "_MAX_WEIGHT = 100.0", "_MAX_WEIGHT = 20.0")
+    python.edit("sepsis.py", "= 0.999", "= 0.9999")
+    assert computed() == 1
+    python.edit("mdp.py", "+ 1e-10", "+ 1.1e-10")
+    assert computed() == 3
+
+
+def test_a_checkpoint_is_not_resumed_after_its_loss_is_edited(python):
+    script = """
+import itertools, time
+time.monotonic = itertools.count(step=100).__next__  # so that a save is always due
+from pessibench.algorithms import make_agent
+from pessibench.envs import make_task
+data, steps = make_task("pendulum").dataset(size=100), []
+make_agent("iql", steps=100, hidden=(4,)).fit(data, checkpoints="kept", callback=steps.append)
+print(len(steps))
+"""
+    assert [python("-c", script).stdout for _ in range(2)] == ["10\n", "0\n"]
+    python.edit("iql.py", "advantages.square()", "advantages.abs()")
+    assert python("-c", script).stdout == "10\n"
+
+
+def test_code_with_no_file_is_run_afresh_each_time(python):
+    redefined = "for choice in (0, 1):\n    choose = lambda: choice\n    print('return', result())"
+    for arguments in (["-"], ["-c", ALWAYS + redefined]):
+        done = python(*arguments, script=ALWAYS + redefined)
+        assert len(set(re.findall("return (.*)", done.stdout))) == 2
+        assert "AlwaysAgent is not defined in a file" in done.stderr
+
+
+def test_a_function_or_constant_that_is_patched_in_memory_is_noticed(python, tmp_path):
+    (tmp_path / "mine.py").write_text(ALWAYS + "ACTION = 0\ndef choose():\n    return ACTION")
+    script = """
+import mine
+print("return", mine.result())
+mine.ACTION = 1
+print("return", mine.result())
+mine.choose = lambda: 2
+print("return", mine.result())
+"""
+    assert len(set(re.findall("return (.*)", python("-c", script).stdout))) == 3
+
+
+def test_an_edit_that_keeps_a_files_size_and_time_is_run(python, tmp_path):
+    (tmp_path / "mine.py").write_text(ALWAYS + "from helper import choose")
+    script = """
+import os, pathlib
+from pessibench.suite import run
+for action in (0, 1):
+    pathlib.Path("helper.py").write_text(f"def choose():\\n    return {action}")
+    os.utime("helper.py", (1e9, 1e9))
+    agent = {"name": "always", "file": "mine.py"}
+    print("return", run({"seeds": 1, "agents": agent, "tasks": "random-mdp"})["return"][0])
+"""
+    assert len(set(re.findall("return (.*)", python("-c", script).stdout))) == 2
+
+
+def test_an_edit_to_a_scripts_own_environment_is_run(python, tmp_path):
+    log = "observations=[0, 0], actions=[0, 1], rewards=[0, 1], terminals=[0, 1]"
+    python("-c", f"import numpy; numpy.savez('log.npz', {log})")
+    for pay in (1, 4):
+        (tmp_path / "script.py").write_text(COIN.replace("PAY", str(pay)))
+        assert python("script.py").stdout.endswith(f"return {2 * pay}\n")
