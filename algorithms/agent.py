@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from gymnasium.spaces import Box, Discrete
 from pydantic import BaseModel, ConfigDict
@@ -180,6 +180,15 @@ class Agent(BaseModel, ABC):
     def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
         """What `train` gives for each run. Override this where runs can share work."""
         return [self.train(run) for run in runs]
+
+    def stacks_with(self, other: "Agent") -> bool:
+        """Whether `train_together` gains by taking runs of this agent and of `other` at once."""
+        return self == other
+
+    @classmethod
+    def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
+        """What each agent's `train` gives for its run. The agents may differ in their settings."""
+        return [agent.train(run) for agent, run in zip(agents, runs, strict=True)]
 
     def refusal(self, data: Dataset) -> str | None:
         """Why this agent can't learn from `data`, or None if it can."""

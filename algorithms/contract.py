@@ -1,9 +1,12 @@
 """The checks that every agent must pass, on small logs in each pair of spaces."""
 
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +14,19 @@ from gymnasium.spaces import Box, Discrete
 
 from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
-from ..envs.policy import Mixture, Policy, members_of
+from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
 from ..envs.spaces import kind_of
 from ..envs.streams import stream
 from ..envs.types import Array, Space
-from .agent import Agent
-from .settings import pessimism_grid
+from .agent import Agent, Progress
+from .neural.base import NeuralAgent
+from .neural.training.checkpoint import saving_constantly
+from .provenance.fingerprint import code_in_folder_name
+from .settings import UnusedSettingWarning, pessimism_grid
 
 _ROWS, _EPISODE, _BRIEF_STEPS, _GAMMA = 240, 12, 8, 0.9
+_RESUMED_STEPS = 60  # a stack can save every 50
+_HASTY_RATE = 0.1  # at which a few steps move a network far enough for its settings to show
 _OBSERVATIONS: tuple[Space, ...] = (Discrete(6), Box(-50, 50, (3,)))
 _ACTIONS: tuple[Space, ...] = (Discrete(4), Box(2, 10, (2,)))
 
@@ -28,17 +36,25 @@ class Finding(NamedTuple):
     check: str
     #: None if it passed.
     problem: str | None
+    #: Whether the problem is only suspicious, and so fails nothing.
+    is_warning: bool = False
 
 
 class _Broken(Exception):
     pass
 
 
+class _Suspicious(_Broken):
+    pass
+
+
+class _Interrupted(BaseException):
+    """Stands in for Ctrl-C."""
+
+
 def check_agent(agent: Agent) -> Iterator[Finding]:
     """An agent with `steps` takes only a few, since no check is about how well it learns."""
-    if "steps" in type(agent).model_fields:
-        agent = agent.model_copy(update={"steps": _BRIEF_STEPS})
-    supported = False
+    agent, supported = _changed(agent, steps=_BRIEF_STEPS), False
     for observations, actions in product(_OBSERVATIONS, _ACTIONS):
         spaces = f"{type(observations).__name__} observations, {type(actions).__name__} actions"
         log = partial(_log, observations, actions)
@@ -46,9 +62,10 @@ def check_agent(agent: Agent) -> Iterator[Finding]:
         supported |= not refused
         for name, check in _WHEN_REFUSED if refused else _WHEN_SUPPORTED:
             try:
-                check(agent, log)
+                with warnings.catch_warnings(action="ignore", category=UnusedSettingWarning):
+                    check(agent, log)
             except _Broken as error:
-                yield Finding(spaces, name, str(error))
+                yield Finding(spaces, name, str(error), isinstance(error, _Suspicious))
             except Exception as error:
                 yield Finding(spaces, name, f"{type(error).__name__}: {error}")
             else:
@@ -58,6 +75,12 @@ def check_agent(agent: Agent) -> Iterator[Finding]:
 
 
 _Log = Callable[[int], Dataset]
+
+
+def _changed(agent: Agent, **settings: float) -> Agent:
+    """A copy with those of these settings that it has."""
+    fields = type(agent).model_fields
+    return agent.model_copy(update={name: x for name, x in settings.items() if name in fields})
 
 
 def _log(observations: Space, actions: Space, seed: int) -> Dataset:
@@ -94,6 +117,13 @@ def _behavior_on(policy: Policy | Mixture, data: Dataset) -> Array:
         m.probs(states) if discrete and m.sampled else m.act(states) for m in members_of(policy)
     ]
     return np.concatenate([np.ravel(part) for part in parts])
+
+
+def _numbers_of(policy: Policy | Mixture, data: Dataset) -> Array:
+    """Its behaviour, and what may differ unseen behind that: its probabilities and its value."""
+    discrete = [member for member in members_of(policy) if isinstance(member, DiscretePolicy)]
+    parts = [member.probs(data.observations) for member in discrete]
+    return np.concatenate([_behavior_on(policy, data), *parts, [policy.value_estimate or 0]], None)
 
 
 def _refuses(agent: Agent, log: _Log) -> None:
@@ -141,9 +171,39 @@ def _leaves_data_alone(agent: Agent, log: _Log) -> None:
     _require(replace(data).content_hash == log(0).content_hash, "training changed the dataset")
 
 
-def _takes_its_grid(agent: Agent, log: _Log) -> None:
-    if agent.pessimism is not None:
-        pessimism_grid(type(agent), {}, kind_of(log(0).observation_space, log(0).action_space))
+def _resumes(agent: Agent, log: _Log) -> None:
+    fit = partial(_changed(agent, steps=_RESUMED_STEPS).fit, log(0), gamma=_GAMMA)
+    reports: list[Progress] = []
+    unbroken = _numbers_of(fit(callback=reports.append), log(0))
+
+    def interrupt(progress: Progress) -> None:
+        if progress.step == reports[-1].step:
+            raise _Interrupted
+
+    with TemporaryDirectory() as folder, saving_constantly(), code_in_folder_name():
+        with suppress(_Interrupted):
+            fit(callback=interrupt, checkpoints=folder)
+        resumed = _numbers_of(fit(checkpoints=folder), log(0))
+    problem = "an interrupted run resumed to another policy: keep all that changes in the state"
+    _require(np.array_equal(resumed, unbroken), problem)
+
+
+def _has_a_live_grid(agent: Agent, log: _Log) -> None:
+    if agent.pessimism is None:
+        return
+    data = log(0)
+    kind = kind_of(data.observation_space, data.action_space)
+    hasty = _changed(agent, learning_rate=_HASTY_RATE) if isinstance(agent, NeuralAgent) else agent
+    given = hasty.model_dump(exclude_unset=True, exclude={agent.pessimism.on(kind).parameter})
+    grid = pessimism_grid(type(agent), given, kind)
+    first, last = next(iter(grid)), next(reversed(grid))
+    policies = [grid[label].fit(data, gamma=_GAMMA) for label in (first, last)]
+    one, other = (_numbers_of(policy, data) for policy in policies)
+    if one.shape == other.shape and np.allclose(one, other, rtol=1e-7, atol=1e-9):
+        problem = f"{first} and {last} gave the same policy and value"
+        if isinstance(agent, NeuralAgent) and agent.function_class(data) != "mlp":
+            problem += ". With hidden=(), an ensemble starts at 0, and stays copies of one network"
+        raise _Suspicious(problem)
 
 
 _Checks = tuple[tuple[str, Callable[[Agent, _Log], None]], ...]
@@ -153,5 +213,6 @@ _WHEN_SUPPORTED: _Checks = (
     ("is deterministic", _is_deterministic),
     ("trains alike alone and with others", _ignores_neighbours),
     ("leaves the data unchanged", _leaves_data_alone),
-    ("takes every value of its grid", _takes_its_grid),
+    ("resumes to the same policy", _resumes),
+    ("has a grid that changes something", _has_a_live_grid),
 )

@@ -1,17 +1,40 @@
 """How many logged rows lie at, or near, each state and action."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from ..envs.data.counts import pair_counts
 from ..envs.data.dataset import Dataset
 from ..envs.spaces import count, standardisation
+from ..envs.storable import Storable
 from ..envs.streams import stream
 from ..envs.types import Array
-from .policies import Scores
+from .policies import Scores, TableScores
 
 _MOST_ANCHORS = 4000
 _QUERIES_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _KernelCounts(Storable, stored_as="kernel-counts"):
+    mean: Array
+    length: Array
+    #: Logged states, less `mean` and over `length`, and how many rows each adds to each action.
+    anchors: Array
+    weights: Array
+
+    def __call__(self, observations: Array) -> Array:
+        points = (observations - self.mean) / self.length
+        anchor_norms = 0.5 * (self.anchors**2).sum(axis=1)
+
+        def near(some: Array) -> Array:
+            exponents = some @ self.anchors.T - anchor_norms - 0.5 * (some**2).sum(axis=1)[:, None]
+            return np.asarray(np.exp(np.maximum(exponents, -500)) @ self.weights)
+
+        firsts = range(0, len(points), _QUERIES_AT_ONCE)
+        return np.concatenate([near(points[k : k + _QUERIES_AT_ONCE]) for k in firsts])
 
 
 def count_function(data: Dataset, seed: int) -> Scores:
@@ -20,24 +43,13 @@ def count_function(data: Dataset, seed: int) -> Scores:
     That is n times a kernel density, on standardised observations, with Scott's bandwidth h.
     """
     if isinstance(data.observation_space, Discrete):
-        return pair_counts(data).__getitem__
+        return TableScores(pair_counts(data))
     rows = stream(seed, "anchors").permutation(len(data))[:_MOST_ANCHORS]
     mean, std = standardisation(data.observations)
     length = std * len(rows) ** (-1 / (len(mean) + 4))
     anchors = (data.observations[rows] - mean) / length
     weights = np.eye(count(data.action_space))[data.actions[rows]] * len(data) / len(rows)
-    anchor_norms = 0.5 * (anchors**2).sum(axis=1)
-
-    def near(points: Array) -> Array:
-        exponents = points @ anchors.T - anchor_norms - 0.5 * (points**2).sum(axis=1)[:, None]
-        return np.asarray(np.exp(np.maximum(exponents, -500)) @ weights)
-
-    def counts(observations: Array) -> Array:
-        points = (observations - mean) / length
-        firsts = range(0, len(points), _QUERIES_AT_ONCE)
-        return np.concatenate([near(points[k : k + _QUERIES_AT_ONCE]) for k in firsts])
-
-    return counts
+    return _KernelCounts(mean, length, anchors, weights)
 
 
 def supported_scores(values: Array, counts: Array, min_count: float) -> Array:

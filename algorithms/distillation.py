@@ -9,8 +9,10 @@ from ..envs.policy import Policy, scored_probs
 from ..envs.spaces import count, standardisation
 from ..envs.streams import stream
 from ..envs.types import Array
-from .neural.modules.networks import Perceptron, as_stack
-from .neural.training.optimiser import Optimiser
+from .neural.modules.layers import unpacked
+from .neural.modules.mlp import MLP, initial_weights
+from .neural.modules.policies import as_stack
+from .neural.training.train_state import TrainState
 from .stored_policy import ArrayPolicy
 
 _HIDDEN, _STEPS, _BATCH, _RATE = (128, 128), 4000, 256, 3e-3
@@ -40,19 +42,19 @@ def _outputs(policy: Policy, states: Array, data: Dataset) -> Array:
 
 
 def _imitation(states: Array, targets: Array, discrete: bool, seed: int) -> dict[str, Array]:
-    rng, (centre, spread) = stream(seed, "copy"), standardisation(states)
+    rng, (mean, std) = stream(seed, "copy"), standardisation(states)
     middle, reach = (0.0, 1.0) if discrete else standardisation(targets)
-    inputs, wanted = as_stack((states - centre) / spread), as_stack((targets - middle) / reach)
-    network = Perceptron([len(centre), *_HIDDEN, targets.shape[1]], [rng], torch.device("cpu"))
-    optimiser = Optimiser([network], _RATE)
+    inputs, wanted = as_stack((states - mean) / std), as_stack((targets - middle) / reach)
+    widths = (len(mean), *_HIDDEN, targets.shape[1])
+    network = MLP(initial_weights(widths, [rng], torch.device("cpu")), None, widths, False)
+    state = TrainState.of(network)
     for step, rows in enumerate(rng.integers(len(states), size=(_STEPS, _BATCH))):
-        outputs, batch = network(inputs[:, rows]), wanted[:, rows]
+        outputs, batch = state.module(inputs[:, rows]), wanted[:, rows]
         errors = -batch * outputs.log_softmax(dim=-1) if discrete else (outputs - batch).square()
-        optimiser.scale_rate(1 - step / _STEPS)
-        optimiser.descend(errors.mean())
-    layers = [weight[0].detach().numpy() for weight in network.weights]
-    layers[-2:] = [layer[:, : targets.shape[1]] * reach for layer in layers[-2:]]
+        state = state.step(errors.mean(), _RATE * (1 - step / _STEPS))
+    layers = [part[0].T.numpy() for part in unpacked(state.frozen.weights, widths)]
+    layers[-2:] = [layer * reach for layer in layers[-2:]]
     layers[-1] = layers[-1] + middle
     arrays = {f"{k // 2}.{('weight', 'bias')[k % 2]}": layer for k, layer in enumerate(layers)}
     bounds = {} if discrete else {"low": targets.min(axis=0), "high": targets.max(axis=0)}
-    return arrays | bounds | {"centre": centre, "spread": spread}
+    return arrays | bounds | {"centre": mean, "spread": std}

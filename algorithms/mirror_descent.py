@@ -12,7 +12,7 @@ from ..envs.policy import Mixture, Policy
 from ..envs.spaces import count
 from ..envs.types import Array, Count, Space
 from .agent import Agent, Run
-from .linear.features import Features
+from .linear.features import Features, LinearScores
 from .policies import SoftmaxPolicy
 from .scales import reward_unit
 
@@ -103,11 +103,5 @@ class MirrorDescent(Agent):
 
 
 def _policy(space: Space, features: Features, low: float, logits: Array, critic: Critic) -> Policy:
-    policy = SoftmaxPolicy(
-        space,
-        logits=lambda observations: features.values(observations, logits),
-        q=lambda observations: low + features.values(observations, critic.theta),
-        sampled=True,
-    )
-    policy.value_estimate = critic.start_value
-    return policy
+    scores, q = LinearScores(features, logits), LinearScores(features, critic.theta, low)
+    return SoftmaxPolicy(space, scores, q, sampled=True, value_estimate=critic.start_value)

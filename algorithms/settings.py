@@ -20,6 +20,10 @@ class UnusedSettingWarning(UserWarning):
     """A setting was changed from its default, but has no effect."""
 
 
+class EagerTrainingWarning(UserWarning):
+    """A long run could not be compiled."""
+
+
 def overridden(agent: "Agent", setting: str, *, by: str) -> dict[str, str]:
     """For `unused_settings`: `setting` has no effect once `by` is given."""
     return {} if getattr(agent, by) is None else {setting: f"{by} is given"}

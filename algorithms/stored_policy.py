@@ -1,5 +1,6 @@
 """A policy as plain arrays, in a file that runs no code: a table, or a small network."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +17,16 @@ from scipy.special import softmax
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
 from ..envs.io.encoding import TableEncoding
-from ..envs.policy import Policy, draw, scored_actions
+from ..envs.policy import Mixture, Policy, draw, scored_actions
 from ..envs.spaces import as_batch
+from ..envs.storable import FORMAT_VERSION, METADATA_KEY, from_structure
 from ..envs.types import Array
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 1  # of a StoredPolicy's file
+_DAMAGE = (
+    *(SafetensorError, OSError, KeyError, TypeError, ValueError),
+    *(AttributeError, AssertionError, RecursionError),
+)
 _LARGEST_OWN_NUMBER = 10_000
 
 
@@ -103,7 +109,7 @@ class StoredPolicy(Policy):
             probs @ (self._own_numbers[:, None] == np.arange(self._own_numbers.max() + 1))
         )
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `load_policy` reads."""
         write_atomically(Path(path), self.to_bytes())
 
@@ -121,21 +127,33 @@ class StoredPolicy(Policy):
         return observations if self._coding is None else self._coding.observations(observations)
 
 
-def load_policy(path: str | os.PathLike[str]) -> StoredPolicy:
-    """Read a policy that `pessibench compare` saved. The file holds arrays, and runs no code.
+def load_policy(path: str | os.PathLike[str]) -> Any:
+    """Read a saved policy. The file holds arrays and JSON, and runs no code.
+
+    Returns:
+        What `save` or `run --save-policies` wrote: a `Policy` or a `Mixture`. From the file of
+        `pessibench compare`, a policy that also has `decide`.
 
     Raises:
         InputError: It is not such a file, or a newer release wrote it.
     """
     try:
         with safe_open(os.fspath(path), "numpy") as file:
-            version = int(file.metadata()["format_version"])
-            if version <= _FORMAT_VERSION:
-                about = About.model_validate_json(file.metadata()["about"])
+            about = file.metadata()
+            about = json.loads(about[METADATA_KEY]) if METADATA_KEY in about else about
+            if (version := int(about["format_version"])) <= FORMAT_VERSION:
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+                return _policy_of(version, about, arrays)
+    except _DAMAGE as error:
         raise InputError(f"{path} is not a policy that pessibench saved ({error})") from error
-    if version > _FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")
-    formula = ArrayPolicy(arrays, discrete=about.discrete, sampled=about.sampled)
-    return StoredPolicy(formula, about.agent, about.coding)
+    raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")
+
+
+def _policy_of(version: int, about: Mapping[str, Any], arrays: Mapping[str, Array]) -> object:
+    if version == _FORMAT_VERSION:
+        facts = About.model_validate_json(about["about"])
+        formula = ArrayPolicy(arrays, discrete=facts.discrete, sampled=facts.sampled)
+        return StoredPolicy(formula, facts.agent, facts.coding)
+    if not isinstance(policy := from_structure(about["policy"], arrays), Policy | Mixture):
+        raise ValueError(f"it holds only data of type {type(policy).__name__}")
+    return policy

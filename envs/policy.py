@@ -1,13 +1,18 @@
 """What a task evaluates: a policy, or a mixture of policies."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
+from .files import write_atomically
 from .spaces import as_batch
+from .storable import Storable, to_safetensors
 from .types import Array
 
 
@@ -36,6 +41,14 @@ class Policy(ABC):
         q = self.q_values(observations)
         return np.asarray(q[np.arange(len(q)), np.asarray(actions)])
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to a safetensors file, from which `load_policy` gives it back exactly.
+
+        Raises:
+            InputError: It is code of your own, and not data. Every built-in agent's can be saved.
+        """
+        write_atomically(Path(path), to_safetensors(self))
+
 
 class DiscretePolicy(Policy):
     """A policy over discrete actions. A subclass writes `probs`, from which `act` follows."""
@@ -49,31 +62,43 @@ class DiscretePolicy(Policy):
         return np.asarray(probs.argmax(axis=1)) if rng is None else draw(probs, rng)
 
 
-class TablePolicy(DiscretePolicy):
+@dataclass(eq=False)
+class DataPolicy(Policy, Storable):
+    """A policy that is a dataclass of arrays, and so can be saved and pickled."""
+
+    sampled: bool = field(default=False, kw_only=True)
+    value_estimate: float | None = field(default=None, kw_only=True)
+
+
+@dataclass(eq=False)
+class TablePolicy(DataPolicy, DiscretePolicy, stored_as="table-policy"):
     """Action probabilities and, optionally, action values for each numbered state, each (S, A)."""
 
-    sampled = True
-
-    def __init__(self, table: Array, q: Array | None = None) -> None:
-        self.table, self._q, self._states = table, q, Discrete(len(table))
+    table: Array
+    q: Array | None = None
+    sampled: bool = field(default=True, kw_only=True)
 
     def probs(self, observations: ArrayLike) -> Array:
-        return np.asarray(self.table[as_batch(observations, self._states)])
+        return np.asarray(self.table[as_batch(observations, Discrete(len(self.table)))])
 
     def q_values(self, observations: ArrayLike) -> Array:
-        if self._q is None:
+        if self.q is None:
             return super().q_values(observations)
-        return np.asarray(self._q[as_batch(observations, self._states)])
+        return np.asarray(self.q[as_batch(observations, Discrete(len(self.table)))])
 
 
-class Mixture:
+@dataclass(eq=False)
+class Mixture(Storable, stored_as="mixture"):
     """Policies of which one is drawn, uniformly, for each episode.
 
     It has no `act`: drawing anew at every step would be another policy, with another value.
     """
 
-    def __init__(self, members: Sequence[Policy]) -> None:
-        self.members = tuple(members)
+    #: The policies.
+    members: Sequence[Policy]
+
+    def __post_init__(self) -> None:
+        self.members = tuple(self.members)
         self.sampled = any(member.sampled for member in self.members)
         estimates = [m.value_estimate for m in self.members if m.value_estimate is not None]
         complete = len(estimates) == len(self.members)
@@ -81,12 +106,16 @@ class Mixture:
 
     def draw(self, rng: np.random.Generator) -> Policy:
         """The policy to follow for one episode."""
-        return self.members[rng.integers(len(self.members))]
+        return self.members[int(rng.integers(len(self.members)))]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As `Policy.save`."""
+        write_atomically(Path(path), to_safetensors(self))
 
 
 def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:
     """A mixture's policies, or a lone policy by itself."""
-    return policy.members if isinstance(policy, Mixture) else (policy,)
+    return tuple(policy.members) if isinstance(policy, Mixture) else (policy,)
 
 
 def draw(probs: Array, rng: np.random.Generator) -> Array:

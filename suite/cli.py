@@ -224,10 +224,10 @@ def check(
     failed = False
     for name in agents_in(Path(agent)) if agent.endswith(".py") else [agent]:
         print(name)
-        for spaces, test, problem in check_agent(make_agent(name)):
-            cause = f": {problem}" if problem else ""
-            print(f"  {'FAILED' if problem else 'ok':7}{spaces}: {test}{cause}")
-            failed |= problem is not None
+        for spaces, test, problem, is_warning in check_agent(make_agent(name)):
+            verdict = "warning" if is_warning else "FAILED" if problem else "ok"
+            print(f"  {verdict:8}{spaces}: {test}{f': {problem}' if problem else ''}")
+            failed |= verdict == "FAILED"
     raise typer.Exit(int(failed))
 
 

@@ -9,6 +9,8 @@ import pytest
 import torch
 from gymnasium.spaces import Discrete
 
+from pessibench.algorithms import Run
+from pessibench.algorithms.neural import Stack
 from pessibench.envs import Dataset
 
 ROOT = Path(__file__).parents[1]
@@ -72,3 +74,9 @@ def pessibench(*arguments, cwd, **options):
     """The command, in a process of its own."""
     command = [Path(sys.executable).with_name("pessibench"), *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+
+
+def stack_of(agent, data, seeds=(0,)):
+    """What a neural agent's learner is given, for these seeds on one dataset."""
+    runs = [Run(data=data, gamma=0.9, seed=seed) for seed in seeds]
+    return Stack(runs, [agent.settings_for(run) for run in runs])

@@ -17,4 +17,6 @@ def private_data_folders(monkeypatch, tmp_path_factory):
     root = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("D4RL_DATASET_DIR", str(root / "d4rl"))
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(root / "minari"))
+    monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("PESSIBENCH_COMPILE", raising=False)
     monkeypatch.setenv("PESSIBENCH_D4RL_MIRROR", "unreachable:")

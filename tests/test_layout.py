@@ -16,7 +16,9 @@ from pessibench.envs import moves
 from pessibench.envs.tasks.task import Evaluation, Task
 
 LAYERS = ["envs", "algorithms", "suite"]
-PACKAGES = [importlib.import_module(f"pessibench.{layer}") for layer in LAYERS]
+PACKAGES = [
+    importlib.import_module(f"pessibench.{layer}") for layer in [*LAYERS, "algorithms.neural"]
+]
 PUBLIC = [getattr(package, name) for package in PACKAGES for name in package.__all__]
 
 

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from ...envs.data.dataset import Dataset
 from ...envs.spaces import count, standardisation
+from ...envs.storable import Storable
 from ...envs.streams import stream
 from ...envs.types import Array
 
 
-class Features(ABC):
+class Features(Storable, ABC):
     kind: ClassVar[str]
 
     @property
@@ -28,7 +29,7 @@ class Features(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class OneHot(Features):
+class OneHot(Features, stored_as="one-hot-features"):
     kind = "tabular"
     states: int
     actions: int
@@ -42,7 +43,7 @@ class OneHot(Features):
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Features):
+class Given(Features, stored_as="given-features"):
     kind = "linear"
     table: Array  # (S, A, d)
 
@@ -55,7 +56,7 @@ class Given(Features):
 
 
 @dataclass(frozen=True, eq=False)
-class Fourier(Features):
+class Fourier(Features, stored_as="fourier-features"):
     """ψ(s) = √(2/K) cos(sᵀW + b), in a block of its own for each action (Rahimi and Recht 2007).
 
     ψ(s)ᵀψ(s′) approximates a Gaussian kernel on standardised observations.
@@ -91,6 +92,18 @@ class Fourier(Features):
 
     def values(self, observations: Array, theta: Array) -> Array:
         return np.asarray(self.of_states(observations) @ theta.reshape(self.actions, -1).T)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearScores(Storable, stored_as="linear-scores"):
+    """offset + φ(s, a)ᵀθ, from a batch of observations to shape (N, A)."""
+
+    features: Features
+    theta: Array
+    offset: float = 0.0
+
+    def __call__(self, observations: Array) -> Array:
+        return self.offset + self.features.values(observations, self.theta)
 
 
 def feature_type(data: Dataset) -> type[Features]:

@@ -1,14 +1,14 @@
 """Fitted value iteration, and the noise level that it reveals."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...envs.types import Array
-from ..policies import GreedyPolicy
+from ..policies import Clipped, GreedyPolicy, Penalised, Scores
+from .features import LinearScores
 from .regression import Regression
 
 _TOLERANCE = 1e-4  # of the reward unit
@@ -74,21 +74,18 @@ def sampling_error(regression: Regression) -> float:
 
 
 def greedy_policy(
-    regression: Regression, fixed: FixedPoint, penalty: Callable[[Array], Array] | None = None
+    regression: Regression, fixed: FixedPoint, width: Scores | None = None, beta: float = 0.0
 ) -> GreedyPolicy:
-    """The greedy policy of the unclipped Q. Clipping would make the worst actions look alike."""
-    features, prior, theta = regression.features, fixed.prior, fixed.theta
-    low, high = regression.v_min, regression.v_max
+    """The greedy policy of Q less β times `width`.
 
-    def unclipped(observations: Array) -> Array:
-        fitted = prior + features.values(observations, theta)
-        return fitted if penalty is None else fitted - penalty(observations)
-
-    policy = GreedyPolicy(
+    It acts on the unclipped Q, since clipping would make the worst actions look alike.
+    """
+    fitted = LinearScores(regression.features, fixed.theta, fixed.prior)
+    unclipped = fitted if width is None else Penalised(fitted, width, beta)
+    return GreedyPolicy(
         regression.observation_space,
         unclipped,
-        q=lambda observations: np.clip(unclipped(observations), low, high),
+        q=Clipped(unclipped, regression.v_min, regression.v_max),
         tolerance=1e-8 * regression.reward_unit,
+        value_estimate=float(regression.start @ fixed.values),
     )
-    policy.value_estimate = float(regression.start @ fixed.values)
-    return policy

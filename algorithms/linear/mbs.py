@@ -1,18 +1,39 @@
 """Marginalised behaviour-supported Q-iteration: backups pass only through well-visited pairs."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ...envs.policy import Policy
+from ...envs.storable import Storable
 from ...envs.types import Array, NonNegative
 from ..agent import Pessimism, Run
 from ..density import count_function, supported_scores
-from ..policies import GreedyPolicy
+from ..policies import Clipped, GreedyPolicy, Scores
 from ..registry import register
 from ..scales import Default
 from .base import LinearAgent
+from .features import LinearScores
 from .iteration import iterate
 
 MIN_COUNT = Default(finite=2.0, vectors=0.03)
+
+
+@dataclass(frozen=True, eq=False)
+class _Supported(Storable, stored_as="supported-scores"):
+    """Values at the pairs that were seen often enough."""
+
+    values: Scores
+    counts: Scores
+    min_count: float
+    #: What the other pairs are worth. With None, the result only ranks each state's actions.
+    floor: float | None
+
+    def __call__(self, observations: Array) -> Array:
+        values, counts = self.values(observations), self.counts(observations)
+        if self.floor is None:
+            return supported_scores(values, counts, self.min_count)
+        return np.where(counts >= self.min_count, values, self.floor)
 
 
 @register("mbs")
@@ -40,18 +61,13 @@ class MBS(LinearAgent):
         least = MIN_COUNT.resolve(self.min_count, run.data)
         barred = np.where(counts(regression.support) >= least, 0.0, np.inf)
         fixed = iterate(regression, prior=None, penalty=barred)
-        features, low, high = regression.features, regression.v_min, regression.v_max
-        prior, theta = fixed.prior, fixed.theta
-
-        def fitted(observations: Array) -> Array:
-            return prior + features.values(observations, theta)
-
+        fitted, low = LinearScores(regression.features, fixed.theta, fixed.prior), regression.v_min
         policy = GreedyPolicy(
             regression.observation_space,
-            lambda states: supported_scores(fitted(states), counts(states), least),
-            q=lambda states: np.where(counts(states) >= least, fitted(states).clip(low, high), low),
+            _Supported(fitted, counts, least, None),
+            q=_Supported(Clipped(fitted, low, regression.v_max), counts, least, low),
             tolerance=1e-8 * regression.reward_unit,
+            value_estimate=float(regression.start @ fixed.values),
         )
-        policy.value_estimate = float(regression.start @ fixed.values)
         run.report(fixed.backups, policy)
         return policy

@@ -1,23 +1,38 @@
 """Pessimistic value iteration: a bonus is taken off the value of every state and action."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ...envs.policy import Policy
 from ...envs.spaces import Kind
+from ...envs.storable import Storable
 from ...envs.types import Array, NonNegative
 from ..agent import Pessimism, Run
+from ..policies import Scores
 from ..registry import register
 from ..scales import Default
 from ..settings import overridden
 from .base import LinearAgent
+from .features import LinearScores
 from .iteration import backup_noise, fqi_solution, greedy_policy, iterate
 from .regression import Regression
 
 BETA_SCALE = Default(finite=1.0, vectors=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _BernsteinWidth(Storable, stored_as="bernstein-width"):
+    """w σ(s, a)/σ + w², for the plain width w."""
+
+    width: Scores
+    relative_variance: Scores
+
+    def __call__(self, observations: Array) -> Array:
+        deviation = np.sqrt(np.maximum(self.relative_variance(observations), 0))
+        plain = self.width(observations)
+        return np.asarray(plain * deviation + plain**2)
 
 
 @register("pevi")
@@ -53,11 +68,11 @@ class PEVI(LinearAgent):
         fixed = iterate(
             regression, prior=regression.v_min, penalty=beta * width(regression.support)
         )
-        policy = greedy_policy(regression, fixed, lambda observations: beta * width(observations))
+        policy = greedy_policy(regression, fixed, width, beta)
         run.report(fixed.backups, policy, beta=beta)
         return policy
 
-    def _bernstein_width(self, run: Run, regression: Regression) -> Callable[[Array], Array]:
+    def _bernstein_width(self, run: Run, regression: Regression) -> Scores:
         """σ(s, a)² is the regression of the squared residuals of the unpessimistic values."""
         data, features = run.data, regression.features
         plain = greedy_policy(regression, fqi_solution(regression))
@@ -68,11 +83,4 @@ class PEVI(LinearAgent):
         ) ** 2
         of_squares = self.regression(replace(run, data=replace(data, rewards=squares)))
         theta = of_squares.fit(np.zeros_like(regression.start), prior=1.0)
-        plain_width = regression.width_function()
-
-        def width(observations: Array) -> Array:
-            deviation = np.sqrt(np.maximum(1 + features.values(observations, theta), 0))
-            plain = plain_width(observations)
-            return np.asarray(plain * deviation + plain**2)
-
-        return width
+        return _BernsteinWidth(regression.width_function(), LinearScores(features, theta, 1.0))

@@ -7,6 +7,7 @@ states, so nothing here grows with n once the data has been counted.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -15,9 +16,11 @@ from scipy import linalg, sparse
 
 from ...envs.data.counts import move_counts, pair_counts
 from ...envs.data.dataset import Dataset
+from ...envs.storable import Storable
 from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
 from ..markov_chain import DiscountedChain
+from ..policies import Scores, TableScores
 from ..scales import horizon, reward_unit
 from .features import Features, Fourier, Given, OneHot
 
@@ -111,7 +114,7 @@ class Regression(ABC):
         """Λ⁻¹ vector."""
 
     @abstractmethod
-    def width_function(self) -> Callable[[Array], Array]:
+    def width_function(self) -> Scores:
         """From observations to √(φᵀΛ⁻¹φ), shape (N, A). It keeps no data alive."""
 
     @property
@@ -160,8 +163,8 @@ class TabularRegression(Regression):
     def solve(self, vector: Array) -> Array:
         return np.asarray(vector / self._gram)
 
-    def width_function(self) -> Callable[[Array], Array]:
-        return self.q(self._gram**-0.5).__getitem__
+    def width_function(self) -> Scores:
+        return TableScores(self.q(self._gram**-0.5))
 
     def bellman_system(self, probs: Array) -> tuple[Array, Array, Solver]:
         average = averaging_matrix(probs)
@@ -237,9 +240,8 @@ class GivenRegression(DenseRegression):
     def flow(self, values: Array) -> Array:
         return np.asarray(self._flow @ values)
 
-    def width_function(self) -> Callable[[Array], Array]:
-        widths: Array = _widths(self._table, self.inverse)
-        return widths.__getitem__
+    def width_function(self) -> Scores:
+        return TableScores(_widths(self._table, self.inverse))
 
     def _expected_features(self, probs: Array) -> tuple[Array, Array]:
         expected = np.einsum("sa,sad->sd", probs, self._table)
@@ -281,15 +283,10 @@ class FourierRegression(DenseRegression):
     def flow(self, values: Array) -> Array:
         return np.concatenate([values[rows] @ self._logged[rows] for rows in self._rows])
 
-    def width_function(self) -> Callable[[Array], Array]:
+    def width_function(self) -> Scores:
         features, size = self._fourier, len(self._fourier.phases)
         blocks = [self.inverse[k : k + size, k : k + size] for k in range(0, len(self.gram), size)]
-
-        def widths(observations: Array) -> Array:
-            psi = features.of_states(observations)
-            return np.stack([_widths(psi, block) for block in blocks], axis=1)
-
-        return widths
+        return _FourierWidths(features, np.stack(blocks))
 
     def _expected_features(self, probs: Array) -> tuple[Array, Array]:
         start = (self.start[self.n :, None] * probs[self.n :]).T @ self._at_support[self.n :]
@@ -303,6 +300,17 @@ class FourierRegression(DenseRegression):
     @cached_property
     def _onward_totals(self) -> list[Array]:
         return [self._logged[rows].T @ self._at_support[rows] for rows in self._rows]
+
+
+@dataclass(frozen=True, eq=False)
+class _FourierWidths(Storable, stored_as="fourier-widths"):
+    features: Fourier
+    #: Each action's block of Λ⁻¹.
+    inverses: Array
+
+    def __call__(self, observations: Array) -> Array:
+        psi = self.features.of_states(observations)
+        return np.stack([_widths(psi, inverse) for inverse in self.inverses], axis=1)
 
 
 def _widths(phi: Array, inverse: Array) -> Array:

@@ -1,24 +1,25 @@
 """What neural BCP and ATAC share: a fast pessimistic critic, played against a slow actor."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from ...envs.policy import Policy
 from ...envs.types import Positive, Probability
 from ..agent import Run
 from ..scales import Default
 from .base import NeuralAgent
-from .modules.builders import ContinuousKit, DiscreteKit
-from .modules.soft_actor import SoftAscent
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.actors import Actor
+from .modules.critics import Critics
+from .modules.scaling import one_hot
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.soft_actor import SoftActor
+from .training.stack import Stack
+from .training.train_state import TrainState
 
 _MAX_NORM = 100.0
 
@@ -31,7 +32,7 @@ def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> 
     return 0.5 * ((values - backups).square() + (values - target_backups).square()).mean(dim=-1)
 
 
-class GameAgent(NeuralAgent):
+class AdversarialAgent(NeuralAgent):
     """An actor-critic whose critic is trained to be pessimistic about the actor."""
 
     action_spaces = (Discrete, Box)
@@ -45,62 +46,86 @@ class GameAgent(NeuralAgent):
     #: The actor's learning rate. By default it is `actor_share` of the critic's.
     actor_rate: Positive | None = None
 
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        slow = settings["learning_rate"] * self.actor_share.resolve(None, run.data)
+        warm_steps = round(self.warm_start * settings["steps"])
+        return settings | {"actor_rate": self.actor_rate or slow, "warm_steps": warm_steps}
 
-class Game(Learner):
-    def __init__(self, agent: GameAgent, runs: Sequence[Run], plan: Plan, critics: int) -> None:
-        data = runs[0].data
-        continuous = isinstance(data.action_space, Box)
-        self.kit = ContinuousKit(runs, plan) if continuous else DiscreteKit(agent, runs, plan)
-        self.actor, self.critics = self.kit.stochastic_actor(), self.kit.critics(critics)
-        self.critic_optimiser = Optimiser(self.critics.networks, plan.learning_rate)
-        slow = agent.actor_rate or plan.learning_rate * agent.actor_share.resolve(None, data)
-        self.ascent = SoftAscent(self.actor, slow, plan.learning_rate)
-        self.annealed = (self.critic_optimiser, self.ascent.optimiser)
-        self.warm_steps = round(agent.warm_start * plan.steps)
-        # For actions at s, at s′ and at s₀, and one draw that picks s₀.
-        self.noise_width = 3 * self.actor.noise_width + 1
+
+class AdversarialState(NamedTuple):
+    actor: SoftActor
+    critics: TrainState[Critics]
+    #: The minimax estimate's second function, less the critic.
+    residual: TrainState[Critics] | None = None
+
+
+class AdversarialActorCritic(Learner[AdversarialState]):
+    """The critics descend a pessimistic loss, and the actor clones and then climbs the first."""
+
+    extras = ("initial_observations",)
 
     @abstractmethod
-    def critic_loss(self, batch: Batch) -> Tensor: ...
+    def critic_loss(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Tensor]:
+        """The critics' loss (M,), and the state with any step that estimating it took."""
 
-    def phase_at(self, step: int) -> str:
-        return "warm" if step <= self.warm_steps else "game"
+    def init(self, stack: Stack) -> AdversarialState:
+        critics = TrainState.of(stack.critics(2), target=True)
+        return AdversarialState(SoftActor.of(stack.stochastic_actor()), critics)
 
-    def update(self, batch: Batch) -> Metrics:
-        batch = self.kit.prepared(batch)
-        critic_loss = self.critic_loss(batch)
-        self.critic_optimiser.descend(critic_loss)
-        for network in self.critics.networks:
-            network.limit_norms(_MAX_NORM)
-        self.critics.refresh_targets()
-        if self.phase == "warm":
-            actor_loss = self.ascent.clone(batch.observations, batch.actions)
+    def noise_width(self, stack: Stack) -> int:
+        """For continuous actions at s, at s′ and at s₀."""
+        return 0 if stack.discrete else 3 * stack.action_width
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "warm" if step <= settings.warm_steps else "ascent"
+
+    def step(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Metrics]:
+        (actor, critics, residual), critic_loss = self.critic_loss(state, batch, settings)
+        critics = critics.step(critic_loss, settings.learning_rate)
+        critics = critics.with_module(critics.frozen.clip_norms(_MAX_NORM))
+        if critics.target_weights is not None:
+            critics = critics.polyak_update(settings.target_rate)
+        states = batch.observations
+        if settings.phase == "warm":
+            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
         else:
-            noise = self._noise(batch, 0)
-            actor_loss = self.ascent.step(batch.observations, noise, self.critics.first)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+            rate = settings.actor_rate * settings.anneal_factor
+            actor, actor_loss = actor.climb(states, _noise(batch, 0), critics.frozen.first(), rate)
+        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        return AdversarialState(actor, critics, residual), metrics
 
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, self.critics)
+    def policy(self, state: AdversarialState) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
 
-    def actions_at(self, states: Tensor, batch: Batch, draw: int) -> Tensor:
-        """The actor's actions, from the batch's first, second or third share of noise."""
-        return self.actor.sample(states, self._noise(batch, draw), frozen=True)[0]
 
-    def values_and_backups(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """f(s, a); r + γ f(s′, π), which keeps its gradient; and the actions at s′."""
-        next_actions = self.actions_at(batch.next_observations, batch, 1)
-        states = torch.cat([batch.observations, batch.next_observations], dim=1)
-        actions = torch.cat([batch.actions, next_actions], dim=1)
-        values, onward = self.critics(states, actions).chunk(2, dim=-1)
-        return values, self.critics.scale.backup(batch, onward), next_actions
+def actions_at(state: AdversarialState, states: Tensor, batch: Batch, draw: int) -> Tensor:
+    """The actor's actions, from the batch's first, second or third share of noise."""
+    return state.actor.frozen.sample(states, _noise(batch, draw))[0]
 
-    def surrogate(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """f(s, a) and ATAC's estimate of the Bellman error, for each critic."""
-        values, backups, next_actions = self.values_and_backups(batch)
-        onward = self.critics.targets(batch.next_observations, next_actions).amin(dim=0)
-        return values, surrogate_error(values, backups, self.critics.scale.backup(batch, onward))
 
-    def _noise(self, batch: Batch, draw: int) -> Tensor:
-        width = self.actor.noise_width
-        return batch.noise[..., draw * width : (draw + 1) * width]
+def values_and_backups(state: AdversarialState, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """f(s, a); r + γ f(s′, π), which keeps its gradient; and the actions at s′."""
+    logged, next_actions = batch.actions, actions_at(state, batch.next_observations, batch, 1)
+    if not logged.is_floating_point():
+        logged = one_hot(logged, next_actions.shape[-1])
+    states = torch.cat([batch.observations, batch.next_observations], dim=1)
+    both = state.critics.module(states, torch.cat([logged, next_actions], dim=1))
+    values, next_values = both.chunk(2, dim=-1)
+    return values, batch.td_target(next_values), next_actions
+
+
+def values_and_surrogate(state: AdversarialState, batch: Batch) -> tuple[Tensor, Tensor]:
+    """f(s, a) and ATAC's estimate of the Bellman error, for each critic."""
+    values, backups, next_actions = values_and_backups(state, batch)
+    next_values = state.critics.target.lowest(batch.next_observations, next_actions)
+    return values, surrogate_error(values, backups, batch.td_target(next_values))
+
+
+def _noise(batch: Batch, draw: int) -> Tensor:
+    width = batch.noise.shape[-1] // 3
+    return batch.noise[..., draw * width : (draw + 1) * width]

@@ -1,31 +1,50 @@
 """ATAC: the critic is pessimistic about how much better the actor is than the behaviour."""
 
-from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
+from ...envs.data.dataset import Dataset
 from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
-from .adversarial import Game, GameAgent
-from .training.config import Plan
+from .adversarial import (
+    AdversarialActorCritic,
+    AdversarialAgent,
+    AdversarialState,
+    actions_at,
+    values_and_surrogate,
+)
+from .training.config import Settings
+from .training.learner import Learner
 from .training.replay import Batch
-from .training.trainer import Learner
 
 BETA = Default(finite=16.0, vectors=16.0, control=1.0)
 
 
-def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: float) -> Tensor:
+def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: Tensor) -> Tensor:
     """(mean[f(s, π) − f(s, a)] + β E) / max(β, 1), summed over critics.
 
-    chosen and logged (K, M, B); error E (K, M); the result (M,).
+    chosen and logged (K, M, B); error E (K, M); β and the result (M,).
     """
-    return ((chosen - logged).mean(dim=-1) + beta * error).sum(dim=0) / max(beta, 1.0)
+    return ((chosen - logged).mean(dim=-1) + beta * error).sum(dim=0) / beta.clamp(min=1)
+
+
+class _ATAC(AdversarialActorCritic):
+    def critic_loss(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Tensor]:
+        logged, error = values_and_surrogate(state, batch)
+        if settings.phase == "warm":
+            return state, settings.beta.clamp(max=1) * error.sum(dim=0)
+        states = batch.observations
+        chosen = state.critics.module(states, actions_at(state, states, batch, 0))
+        return state, atac_loss(chosen, logged, error, settings.beta)
 
 
 @register("atac")
-class ATAC(GameAgent):
+class ATAC(AdversarialAgent):
     """The adversarially trained actor-critic (Cheng et al. 2022).
 
     The critic minimises the actor's lead over the logged actions, plus β times its Bellman error.
@@ -41,18 +60,8 @@ class ATAC(GameAgent):
     #: continuous actions.
     beta: NonNegative | None = None
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        return _ATAC(self, runs, plan)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _ATAC()
 
-
-class _ATAC(Game):
-    def __init__(self, agent: ATAC, runs: Sequence[Run], plan: Plan) -> None:
-        super().__init__(agent, runs, plan, critics=2)
-        self.beta = BETA.resolve(agent.beta, runs[0].data)
-
-    def critic_loss(self, batch: Batch) -> Tensor:
-        logged, error = self.surrogate(batch)
-        if self.phase == "warm":
-            return min(self.beta, 1.0) * error.sum(dim=0)
-        chosen = self.critics(batch.observations, self.actions_at(batch.observations, batch, 0))
-        return atac_loss(chosen, logged, error, self.beta)
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        return super().settings_for(run) | {"beta": BETA.resolve(self.beta, run.data)}

@@ -5,8 +5,10 @@ import sys
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Annotated, ClassVar, Literal
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from gymnasium.spaces import Box
 from pydantic import Field, StrictBool
 
@@ -18,16 +20,18 @@ from ..agent import Agent, Run
 from ..linear.features import Fourier, Given, OneHot, feature_type
 from ..linear.function_class import LinearClass
 from ..linear.regression import Regression
-from ..scales import Default
-from .modules.networks import Network
-from .modules.scorers import linear_scorer, mlp_scorer
+from ..scales import Default, horizon, reward_unit
 from .training.checkpoint import Checkpoint
-from .training.config import Plan
-from .training.trainer import Learner, train
+from .training.config import structure
+from .training.learner import Learner
+from .training.stack import Stack
+from .training.trainer import train
 
 _CONTINUOUS_STEPS = 10_000
 _LINEAR_PASSES = 30
 _CACHED_NUMBERS = 2**18
+_LINEAR_WIDTH = 4  # about the numbers that a row takes with no hidden layer
+_UNBOUNDED = 1e30
 # On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
 # small gaps in Q.
 _LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
@@ -36,7 +40,11 @@ Widths = tuple[Annotated[Count, Field(le=8192)], ...]
 
 
 class NeuralAgent(Agent):
-    """An agent that is trained by gradient descent, with many runs side by side in one stack."""
+    """An agent that is trained by gradient descent, with many runs side by side in one stack.
+
+    A subclass declares its own settings, and writes `learner`. Runs that differ only in their data,
+    their seeds and settings that are floats share a stack.
+    """
 
     uses_device = True
     #: The default number of steps with discrete actions.
@@ -69,50 +77,51 @@ class NeuralAgent(Agent):
     #: returns. By default rewards are divided by the width of their range, and backups are clipped
     #: to the value range.
     reward_scale: Positive | Literal["returns"] | None = None
+    #: Whether each hidden layer of the critics and value networks is normalised, after its ReLU.
+    layer_norm: StrictBool = False
+
+    @abstractmethod
+    def learner(self, data: Dataset) -> Learner[Any]:
+        """The rule that trains this method on data with these spaces."""
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        """The settings that one run's learner gets, with the defaults for its data filled in.
+
+        Override it to add some, or to work one out from the data. Keep numbers that a grid varies
+        as floats, and its points share a stack.
+        """
+        data, hidden = run.data, self._hidden(run.data)
+        steps = _CONTINUOUS_STEPS if isinstance(data.action_space, Box) else self.discrete_steps
+        batch_size, rate = 256, 1e-3
+        if not hidden:
+            # A table shares nothing between pairs, so each row must be met many times.
+            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (steps * batch_size)), 32)
+            rate = _LINEAR_RATE.resolve(None, data)
+        own = {name: value for name, value in self if name not in ("ridge", "reward_scale")}
+        return {
+            **own,
+            **self._value_units(run),
+            "hidden": hidden,
+            "steps": self.steps or steps,
+            "batch_size": self.batch_size or batch_size,
+            "learning_rate": self.learning_rate or rate,
+            "target_rate": _TARGET_RATE.resolve(self.target_rate, data),
+            "discount": float(run.gamma),
+        }
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         unused = {"ridge": "it fits no ridge regression"}
         if kind != "vectors" or self.hidden != ():
             reason = "only hidden=() on vectors with discrete actions has Fourier features"
             unused |= dict.fromkeys(("fourier_features", "bandwidth"), reason)
+        if self.hidden == () or (self.hidden is None and kind == "finite"):
+            unused["layer_norm"] = "it has no hidden layer"
         return unused
 
-    @abstractmethod
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner: ...
-
-    def plan(self, data: Dataset) -> Plan:
-        continuous = isinstance(data.action_space, Box)
-        hidden = self.hidden
-        if hidden is None:
-            hidden = (64, 64) if continuous or isinstance(data.observation_space, Box) else ()
-        steps = _CONTINUOUS_STEPS if continuous else self.discrete_steps
-        batch_size, rate = 256, 1e-3
-        if not hidden:
-            # A table shares nothing between pairs, so each row must be met many times.
-            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (steps * batch_size)), 32)
-            rate = _LINEAR_RATE.resolve(None, data)
-        return Plan(
-            hidden=hidden,
-            steps=self.steps or steps,
-            batch_size=self.batch_size or batch_size,
-            learning_rate=self.learning_rate or rate,
-            anneal=self.anneal,
-            target_rate=_TARGET_RATE.resolve(self.target_rate, data),
-            reward_scale=self.reward_scale,
-        )
-
     def function_class(self, data: Dataset) -> str:
-        if self.plan(data).hidden:
+        if self._hidden(data):
             return "mlp"
         return "affine" if isinstance(data.action_space, Box) else feature_type(data).kind
-
-    def scorer(self, runs: Sequence[Run], plan: Plan, role: str) -> Network:
-        """A network with one output for each discrete action."""
-        return (
-            mlp_scorer(runs, role, plan.hidden)
-            if plan.hidden
-            else linear_scorer(runs, self._linear_class)
-        )
 
     def features(self, run: Run) -> OneHot | Given | Fourier:
         """The feature map φ(s, a) that stands in for hidden layers when there are none."""
@@ -122,36 +131,77 @@ class NeuralAgent(Agent):
         """The run's data, reduced to what ridge regression on those features needs."""
         return self._linear_class.regression(run)
 
+    def actions_a_row(self, data: Dataset) -> int:
+        """How many actions a critic scores for each row of a batch, which limits a stack's size."""
+        return 1
+
+    def train(self, run: Run) -> Policy | Mixture:
+        return self.train_together([self], [run])[0]
+
+    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
+        return self.train_together([self] * len(runs), runs)
+
+    def stacks_with(self, other: Agent) -> bool:
+        # `train_together` would bypass a subclass's own `train_many`.
+        if type(other) is not type(self) or type(self).train_many is not NeuralAgent.train_many:
+            return self == other
+        return all(
+            own == theirs or {type(own), type(theirs)} <= {float, NoneType}
+            for (_, own), (_, theirs) in zip(self, other, strict=True)
+        )
+
+    @classmethod
+    def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
+        """A policy for each agent and its run, in as few stacks as their shapes allow."""
+        settings = [agent.settings_for(run) for agent, run in zip(agents, runs, strict=True)]
+        learners = [agent.learner(run.data) for agent, run in zip(agents, runs, strict=True)]
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for k, run in enumerate(runs):
+            rule = type(learners[k]), repr(vars(learners[k])), structure(settings[k])
+            alike[rule, _shapes(run.data), run.device, run.checkpoints].append(k)
+        stacks = []
+        for group in alike.values():
+            room = agents[group[0]]._most_members(runs[group[0]], settings[group[0]])
+            parts = math.ceil(len(group) / room)
+            stacks += [group[k::parts] for k in range(parts)]
+        policies: dict[int, Policy] = {}
+        for members in stacks:
+            stack = Stack([runs[k] for k in members], [settings[k] for k in members])
+            others_follow = members is not stacks[-1]
+            checkpoint = Checkpoint([agents[k] for k in members], stack.runs, always=others_follow)
+            trained = train(learners[members[0]], stack, checkpoint)
+            policies.update(zip(members, trained, strict=True))
+        return [policies[k] for k in range(len(runs))]
+
     @property
     def _linear_class(self) -> LinearClass:
         return LinearClass(self.ridge, self.fourier_features, self.bandwidth)
 
-    def train(self, run: Run) -> Policy | Mixture:
-        return self.train_many([run])[0]
+    def _hidden(self, data: Dataset) -> tuple[int, ...]:
+        if self.hidden is not None:
+            return self.hidden
+        return (64, 64) if Box in (type(data.action_space), type(data.observation_space)) else ()
 
-    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
-        stacks: dict[tuple[Plan, Hashable], list[int]] = defaultdict(list)
-        for index, run in enumerate(runs):
-            shared = _shapes(run.data), run.gamma, run.device, run.checkpoints
-            stacks[self.plan(run.data), shared].append(index)
-        policies: dict[int, Policy] = {}
-        for (plan, _), indices in stacks.items():
-            parts = math.ceil(len(indices) / self._most_members(runs[indices[0]], plan))
-            for part in (indices[k::parts] for k in range(parts)):
-                members = [runs[index] for index in part]
-                learner, checkpoint = self.learner(members, plan), Checkpoint(self, members)
-                policies.update(zip(part, train(learner, members, plan, checkpoint), strict=True))
-        return [policies[index] for index in range(len(runs))]
+    def _value_units(self, run: Run) -> dict[str, float]:
+        """The reward that counts as 1, how outputs become values, and the range of those values."""
+        data = run.data
+        if self.reward_scale is None:
+            unit, steps = reward_unit(data), horizon(data, run.gamma)
+            level, gain = float(data.rewards.mean()) * steps / unit, steps**0.5
+            low, high = (end / unit for end in data.value_range(run.gamma))
+        else:  # values are the network's plain outputs, as in the papers
+            by_returns = float(np.ptp(data.episode_returns[data.whole_episodes])) / 1000 or 1.0
+            unit = by_returns if self.reward_scale == "returns" else 1 / self.reward_scale
+            level, gain, low, high = 0.0, 1.0, -_UNBOUNDED, _UNBOUNDED
+        scale = {"reward_unit": unit, "value_level": level, "value_gain": gain}
+        return scale | {"lowest_value": low, "highest_value": high}
 
-    def actions_a_row(self, data: Dataset) -> int:
-        """How many actions a critic scores for each row of a batch."""
-        return 1
-
-    def _most_members(self, run: Run, plan: Plan) -> int:
+    def _most_members(self, run: Run, settings: dict[str, Any]) -> int:
         """On a CPU, a stack whose layers outgrow the cache is slower than two that don't."""
-        if run.device != "cpu" or not plan.hidden:
+        if run.device != "cpu":
             return sys.maxsize
-        size = plan.batch_size * max(plan.hidden) * math.sqrt(self.actions_a_row(run.data))
+        width = max(settings["hidden"], default=_LINEAR_WIDTH)
+        size = settings["batch_size"] * width * math.sqrt(self.actions_a_row(run.data))
         return max(int(_CACHED_NUMBERS / size), 1)
 
 

@@ -1,21 +1,48 @@
 """Behaviour cloning: the control that ignores rewards."""
 
-from collections.abc import Sequence
+from typing import Any
 
 from gymnasium.spaces import Box, Discrete
 
-from ...envs.policy import Policy
+from ...envs.data.dataset import Dataset
 from ...envs.spaces import Kind
-from ..agent import Run
-from ..policies import SoftmaxPolicy
 from ..registry import register
 from .base import NeuralAgent
-from .modules.builders import ContinuousKit
-from .modules.losses import action_error, cloning_loss
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.actors import Actor, DeterministicActor, StochasticActor
+from .modules.losses import action_error
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.stack import Stack
+from .training.train_state import TrainState
+
+
+class _DiscreteBC(Learner[TrainState[StochasticActor]]):
+    def init(self, stack: Stack) -> TrainState[StochasticActor]:
+        return TrainState.of(stack.stochastic_actor("behavior"))
+
+    def step(
+        self, state: TrainState[StochasticActor], batch: Batch, settings: Settings
+    ) -> tuple[TrainState[StochasticActor], Metrics]:
+        loss = -state.module.log_prob(batch.observations, batch.actions).mean(dim=-1)
+        return state.step(loss, settings.learning_rate), {"actor_loss": loss}
+
+    def policy(self, state: TrainState[StochasticActor]) -> tuple[Actor, None]:
+        return state.frozen, None
+
+
+class _ContinuousBC(Learner[TrainState[DeterministicActor]]):
+    def init(self, stack: Stack) -> TrainState[DeterministicActor]:
+        return TrainState.of(stack.deterministic_actor())
+
+    def step(
+        self, state: TrainState[DeterministicActor], batch: Batch, settings: Settings
+    ) -> tuple[TrainState[DeterministicActor], Metrics]:
+        loss = action_error(state.module(batch.observations), batch.actions)
+        return state.step(loss, settings.learning_rate), {"actor_loss": loss}
+
+    def policy(self, state: TrainState[DeterministicActor]) -> tuple[Actor, None]:
+        return state.frozen, None
 
 
 @register("bc")
@@ -31,43 +58,10 @@ class BC(NeuralAgent):
     action_spaces = (Discrete, Box)
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
-        valueless = dict.fromkeys(("target_rate", "reward_scale"), "it learns no values")
+        valueless = dict.fromkeys(
+            ("target_rate", "reward_scale", "layer_norm"), "it learns no values"
+        )
         return super().unused_settings(kind) | valueless
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        if isinstance(runs[0].data.action_space, Box):
-            return _ContinuousBC(ContinuousKit(runs, plan))
-        return _DiscreteBC(self, runs, plan)
-
-
-class _DiscreteBC(Learner):
-    def __init__(self, agent: BC, runs: Sequence[Run], plan: Plan) -> None:
-        self.space = runs[0].data.observation_space
-        self.logits = agent.scorer(runs, plan, "behavior")
-        self.optimiser = Optimiser([self.logits], plan.learning_rate)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        loss = cloning_loss(self.logits(batch.observations), batch.actions)
-        self.optimiser.descend(loss)
-        return {"actor_loss": loss}
-
-    def policy(self, member: int) -> Policy:
-        return SoftmaxPolicy(self.space, self.logits.member(member).predict, None, sampled=False)
-
-
-class _ContinuousBC(Learner):
-    def __init__(self, kit: ContinuousKit) -> None:
-        self.kit = kit
-        self.actor = kit.deterministic_actor()
-        self.optimiser = Optimiser([self.actor.network], kit.plan.learning_rate)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        batch = self.kit.prepared(batch)
-        loss = action_error(self.actor(batch.observations), batch.actions)
-        self.optimiser.descend(loss)
-        return {"actor_loss": loss}
-
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, None)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _ContinuousBC() if isinstance(data.action_space, Box) else _DiscreteBC()

@@ -1,23 +1,31 @@
 """Bellman-consistent pessimism with a general function class, trained by gradient descent."""
 
-from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from ...envs.data.dataset import Dataset
 from ...envs.spaces import Kind
 from ...envs.types import Positive
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default, rows_per_input
 from ..settings import overridden
-from .adversarial import Game, GameAgent
-from .modules.module import stacked
-from .training.config import Plan
-from .training.optimiser import Optimiser
-from .training.replay import Batch, Starts
-from .training.trainer import Learner
+from .adversarial import (
+    AdversarialActorCritic,
+    AdversarialAgent,
+    AdversarialState,
+    actions_at,
+    values_and_backups,
+    values_and_surrogate,
+)
+from .training.config import Settings
+from .training.learner import Learner
+from .training.replay import Batch
+from .training.soft_actor import SoftActor
+from .training.stack import Stack
+from .training.train_state import TrainState
 
 
 def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
@@ -29,8 +37,43 @@ def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
     return (predicted * (2 * errors - predicted)).mean(dim=-1)
 
 
+class _NeuralBCP(AdversarialActorCritic):
+    def init(self, stack: Stack) -> AdversarialState:
+        if stack.settings.error == "surrogate":
+            return super().init(stack)
+        # With momentum, or at equal rates, f and g circle each other and the fit stalls.
+        return AdversarialState(
+            actor=SoftActor.of(stack.stochastic_actor()),
+            critics=TrainState.of(stack.critics(1), momentum=0.0),
+            residual=TrainState.of(stack.critics(1, "residual"), momentum=0.0),
+        )
+
+    def critic_loss(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Tensor]:
+        if state.residual is None:
+            error = values_and_surrogate(state, batch)[1]
+        else:  # E at the present g, which also takes a step toward its own best
+            values, backups, _ = values_and_backups(state, batch)
+            errors = values - backups
+            predicted = state.residual.module.outputs(batch.observations, batch.actions)
+            shortfall = -minimax_error(errors.detach(), predicted)[0]
+            state = state._replace(
+                residual=state.residual.step(shortfall, 3 * settings.peak_learning_rate)
+            )
+            error = minimax_error(errors, predicted.detach())
+        if settings.phase == "warm":
+            return state, error.sum(dim=0)
+        starts = batch.initial_observations
+        assert starts is not None
+        start_values = state.critics.module(starts, actions_at(state, starts, batch, 2))
+        # The class ends at V_min, so nothing is gained by going below it.
+        bounded = torch.maximum(start_values, batch.value_range[0])
+        return state, (bounded.mean(dim=-1) / settings.lam + error).sum(dim=0)
+
+
 @register("bcp-neural")
-class NeuralBCP(GameAgent):
+class NeuralBCP(AdversarialAgent):
     """Bellman-consistent pessimism (Xie et al. 2021), trained by gradient descent.
 
     The critic descends f(s₀, π)/λ + E, and a slow actor climbs f on the batch's states.
@@ -55,39 +98,9 @@ class NeuralBCP(GameAgent):
             unused["target_rate"] = "the minimax error has no target network"
         return unused
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        return _NeuralBCP(self, runs, plan)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _NeuralBCP()
 
-
-class _NeuralBCP(Game):
-    def __init__(self, agent: NeuralBCP, runs: Sequence[Run], plan: Plan) -> None:
-        self.minimax = agent.error == "minimax"
-        super().__init__(agent, runs, plan, critics=1 if self.minimax else 2)
-        lams = [agent.lam or agent.lam_scale * rows_per_input(run.data) ** 0.5 for run in runs]
-        self.lam = stacked(lams, self.kit.device)
-        self.starts = Starts(runs)
-        if self.minimax:
-            self.residual = self.kit.critics(1, "residual")
-            # With momentum, or at equal rates, f and g circle each other and the fit stalls.
-            rate = plan.learning_rate
-            self.residual_optimiser = Optimiser(self.residual.networks, 3 * rate, momentum=0.0)
-            self.critic_optimiser = Optimiser(self.critics.networks, rate, momentum=0.0)
-            self.annealed = (self.critic_optimiser, self.ascent.optimiser)
-
-    def critic_loss(self, batch: Batch) -> Tensor:
-        error = self._minimax(batch) if self.minimax else self.surrogate(batch)[1]
-        if self.phase == "warm":
-            return error.sum(dim=0)
-        starts = self.kit.states(self.starts.draw(batch.noise[..., -1]))
-        start_values = self.critics(starts, self.actions_at(starts, batch, 2))
-        # The class ends at V_min, so nothing is gained by going below it.
-        bounded = torch.maximum(start_values, self.critics.scale.low)
-        return (bounded.mean(dim=-1) / self.lam + error).sum(dim=0)
-
-    def _minimax(self, batch: Batch) -> Tensor:
-        """E at the present g, which also takes a step toward its own best."""
-        values, backups, _ = self.values_and_backups(batch)
-        errors = values - backups
-        predicted = self.residual.outputs(batch.observations, batch.actions)
-        self.residual_optimiser.descend(-minimax_error(errors.detach(), predicted)[0])
-        return minimax_error(errors, predicted.detach())
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        lam = self.lam or self.lam_scale * rows_per_input(run.data) ** 0.5
+        return super().settings_for(run) | {"lam": lam}

@@ -1,38 +1,38 @@
 """Batch-constrained Q-learning: only actions that the behaviour is likely to take count."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from ...envs.data.dataset import Dataset
-from ...envs.policy import Policy
 from ...envs.spaces import Kind
-from ...envs.types import Array, Count, Probability
+from ...envs.types import Count, Probability
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
 from .base import NeuralAgent, Widths
 from .bcq_continuous import ContinuousBCQ
-from .modules.builders import ContinuousKit
+from .modules.actors import Actor
+from .modules.critics import Critics, DiscreteCritics, at
 from .modules.losses import cloning_loss
-from .modules.q_learning import QFunction, at
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.module import Network
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.stack import Stack
+from .training.train_state import TrainState, step_together
 
 THRESHOLD = Default(finite=0.3, vectors=0.02)
 _LOGIT_PENALTY = 0.01
 
 
-def allowed_actions(logits: Tensor, threshold: float) -> Tensor:
-    """Where p(a | s) ≥ threshold · max p(· | s). logits and the result (…, A)."""
-    floor = math.log(threshold) if threshold else -math.inf
-    return logits >= logits.amax(dim=-1, keepdim=True) + floor
+def allowed_actions(logits: Tensor, log_threshold: Tensor) -> Tensor:
+    """Where p(a | s) ≥ threshold · max p(· | s). logits and the result (M, B, A); the log (M,)."""
+    return logits >= logits.amax(dim=-1, keepdim=True) + log_threshold[:, None, None]
 
 
 def bcq_loss(q: Tensor, logits: Tensor, actions: Tensor, backups: Tensor) -> Tensor:
@@ -43,6 +43,54 @@ def bcq_loss(q: Tensor, logits: Tensor, actions: Tensor, backups: Tensor) -> Ten
     temporal_difference = huber_loss(at(q, actions), backups, reduction="none").mean(dim=-1)
     penalty = _LOGIT_PENALTY * logits.square().mean(dim=(-2, -1))
     return temporal_difference + cloning_loss(logits, actions) + penalty
+
+
+@dataclass(frozen=True, eq=False)
+class _ConstrainedActor(Actor, stored_as="bcq-discrete-actor"):
+    """Greedy among the actions that the cloned behaviour finds likely."""
+
+    network: Network
+    behavior: Network
+    log_threshold: Tensor
+
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        allowed = allowed_actions(self.behavior(states), self.log_threshold)
+        return self.network(states).where(allowed, -math.inf)
+
+
+class _State(NamedTuple):
+    q: TrainState[DiscreteCritics]
+    behavior: TrainState[Network]
+    log_threshold: Tensor
+
+    @property
+    def actor(self) -> _ConstrainedActor:
+        return _ConstrainedActor(self.q.frozen.network, self.behavior.frozen, self.log_threshold)
+
+
+class _DiscreteBCQ(Learner[_State]):
+    def init(self, stack: Stack) -> _State:
+        thresholds = [own["threshold"] for own in stack.member_settings]
+        return _State(
+            q=TrainState.of(stack.discrete_critics(None, "q"), target=True),
+            behavior=TrainState.of(stack.action_scores("behavior")),
+            log_threshold=stack.tensor([math.log(x) if x else -math.inf for x in thresholds]),
+        )
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        q, behavior, log_threshold = state
+        next_actions = state.actor.act(batch.next_observations, None).argmax(dim=-1)
+        targets = batch.td_target(q.target(batch.next_observations, next_actions))
+        # At one step's reward, Huber's corner would make outliers of all terminal rows.
+        gain, logits = q.module.gain, behavior.module(batch.observations)
+        values = q.module.of_every_action(batch.observations) / gain[..., None]
+        loss = bcq_loss(values, logits, batch.actions, targets / gain)
+        q, behavior = step_together([q, behavior], loss, settings.learning_rate)
+        q = q.polyak_update(settings.target_rate)
+        return _State(q, behavior, log_threshold), {"critic_loss": loss}
+
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.actor, state.q.frozen
 
 
 @register("bcq")
@@ -81,49 +129,12 @@ class BCQ(NeuralAgent):
         names = "perturbation", "samples", "acting_samples", "vae_hidden"
         return unused | dict.fromkeys(names, "the actions are discrete")
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        if isinstance(runs[0].data.action_space, Box):
-            kit = ContinuousKit(runs, plan)
-            return ContinuousBCQ(
-                kit, self.perturbation, self.samples, self.acting_samples, self.vae_hidden
-            )
-        return _DiscreteBCQ(self, runs, plan)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return ContinuousBCQ() if isinstance(data.action_space, Box) else _DiscreteBCQ()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        threshold = THRESHOLD.resolve(self.threshold, run.data)
+        return super().settings_for(run) | {"threshold": threshold}
 
     def actions_a_row(self, data: Dataset) -> int:
         return self.samples if isinstance(data.action_space, Box) else 1
-
-
-class _DiscreteBCQ(Learner):
-    def __init__(self, agent: BCQ, runs: Sequence[Run], plan: Plan) -> None:
-        self.runs = runs
-        self.threshold = THRESHOLD.resolve(agent.threshold, runs[0].data)
-        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, plan)
-        self.behavior = agent.scorer(runs, plan, "behavior")
-        self.optimiser = Optimiser([self.q.network, self.behavior], plan.learning_rate)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        allowed = allowed_actions(
-            self.behavior(batch.next_observations, frozen=True), self.threshold
-        )
-        next_q = self.q(batch.next_observations, frozen=True)
-        backups = self.q.backup(batch, next_q.where(allowed, -math.inf).argmax(dim=-1))
-        logits = self.behavior(batch.observations)
-        # At one step's reward, Huber's corner would make outliers of all terminal rows.
-        gain = self.q.scale.gain
-        loss = bcq_loss(
-            self.q(batch.observations) / gain[..., None], logits, batch.actions, backups / gain
-        )
-        self.optimiser.descend(loss)
-        self.q.refresh_target()
-        return {"critic_loss": loss}
-
-    def policy(self, member: int) -> Policy:
-        behavior, threshold = self.behavior.member(member), self.threshold
-
-        def allowed(observations: Array) -> Array:
-            return allowed_actions(
-                torch.from_numpy(behavior.predict(observations)), threshold
-            ).numpy()
-
-        return self.q.policy(member, self.runs[member].data, allowed)

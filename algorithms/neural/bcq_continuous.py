@@ -1,21 +1,21 @@
 """BCQ for continuous actions: the best of a few slightly moved samples from a model of the data."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...envs.policy import Policy
 from ...envs.streams import stream
-from .modules.actors import Chooser
-from .modules.builders import ContinuousKit
-from .modules.critics import Critics, repeated, squared_error
-from .modules.losses import action_error
-from .modules.module import stacked
-from .modules.networks import Network
-from .training.optimiser import Optimiser
+from .modules.actors import Actor
+from .modules.critics import Critics, repeated
+from .modules.losses import action_error, td_loss
+from .modules.module import Network
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.stack import Stack
+from .training.train_state import TrainState, step_together
 
 _LATENT_CLIP = 0.5
 _LOG_STD_RANGE = (-4.0, 15.0)
@@ -34,86 +34,110 @@ def best_soft_minimum(values: Tensor) -> Tensor:
     return mixed.amax(dim=-1)
 
 
-class _Proposer(Chooser):
-    def __init__(
-        self, kit: ContinuousKit, reach: float, samples: int, vae_hidden: Sequence[int] | None
-    ) -> None:
-        states, actions = kit.state_width, kit.action_width
-        self.latent, self.reach = 2 * actions, reach
-        self.decoder = kit.network("decoder", states + self.latent, actions, vae_hidden)
-        self.nudger = kit.network("perturbation", states + actions, actions)
-        self.critics: Critics = kit.critics(2)
-        self.noise_width = samples * self.latent
-        # Without a generator it acts on these draws, so that the policy is a function of the state.
-        draws = [stream(r.seed, "latents").standard_normal((1, self.noise_width)) for r in kit.runs]
-        self._fixed_noise = stacked(draws, kit.device)
+def _decoded(decoder: Network, states: Tensor, latents: Tensor) -> Tensor:
+    return decoder(torch.cat([states, latents], dim=-1)).tanh()
 
-    def decode(self, states: Tensor, latents: Tensor, *, frozen: bool) -> Tensor:
-        return self.decoder(torch.cat([states, latents], dim=-1), frozen=frozen).tanh()
 
-    def propose(self, states: Tensor, noise: Tensor, nudger: Network, *, frozen: bool) -> Tensor:
-        """An action for each state and row of `noise`."""
-        actions = self.decode(states, noise.clamp(-_LATENT_CLIP, _LATENT_CLIP), frozen=True)
-        nudges = nudger(torch.cat([states, actions], dim=-1), frozen=frozen).tanh()
-        return (actions + self.reach * nudges).clamp(-1, 1)
+@dataclass(frozen=True, eq=False)
+class _Proposer(Actor, stored_as="bcq-continuous-actor"):
+    """Draws actions from the VAE, perturbs them, and takes the one that the critic likes best."""
 
-    def choose(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        members, rows, _ = states.shape
-        noise = self._fixed_noise.expand(-1, rows, -1) if noise is None else noise
-        many = repeated(states, self.noise_width // self.latent)
-        actions = self.propose(
-            many, noise.reshape(members, -1, self.latent), self.nudger, frozen=True
-        )
-        best = self.critics.first(many, actions).view(members, rows, -1).argmax(dim=-1)
+    #: The perturbation network.
+    network: Network
+    decoder: Network
+    critic: Critics
+    #: The largest perturbation, shape (M, 1, 1).
+    reach: Tensor
+    #: The latents (M, 1, samples, 2d) that it acts on with no noise, so as to be a function of s.
+    fixed_latents: Tensor
+
+    @property
+    def noise_width(self) -> int:
+        return self.fixed_latents[0].numel()
+
+    def propose(self, states: Tensor, latents: Tensor) -> Tensor:
+        """An action for each state and its latent vector."""
+        actions = _decoded(self.decoder, states, latents.clamp(-_LATENT_CLIP, _LATENT_CLIP))
+        perturbations = self.network(torch.cat([states, actions], dim=-1)).tanh()
+        return (actions + self.reach * perturbations).clamp(-1, 1)
+
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        (members, rows, _), (samples, width) = states.shape, self.fixed_latents.shape[2:]
+        latents = self.fixed_latents.expand(-1, rows, -1, -1) if noise is None else noise
+        many = repeated(states, samples)
+        actions = self.propose(many, latents.reshape(members, -1, width))
+        best = self.critic(many, actions).view(members, rows, -1).argmax(dim=-1)
         options = torch.unflatten(actions, 1, (rows, -1))
         return options.take_along_dim(best[..., None, None], dim=2)[:, :, 0]
 
 
-class ContinuousBCQ(Learner):
-    def __init__(
-        self,
-        kit: ContinuousKit,
-        reach: float,
-        samples: int,
-        acting_samples: int,
-        vae_hidden: Sequence[int] | None,
-    ) -> None:
-        self.kit, self.samples = kit, samples
-        self.proposer = proposer = _Proposer(kit, reach, acting_samples, vae_hidden)
-        inputs = kit.state_width + kit.action_width
-        self.encoder = kit.network("encoder", inputs, 2 * proposer.latent, vae_hidden)
-        self.target_nudger = proposer.nudger.clone()
-        # No loss reaches another's network, so one step on their sum serves all three.
-        networks = [self.encoder, proposer.decoder, proposer.nudger, *proposer.critics.networks]
-        self.optimiser = Optimiser(networks, kit.plan.learning_rate)
-        self.annealed = (self.optimiser,)
-        self.noise_width = (samples + 2) * proposer.latent
+class _State(NamedTuple):
+    encoder: TrainState[Network]
+    decoder: TrainState[Network]
+    perturbation: TrainState[Network]
+    critics: TrainState[Critics]
+    reach: Tensor
+    fixed_latents: Tensor
 
-    def update(self, batch: Batch) -> Metrics:
-        batch, proposer, critics = self.kit.prepared(batch), self.proposer, self.proposer.critics
+    def proposer(self, perturbation: Network) -> _Proposer:
+        critic = self.critics.frozen.first()
+        return _Proposer(perturbation, self.decoder.frozen, critic, self.reach, self.fixed_latents)
+
+
+class ContinuousBCQ(Learner[_State]):
+    def init(self, stack: Stack) -> _State:
+        states, actions, hidden = stack.state_width, stack.action_width, stack.settings.vae_hidden
+        latent = 2 * actions
+        shape = (1, stack.settings.acting_samples, latent)
+        return _State(
+            encoder=TrainState.of(
+                stack.mlp("encoder", states + actions, 2 * latent, hidden=hidden)
+            ),
+            decoder=TrainState.of(stack.mlp("decoder", states + latent, actions, hidden=hidden)),
+            perturbation=TrainState.of(
+                stack.mlp("perturbation", states + actions, actions), target=True
+            ),
+            critics=TrainState.of(stack.critics(2), target=True),
+            reach=stack.settings.perturbation[:, None, None],
+            fixed_latents=stack.tensor(
+                [stream(r.seed, "latents").standard_normal(shape) for r in stack.runs]
+            ),
+        )
+
+    def noise_width(self, stack: Stack) -> int:
+        return int(stack.settings.samples + 2) * 2 * stack.action_width
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        encoder, decoder, perturbation, critics = trained = state[:4]
         states, actions = batch.observations, batch.actions
-        noise = torch.unflatten(batch.noise, -1, (-1, proposer.latent))
+        noise = torch.unflatten(batch.noise, -1, (-1, 2 * actions.shape[-1]))
 
-        mean, log_std = self.encoder(torch.cat([states, actions], dim=-1)).chunk(2, dim=-1)
+        mean, log_std = encoder.module(torch.cat([states, actions], dim=-1)).chunk(2, dim=-1)
         log_std = log_std.clamp(*_LOG_STD_RANGE)
-        decoded = proposer.decode(states, mean + log_std.exp() * noise[:, :, 0], frozen=False)
+        decoded = _decoded(decoder.module, states, mean + log_std.exp() * noise[:, :, 0])
         model_loss = vae_loss(decoded, actions, mean, log_std)
 
-        many = repeated(batch.next_observations, self.samples)
-        options = proposer.propose(
-            many, noise[:, :, 2:].flatten(1, 2), self.target_nudger, frozen=True
+        many = repeated(batch.next_observations, settings.samples)
+        options = state.proposer(perturbation.target).propose(many, noise[:, :, 2:].flatten(1, 2))
+        values = torch.unflatten(critics.target(many, options), -1, (-1, settings.samples))
+        critic_loss = td_loss(
+            critics.module(states, actions), batch.td_target(best_soft_minimum(values))
         )
-        values = torch.unflatten(critics.targets(many, options), -1, (-1, self.samples))
-        onward = best_soft_minimum(values)
-        critic_loss = squared_error(critics(states, actions), critics.scale.backup(batch, onward))
 
-        chosen = proposer.propose(states, noise[:, :, 1], proposer.nudger, frozen=False)
-        actor_loss = -critics.first(states, chosen).mean(dim=-1)
+        proposer = state.proposer(perturbation.module)
+        actor_loss = -proposer.critic(states, proposer.propose(states, noise[:, :, 1])).mean(dim=-1)
 
-        self.optimiser.descend(model_loss + critic_loss + actor_loss)
-        critics.refresh_targets()
-        self.target_nudger.move_toward(proposer.nudger, self.kit.plan.target_rate)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        # No loss reaches another's network, so one backward pass on their sum serves them all.
+        encoder, decoder, perturbation, critics = step_together(
+            trained, model_loss + critic_loss + actor_loss, settings.learning_rate
+        )
+        state = state._replace(
+            encoder=encoder,
+            decoder=decoder,
+            perturbation=perturbation.polyak_update(settings.target_rate),
+            critics=critics.polyak_update(settings.target_rate),
+        )
+        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.proposer, self.proposer.critics)
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.proposer(state.perturbation.frozen), state.critics.frozen

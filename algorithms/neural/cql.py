@@ -1,14 +1,13 @@
 """Conservative Q-learning: values are pushed down everywhere, and up at the logged actions."""
 
 import math
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
-from ...envs.policy import Policy
 from ...envs.spaces import Kind
 from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
@@ -17,16 +16,15 @@ from ..registry import register
 from ..scales import Default, rows_per_input
 from ..settings import overridden
 from .base import NeuralAgent
-from .modules.builders import ContinuousKit
-from .modules.critics import repeated, squared_error
-from .modules.module import stacked
-from .modules.q_learning import QFunction, at
-from .modules.soft_actor import SoftAscent
-from .modules.values import value_unit
-from .training.config import Plan
-from .training.optimiser import Multiplier, Optimiser
+from .modules.actors import Actor, GreedyActor
+from .modules.critics import Critics, DiscreteCritics, at, repeated
+from .modules.losses import td_loss
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.soft_actor import Multiplier, SoftActor
+from .training.stack import Stack
+from .training.train_state import TrainState
 
 ALPHA_SCALE = Default(finite=0.3, vectors=0.3, control=5.0)
 _SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
@@ -51,6 +49,78 @@ def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> 
     """
     integral = (sampled - log_densities).logsumexp(dim=-1) - math.log(sampled.shape[-1])
     return (integral - logged).mean(dim=-1).mean(dim=0)
+
+
+class _DiscreteCQL(Learner[TrainState[DiscreteCritics]]):
+    def init(self, stack: Stack) -> TrainState[DiscreteCritics]:
+        return TrainState.of(stack.discrete_critics(None, "q"), target=True)
+
+    def step(
+        self, state: TrainState[DiscreteCritics], batch: Batch, settings: Settings
+    ) -> tuple[TrainState[DiscreteCritics], Metrics]:
+        next_actions = state.frozen.network(batch.next_observations).argmax(dim=-1)
+        targets = batch.td_target(state.target(batch.next_observations, next_actions))
+        q = state.module.of_every_action(batch.observations)
+        loss = cql_loss(q, batch.actions, targets, settings.alpha)
+        state = state.step(loss, settings.learning_rate).polyak_update(settings.target_rate)
+        return state, {"critic_loss": loss}
+
+    def policy(self, state: TrainState[DiscreteCritics]) -> tuple[Actor, Critics]:
+        return GreedyActor(state.frozen.network), state.frozen
+
+
+class _State(NamedTuple):
+    actor: SoftActor
+    critics: TrainState[Critics]
+    alpha: Multiplier
+
+
+class _ContinuousCQL(Learner[_State]):
+    def init(self, stack: Stack) -> _State:
+        return _State(
+            actor=SoftActor.of(stack.stochastic_actor()),
+            critics=TrainState.of(stack.critics(2), target=True),
+            alpha=Multiplier.of(stack.settings.alpha),
+        )
+
+    def noise_width(self, stack: Stack) -> int:
+        return int(3 * stack.settings.samples + 1) * stack.action_width
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "warm" if step <= settings.warm_steps else "ascent"
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        actor, critics, alpha = state
+        states, next_states = batch.observations, batch.next_observations
+        width = batch.actions.shape[-1]
+        noise = torch.unflatten(batch.noise, -1, (-1, width))
+        here, there, anywhere, for_actor = torch.split(noise, settings.samples, dim=2)
+        near, near_densities = actor.frozen.sample(states, here)
+        next_actions, next_densities = actor.frozen.sample(next_states, there)
+        uniform = torch.erf(anywhere / math.sqrt(2))
+        uniform_densities = torch.full_like(near_densities, -width * math.log(2))
+
+        actions = torch.cat([batch.actions[:, :, None], near, next_actions, uniform], dim=2)
+        q = critics.module(repeated(states, actions.shape[2]), actions.flatten(1, 2))
+        q = torch.unflatten(q, -1, actions.shape[1:3])
+        log_densities = torch.cat([near_densities, next_densities, uniform_densities], dim=2)
+        gap = conservative_gap(q[..., 1:], log_densities, q[..., 0])
+        targets = batch.td_target(critics.target(next_states, next_actions[:, :, 0]).amin(dim=0))
+        critic_loss = td_loss(q[..., 0], targets) / 2 + alpha.value * gap
+        critics = critics.step(critic_loss, settings.learning_rate)
+        critics = critics.polyak_update(settings.target_rate)
+        if settings.target_gap is not None:
+            alpha = alpha.step(gap - settings.target_gap, settings.peak_learning_rate)
+
+        if settings.phase == "warm":
+            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
+        else:
+            rate = settings.actor_rate * settings.anneal_factor
+            actor, actor_loss = actor.climb(states, for_actor[:, :, 0], critics.frozen.lowest, rate)
+        return _State(actor, critics, alpha), {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
 
 
 @register("cql")
@@ -98,93 +168,29 @@ class CQL(NeuralAgent):
         names = "samples", "target_gap", "warm_start", "actor_rate"
         return unused | dict.fromkeys(names, "the actions are discrete")
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        if isinstance(runs[0].data.action_space, Box):
-            return _ContinuousCQL(self, ContinuousKit(runs, plan))
-        return _DiscreteCQL(self, runs, plan)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _ContinuousCQL() if isinstance(data.action_space, Box) else _DiscreteCQL()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        settings["alpha_scale"] = ALPHA_SCALE.resolve(self.alpha_scale, run.data)
+        settings["actor_rate"] = self.actor_rate or _ACTOR_SHARE * settings["learning_rate"]
+        settings["warm_steps"] = round(self.warm_start * settings["steps"])
+        if self.alpha is None:
+            unit = self._alpha_unit(run, settings["reward_unit"])
+            settings["alpha"] = settings["alpha_scale"] * unit
+        return settings
 
     def actions_a_row(self, data: Dataset) -> int:
         return 1 + 3 * self.samples * isinstance(data.action_space, Box)
 
-    def _alpha(self, run: Run, plan: Plan) -> float:
-        if self.alpha is not None:
-            return self.alpha
-        scale = ALPHA_SCALE.resolve(self.alpha_scale, run.data)
+    def _alpha_unit(self, run: Run, reward_unit: float) -> float:
         if isinstance(run.data.action_space, Box):
-            return scale * min(1.0, math.sqrt(_SCARCE_ROWS / rows_per_input(run.data)))
+            return min(1.0, math.sqrt(_SCARCE_ROWS / rows_per_input(run.data)))
         regression = self.regression(run)
-        noise = backup_noise(regression) / value_unit(run, plan)
+        noise = backup_noise(regression) / reward_unit
         sampling_error = noise / math.sqrt(regression.samples_per_dimension)
         if isinstance(run.data.observation_space, Discrete):
-            return scale * sampling_error
+            return sampling_error
         # Extrapolation error doesn't shrink with n, so the penalty keeps a share of the TD loss.
-        return scale * (sampling_error + noise**2 / 2)
-
-
-class _DiscreteCQL(Learner):
-    def __init__(self, agent: CQL, runs: Sequence[Run], plan: Plan) -> None:
-        self.runs = runs
-        self.q = QFunction(agent.scorer(runs, plan, "q"), runs, plan)
-        self.alpha = stacked([agent._alpha(run, plan) for run in runs], self.q.network.flat.device)
-        self.optimiser = Optimiser([self.q.network], plan.learning_rate)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        next_actions = self.q(batch.next_observations, frozen=True).argmax(dim=-1)
-        backups = self.q.backup(batch, next_actions)
-        loss = cql_loss(self.q(batch.observations), batch.actions, backups, self.alpha)
-        self.optimiser.descend(loss)
-        self.q.refresh_target()
-        return {"critic_loss": loss}
-
-    def policy(self, member: int) -> Policy:
-        return self.q.policy(member, self.runs[member].data)
-
-
-class _ContinuousCQL(Learner):
-    def __init__(self, agent: CQL, kit: ContinuousKit) -> None:
-        self.kit, self.samples, self.target_gap = kit, agent.samples, agent.target_gap
-        self.actor, self.critics = kit.stochastic_actor(), kit.critics(2)
-        rate = kit.plan.learning_rate
-        self.optimiser = Optimiser(self.critics.networks, rate)
-        self.ascent = SoftAscent(self.actor, agent.actor_rate or _ACTOR_SHARE * rate, rate)
-        self.warm_steps = round(agent.warm_start * kit.plan.steps)
-        self.annealed = (self.optimiser, self.ascent.optimiser)
-        alphas = [max(agent._alpha(run, kit.plan), 1e-30) for run in kit.runs]
-        self.alpha = Multiplier(alphas, rate, kit.device)
-        self.noise_width = (3 * agent.samples + 1) * kit.action_width
-
-    def phase_at(self, step: int) -> str:
-        return "warm" if step <= self.warm_steps else "ascent"
-
-    def update(self, batch: Batch) -> Metrics:
-        batch = self.kit.prepared(batch)
-        states, next_states = batch.observations, batch.next_observations
-        noise = torch.unflatten(batch.noise, -1, (-1, self.kit.action_width))
-        here, there, anywhere, for_actor = torch.split(noise, self.samples, dim=2)
-        near, near_densities = self.actor.sample(states, here, frozen=True)
-        next_actions, next_densities = self.actor.sample(next_states, there, frozen=True)
-        uniform = torch.erf(anywhere / math.sqrt(2))
-        uniform_densities = torch.full_like(near_densities, -self.kit.action_width * math.log(2))
-
-        actions = torch.cat([batch.actions[:, :, None], near, next_actions, uniform], dim=2)
-        q = self.critics(repeated(states, actions.shape[2]), actions.flatten(1, 2))
-        q = torch.unflatten(q, -1, actions.shape[1:3])
-        log_densities = torch.cat([near_densities, next_densities, uniform_densities], dim=2)
-        gap = conservative_gap(q[..., 1:], log_densities, q[..., 0])
-        onward = self.critics.targets(next_states, next_actions[:, :, 0]).amin(dim=0)
-        error = squared_error(q[..., 0], self.critics.scale.backup(batch, onward)) / 2
-        critic_loss = error + self.alpha.value * gap
-        self.optimiser.descend(critic_loss)
-        self.critics.refresh_targets()
-        if self.target_gap is not None:
-            self.alpha.follow(gap - self.target_gap)
-
-        if self.phase == "warm":
-            actor_loss = self.ascent.clone(states, batch.actions)
-        else:
-            actor_loss = self.ascent.step(states, for_actor[:, :, 0], self.critics.lowest)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, self.critics)
+        return sampling_error + noise**2 / 2

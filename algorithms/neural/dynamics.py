@@ -1,12 +1,10 @@
 """The Gaussian ensemble of dynamics that MOPO and MOReL share."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
@@ -16,13 +14,16 @@ from ...envs.spaces import standardisation
 from ...envs.streams import stream
 from ...envs.types import Array
 from ..agent import Run
-from .modules.module import Part, stacked
-from .modules.networks import Network, Perceptron
-from .modules.scaling import Scaling, one_hot
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.actors import Actor
+from .modules.module import Module, Network
+from .modules.scaling import one_hot
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch, Replay
-from .training.trainer import Metrics, Trainee, take_steps
+from .training.stack import Stack
+from .training.train_state import TrainState
+from .training.trainer import take_steps
+from .training.tree import tree_map
 
 MODELS, ELITES = 7, 5
 _RATE = 3e-3
@@ -64,43 +65,32 @@ def model_loss(prediction: Prediction, targets: Tensor, terminals: Tensor) -> Te
     )
 
 
-class Ensemble(Part):
-    """Each member's models of (s′ − s, r, end). It takes observations as they are logged."""
+@dataclass(frozen=True, eq=False)
+class Dynamics(Module):
+    """Each member's models of (s′ − s, r, end), in the units of a `Batch`."""
 
-    def __init__(self, runs: Sequence[Run], hidden: Sequence[int]) -> None:
-        data, device = runs[0].data, torch.device(runs[0].device)
-        space, width = data.action_space, data.observations.shape[1]
-        self._scaling = Scaling(runs)
-        self._choices = int(space.n) if isinstance(space, Discrete) else 0
-        moments = stacked([_target_moments(run.data) for run in runs], device)
-        self._centre, self._spread = moments[:, None, :1], moments[:, None, 1:]
-        widths = [width + self._scaling.action_width, *hidden, 2 * (width + 1) + 1]
-        rngs = [stream(run.seed, "weights", f"model {k}") for run in runs for k in range(MODELS)]
-        self.network: Network = Perceptron(widths, rngs, device)
+    network: Network
+    #: The mean and the deviation of the logged (s′ − s, r), each (M, 1, 1, width + 1).
+    mean: Tensor
+    std: Tensor
+    #: The number of discrete actions, or 0 for continuous ones.
+    choices: int
 
-    def __call__(self, observations: Tensor, actions: Tensor, *, frozen: bool = True) -> Prediction:
-        """Every model's prediction, for actions that are scaled or one-hot."""
-        inputs = torch.cat([self._scaling.states(observations), actions], dim=-1)
-        models = len(self.network.weights[0]) // len(inputs)
-        outputs = self.network(inputs.repeat_interleave(models, dim=0), frozen=frozen)
-        outputs = torch.unflatten(outputs, 0, (-1, models))
+    def __call__(self, states: Tensor, actions: Tensor) -> Prediction:
+        """Every model's prediction."""
+        actions = one_hot(actions, self.choices) if self.choices else actions
+        outputs = self.network(torch.cat([states, actions], dim=-1)).transpose(0, 1)
         mean, log_std = outputs[..., :-1].chunk(2, dim=-1)
         low, high = _LOG_STD_RANGE
         log_std = low + softplus(high - softplus(high - log_std) - low)
         return Prediction(mean, log_std, outputs[..., -1])
 
-    def on_logged(self, batch: Batch, *, frozen: bool = True) -> Prediction:
-        choices, logged = self._choices, batch.actions
-        actions = one_hot(logged, choices) if choices else self._scaling.actions(logged)
-        return self(batch.observations, actions, frozen=frozen)
-
     def loss(self, batch: Batch) -> Tensor:
+        """Each model's negative log likelihood, shape (M, models)."""
         changes = batch.next_observations - batch.observations
         targets = torch.cat([changes, batch.rewards[..., None]], dim=-1)[:, None]
-        prediction = self.on_logged(batch, frozen=False)
-        return model_loss(
-            prediction, (targets - self._centre) / self._spread, batch.terminals[:, None]
-        )
+        prediction = self(batch.observations, batch.actions)
+        return model_loss(prediction, (targets - self.mean) / self.std, batch.terminals[:, None])
 
     def sample(self, prediction: Prediction, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """s′ − s, r and the end, by a random model for each row. noise is (M, B, width + 3)."""
@@ -108,49 +98,63 @@ class Ensemble(Part):
         which, end = torch.special.ndtr(noise[..., :2]).unbind(dim=-1)
         chosen = (which * models).long().clamp(max=models - 1)[:, None]
         mean, log_std = (x.take_along_dim(chosen[..., None], dim=1) for x in prediction[:2])
-        drawn = (self._centre + self._spread * (mean + log_std.exp() * noise[:, None, :, 2:]))[:, 0]
+        drawn = (self.mean + self.std * (mean + log_std.exp() * noise[:, None, :, 2:]))[:, 0]
         ended = end < prediction.end_logit.take_along_dim(chosen, dim=1)[:, 0].sigmoid()
         return drawn[..., :-1], drawn[..., -1], ended
 
-    def keep_best(self, held_out: Batch) -> None:
+    def elites(self, held_out: Batch) -> Self:
+        """Only the models that fit `held_out` best."""
         best = self.loss(held_out).argsort(dim=1, stable=True)[:, :ELITES]
-        firsts = MODELS * torch.arange(len(best), device=best.device)[:, None]
-        self.network = self.network.chosen((firsts + best).flatten())
+        weights = self.parameters.view(len(best), MODELS, -1).take_along_dim(best[..., None], dim=1)
+        return replace(
+            self, network=replace(self.network, weights=weights.flatten(1), ensemble=ELITES)
+        )
 
 
-def fit_ensemble(
-    runs: Sequence[Run], plan: Plan, hidden: Sequence[int], steps: int
-) -> tuple[Ensemble, Prediction]:
+class _Fit(Learner[TrainState[Dynamics]]):
+    def init(self, stack: Stack) -> TrainState[Dynamics]:
+        width, hidden = stack.state_width, stack.settings.model_hidden
+        network = stack.mlp(
+            "model", width + stack.action_width, 2 * (width + 1) + 1, hidden=hidden, ensemble=MODELS
+        )
+        units = (own["reward_unit"] for own in stack.member_settings)
+        moments = stack.tensor([*map(_target_moments, stack.runs, units)])
+        mean, std = moments[:, None, :1].contiguous(), moments[:, None, 1:].contiguous()
+        return TrainState.of(Dynamics(network, mean, std, stack.action_width * stack.discrete))
+
+    def step(
+        self, state: TrainState[Dynamics], batch: Batch, settings: Settings
+    ) -> tuple[TrainState[Dynamics], Metrics]:
+        return state.step(state.module.loss(batch), _RATE * settings.anneal_factor), {}
+
+    def policy(self, state: TrainState[Dynamics]) -> tuple[Actor, None]:
+        raise NotImplementedError("a model of the dynamics doesn't act")
+
+
+def fit_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
     """The elites, and what they predict for logged rows that they weren't trained on."""
-    ensemble = Ensemble(runs, hidden)
-    training, held_out = zip(*map(_split, runs), strict=True)
-    take_steps(_Fit(ensemble), training, replace(plan, steps=steps, anneal=True))
-    replay = Replay(held_out, _ROWS_MEASURED)
-    batch = replay.batch(replay.draw_rows(1)[0], torch.empty(0))
-    ensemble.keep_best(batch)
-    return ensemble, ensemble.on_logged(batch)
+    training, held_out = zip(*map(_split, stack.runs), strict=True)
+    settings = Settings(
+        **vars(stack.settings) | {"steps": stack.settings.model_steps, "anneal": True}
+    )
+    dynamics = take_steps(_Fit(), stack, settings, datasets=training).frozen
+    replay = Replay(stack, _ROWS_MEASURED, datasets=held_out)
+    batch = tree_map(lambda leaf: leaf[0], replay.batches(*replay.draw(1)))
+    dynamics = dynamics.elites(batch)
+    return dynamics, dynamics(batch.observations, batch.actions)
 
 
-class _Fit(Trainee):
-    def __init__(self, ensemble: Ensemble) -> None:
-        self.ensemble = ensemble
-        self.optimiser = Optimiser([ensemble.network], _RATE)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        self.optimiser.descend(self.ensemble.loss(batch))
-        return {}
-
-
-def _split(run: Run) -> tuple[Run, Run]:
-    """A log too short to spare a row is measured on its own rows."""
+def _split(run: Run) -> tuple[Dataset, Dataset]:
+    """Rows to train on, and rows to measure on. A log too short to spare one uses its own."""
     rows = stream(run.seed, "held out").permutation(len(run.data))
     spared = min(int(_HELD_OUT_SHARE * len(rows)), _ROWS_MEASURED)
-    parts = rows[spared:], rows[: spared or None]
-    training, held_out = (replace(run, data=subset(run.data, np.sort(part))) for part in parts)
-    return training, held_out
+    return subset(run.data, np.sort(rows[spared:])), subset(
+        run.data, np.sort(rows[: spared or None])
+    )
 
 
-def _target_moments(data: Dataset) -> list[Array]:
+def _target_moments(run: Run, reward_unit: float) -> Array:
+    data = run.data
     changes = (data.next_observations - data.observations) * ~data.terminals[:, None]
-    return list(standardisation(np.column_stack([changes, np.float32(data.rewards)])))
+    moments = standardisation(np.column_stack([changes, np.float32(data.rewards)]))
+    return np.asarray(moments / np.append(standardisation(data.observations)[1], reward_unit))

@@ -1,41 +1,86 @@
 """Implicit Q-learning: values are only ever asked about logged actions."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
-import torch
 from gymnasium.spaces import Box
 from pydantic import Field
 from torch import Tensor
 
-from ...envs.policy import Policy
+from ...envs.data.dataset import Dataset
 from ...envs.types import Finite, NonNegative
-from ..agent import Pessimism, Run
+from ..agent import Pessimism
 from ..registry import register
 from .base import NeuralAgent
-from .modules.actors import LOG_STD_RANGE, normal_log_density
-from .modules.builders import ContinuousKit
-from .modules.critics import squared_error
-from .modules.networks import Network
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.actors import (
+    LOG_STD_RANGE,
+    Actor,
+    DeterministicActor,
+    normal_log_density,
+)
+from .modules.critics import Critics, StateValues
+from .modules.losses import td_loss
+from .modules.module import Parameter
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.stack import Stack
+from .training.train_state import TrainState, step_together
 
 _MAX_WEIGHT = 100.0
 
 
-def expectile_loss(advantages: Tensor, expectile: float) -> Tensor:
-    """mean |τ − 1[u < 0]| u², for u = Q − V. From (M, B) to (M,)."""
-    weights = (expectile - (advantages < 0).float()).abs()
+def expectile_loss(advantages: Tensor, expectile: Tensor) -> Tensor:
+    """mean |τ − 1[u < 0]| u², for u = Q − V. u (M, B); τ and the result (M,)."""
+    weights = (expectile[:, None] - (advantages < 0).float()).abs()
     return (weights * advantages.square()).mean(dim=-1)
 
 
-def weighted_cloning_loss(log_densities: Tensor, advantages: Tensor, beta: float) -> Tensor:
-    """−mean min(exp(β u), 100) log π(a | s). From (M, B) to (M,)."""
-    weights = (beta * advantages).clamp(max=math.log(_MAX_WEIGHT)).exp()
+def weighted_cloning_loss(log_densities: Tensor, advantages: Tensor, beta: Tensor) -> Tensor:
+    """−mean min(exp(β u), 100) log π(a | s). log π and u (M, B); β and the result (M,)."""
+    weights = (beta[:, None] * advantages).clamp(max=math.log(_MAX_WEIGHT)).exp()
     return -(weights * log_densities).mean(dim=-1)
+
+
+class _State(NamedTuple):
+    actor: TrainState[DeterministicActor]
+    log_std: TrainState[Parameter]
+    value: TrainState[StateValues]
+    critics: TrainState[Critics]
+
+
+class _IQL(Learner[_State]):
+    def init(self, stack: Stack) -> _State:
+        return _State(
+            actor=TrainState.of(stack.deterministic_actor()),
+            log_std=TrainState.of(stack.parameter(stack.action_width)),
+            value=TrainState.of(stack.state_values()),
+            critics=TrainState.of(stack.critics(2), target=True),
+        )
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        actor, log_std, value, critics = state
+        states, actions, rate = batch.observations, batch.actions, settings.learning_rate
+        advantages = critics.target(states, actions).amin(dim=0) - value.module(states)
+        value_loss = expectile_loss(advantages, settings.expectile)
+
+        targets = batch.td_target(value.frozen(batch.next_observations))
+        critic_loss = td_loss(critics.module(states, actions), targets)
+
+        log_stds = log_std.module()[:, None].expand_as(actions).clamp(*LOG_STD_RANGE)
+        deviations = (actions - actor.module(states)) / log_stds.exp()
+        log_probs = normal_log_density(deviations, log_stds).sum(dim=-1)
+        actor_loss = weighted_cloning_loss(log_probs, advantages.detach(), settings.beta)
+
+        # No loss reaches another's network, so one backward pass on their sum serves them all.
+        actor, log_std, value, critics = step_together(
+            state, value_loss + critic_loss + actor_loss, rate
+        )
+        state = _State(actor, log_std, value, critics.polyak_update(settings.target_rate))
+        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
 
 
 @register("iql")
@@ -56,40 +101,5 @@ class IQL(NeuralAgent):
     #: The paper's τ. At 0.5, V is the behaviour's value. Near 1, it is the best logged action's.
     expectile: Annotated[Finite, Field(gt=0, lt=1)] = 0.7
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        return _IQL(self, ContinuousKit(runs, plan))
-
-
-class _IQL(Learner):
-    def __init__(self, agent: IQL, kit: ContinuousKit) -> None:
-        self.agent, self.kit = agent, kit
-        self.actor, self.critics = kit.deterministic_actor(), kit.critics(2)
-        self.value = kit.network("value", kit.state_width, 1)
-        shape = (len(kit.runs), 1, kit.action_width)
-        self.log_std = Network([torch.zeros(shape, device=kit.device)])
-        # No loss reaches another's network, so one step on their sum serves all three.
-        networks = [self.actor.network, self.log_std, self.value, *self.critics.networks]
-        self.optimiser = Optimiser(networks, kit.plan.learning_rate)
-        self.annealed = (self.optimiser,)
-
-    def update(self, batch: Batch) -> Metrics:
-        batch, scale = self.kit.prepared(batch), self.critics.scale
-        states, actions = batch.observations, batch.actions
-        q = self.critics.targets(states, actions).amin(dim=0)
-        advantages = q - scale(self.value(states)[..., 0])
-        value_loss = expectile_loss(advantages, self.agent.expectile)
-
-        onward = scale(self.value(batch.next_observations, frozen=True)[..., 0])
-        critic_loss = squared_error(self.critics(states, actions), scale.backup(batch, onward))
-
-        log_std = self.log_std.weights[0].expand_as(actions).clamp(*LOG_STD_RANGE)
-        deviations = (actions - self.actor(states)) / log_std.exp()
-        log_densities = normal_log_density(deviations, log_std).sum(dim=-1)
-        actor_loss = weighted_cloning_loss(log_densities, advantages.detach(), self.agent.beta)
-
-        self.optimiser.descend(value_loss + critic_loss + actor_loss)
-        self.critics.refresh_targets()
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, self.critics)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _IQL()

@@ -1,7 +1,8 @@
 """What MOPO and MOReL share: planning in a pessimistic model, counted or learnt."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -13,18 +14,16 @@ from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Probability
 from ..agent import Run
 from .base import NeuralAgent, Widths
-from .dynamics import Prediction, fit_ensemble
-from .modules.builders import ContinuousKit, DiscreteKit
-from .modules.critics import squared_error
-from .modules.module import Held, stacked
-from .modules.soft_actor import SoftAscent
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .dynamics import Dynamics, Prediction, fit_dynamics
+from .modules.actors import Actor
+from .modules.critics import Critics
+from .modules.losses import td_loss
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
-
-#: From a prediction and the rewards and ends drawn from it, to pessimistic rewards and ends.
-Caution = Callable[[Prediction, Tensor, Tensor], tuple[Tensor, Tensor]]
+from .training.soft_actor import SoftActor
+from .training.stack import Stack
+from .training.train_state import TrainState
 
 
 class ModelBasedAgent(NeuralAgent):
@@ -56,11 +55,8 @@ class ModelBasedAgent(NeuralAgent):
         return super().unused_settings(kind)
 
     @abstractmethod
-    def plan_in_counts(self, run: Run) -> Policy: ...
-
-    @abstractmethod
-    def caution(self, runs: Sequence[Run], on_log: Prediction) -> Caution:
-        """`on_log` is the ensemble's prediction for held-out rows, which sets the scale."""
+    def plan_in_counts(self, run: Run) -> Policy:
+        """The policy on a finite task."""
 
     def refusal(self, data: Dataset) -> str | None:
         if isinstance(data.observation_space, Discrete) and isinstance(data.action_space, Box):
@@ -70,90 +66,144 @@ class ModelBasedAgent(NeuralAgent):
     def function_class(self, data: Dataset) -> str:
         return "tabular" if _is_finite(data) else super().function_class(data)
 
-    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
-        learnt = iter(super().train_many([run for run in runs if not _is_finite(run.data)]))
-        return [self.plan_in_counts(run) if _is_finite(run.data) else next(learnt) for run in runs]
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        return settings | {
+            "model_steps": self.model_steps or max(settings["steps"] // 2, 1),
+            "warm_steps": round(self.warm_start * settings["steps"]),
+            "real_rows": round(self.real_share * settings["batch_size"]),
+            "lowest_reward": run.data.reward_range[0] / settings["reward_unit"],
+            "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
+            "can_end": float(run.data.can_terminate),
+        }
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        return _SoftActorCriticInModel(self, runs, plan)
+    @classmethod
+    def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
+        learnt = [k for k, run in enumerate(runs) if not _is_finite(run.data)]
+        policies = iter(
+            super().train_together([agents[k] for k in learnt], [runs[k] for k in learnt])
+        )
+        return [
+            agent.plan_in_counts(run) if _is_finite(run.data) else next(policies)
+            for agent, run in zip(agents, runs, strict=True)
+        ]
 
 
 def _is_finite(data: Dataset) -> bool:
     return kind_of(data.observation_space, data.action_space) == "finite"
 
 
-class _SoftActorCriticInModel(Learner):
+class _State(NamedTuple):
+    actor: SoftActor
+    critics: TrainState[Critics]
+    dynamics: Dynamics
+    #: What `calibrate` measured, shape (M, 1).
+    calibration: Tensor
+    #: Where each rollout is (M, B, width), and how many steps it has left (M, B).
+    places: Tensor
+    steps_left: Tensor
+
+
+class SoftActorCriticInModel(Learner[_State]):
     """A batch of rollouts moves on by one step for each update, so no model data is ever stale."""
 
-    def __init__(self, agent: ModelBasedAgent, runs: Sequence[Run], plan: Plan) -> None:
-        data = runs[0].data
-        self.discrete = isinstance(data.action_space, Discrete)
-        self.kit = DiscreteKit(agent, runs, plan) if self.discrete else ContinuousKit(runs, plan)
-        steps, device = agent.model_steps or max(plan.steps // 2, 1), self.kit.device
-        self.ensemble, on_log = fit_ensemble(runs, plan, agent.model_hidden, steps)
-        self.caution = agent.caution(runs, on_log)
-        self.actor, self.critics = self.kit.stochastic_actor(), self.kit.critics(2)
-        self.optimiser = Optimiser(self.critics.networks, plan.learning_rate)
-        self.ascent = SoftAscent(self.actor, plan.learning_rate, plan.learning_rate)
-        self.annealed = (self.optimiser, self.ascent.optimiser)
-        self.warm_steps, self.horizon = round(agent.warm_start * plan.steps), agent.horizon
-        self.real_rows = round(agent.real_share * plan.batch_size)
+    @abstractmethod
+    def calibrate(self, on_log: Prediction, settings: Settings) -> Tensor:
+        """The scale of the pessimism (M, 1), from the models' prediction for held-out rows."""
 
-        rows, width = (len(runs), plan.batch_size), data.observations.shape[1]
-        self.places = Held(torch.zeros(*rows, width, device=device))
-        self.steps_left = Held(torch.zeros(rows, device=device))
-        self.reward_range = stacked([run.data.reward_range for run in runs], device).T[..., None]
-        self.can_end = stacked([[run.data.can_terminate] for run in runs], device) > 0
-        # For the model, for a discrete action, and for the actor at s, at s′ and in its own step.
-        self._shares = [width + 3, 1, *[self.actor.noise_width] * 3]
-        self.noise_width = sum(self._shares)
+    @abstractmethod
+    def penalise(
+        self,
+        prediction: Prediction,
+        rewards: Tensor,
+        ends: Tensor,
+        calibration: Tensor,
+        settings: Settings,
+    ) -> tuple[Tensor, Tensor]:
+        """Pessimistic rewards and ends (M, B), in place of those drawn from the prediction."""
 
-    def phase_at(self, step: int) -> str:
-        return "warm" if step <= self.warm_steps else "ascent"
-
-    def update(self, batch: Batch) -> Metrics:
-        *for_rollouts, for_backup, for_actor = torch.split(batch.noise, self._shares, dim=-1)
-        real, imagined = self.kit.prepared(batch), self._imagine(batch, *for_rollouts)
-        mixed = Batch._make(
-            torch.cat([logged[:, : self.real_rows], made[:, self.real_rows :]], dim=1)
-            for logged, made in zip(real, imagined, strict=True)
+    def init(self, stack: Stack) -> _State:
+        dynamics, on_log = fit_dynamics(stack)
+        rows = (len(stack), stack.settings.batch_size)
+        return _State(
+            actor=SoftActor.of(stack.stochastic_actor()),
+            critics=TrainState.of(stack.critics(2), target=True),
+            dynamics=dynamics,
+            calibration=self.calibrate(on_log, stack.settings),
+            places=torch.zeros(*rows, stack.state_width, device=stack.device),
+            steps_left=torch.zeros(rows, device=stack.device),
         )
-        next_actions, _ = self.actor.sample(mixed.next_observations, for_backup, frozen=True)
-        onward = self.critics.targets(mixed.next_observations, next_actions).amin(dim=0)
-        backups = self.critics.scale.backup(mixed, onward)
-        critic_loss = squared_error(self.critics(mixed.observations, mixed.actions), backups)
-        self.optimiser.descend(critic_loss)
-        self.critics.refresh_targets()
-        if self.phase == "warm":
-            actor_loss = self.ascent.clone(real.observations, real.actions)
+
+    def noise_width(self, stack: Stack) -> int:
+        return sum(_noise_shares(stack.state_width, stack.action_width * (not stack.discrete)))
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "warm" if step <= settings.warm_steps else "ascent"
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        actor, critics = state.actor, state.critics
+        shares = _noise_shares(batch.observations.shape[-1], actor.frozen.noise_width)
+        *for_rollouts, for_backup, for_actor = torch.split(batch.noise, shares, dim=-1)
+        state, imagined = self._imagine(state, batch, settings, *for_rollouts)
+        real = settings.real_rows
+        mixed: dict[str, Any] = {
+            name: torch.cat([getattr(batch, name)[:, :real], made[:, real:]], dim=1)
+            for name, made in imagined.items()
+        }
+        mixture = batch._replace(**mixed)
+        next_actions, _ = actor.frozen.sample(mixture.next_observations, for_backup)
+        targets = mixture.td_target(critics.target.lowest(mixture.next_observations, next_actions))
+        critic_loss = td_loss(critics.module(mixture.observations, mixture.actions), targets)
+        critics = critics.step(critic_loss, settings.learning_rate).polyak_update(
+            settings.target_rate
+        )
+        if settings.phase == "warm":
+            actor, actor_loss = actor.clone(
+                batch.observations, batch.actions, settings.peak_learning_rate
+            )
         else:
-            actor_loss = self.ascent.step(mixed.observations, for_actor, self.critics.lowest)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+            actor, actor_loss = actor.climb(
+                mixture.observations, for_actor, critics.frozen.lowest, settings.learning_rate
+            )
+        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        return state._replace(actor=actor, critics=critics), metrics
 
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, self.critics)
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
 
-    def _imagine(self, batch: Batch, for_model: Tensor, pick: Tensor, for_actor: Tensor) -> Batch:
-        """One step of each rollout. Those that are over start again from the batch's states."""
-        over = self.steps_left.tensor <= 0
-        places = batch.observations.where(over[..., None], self.places.tensor)
-        states = self.kit.states(places)
-        actions, _ = self.actor.sample(states, for_actor, frozen=True)
-        if self.discrete:
-            actions = _drawn(actions, torch.special.ndtr(pick))
-        prediction = self.ensemble(places, actions)
-        change, rewards, ended = self.ensemble.sample(prediction, for_model)
-        rewards, ended = self.caution(
-            prediction, rewards.clamp(*self.reward_range), ended & self.can_end
+    def _imagine(
+        self, state: _State, batch: Batch, settings: Settings, *noise: Tensor
+    ) -> tuple[_State, dict[str, Tensor]]:
+        """One step of each rollout, as fields of a batch. A finished one restarts from the log."""
+        for_model, for_choice, for_actor = noise
+        over = state.steps_left <= 0
+        places = batch.observations.where(over[..., None], state.places)
+        actions, _ = state.actor.frozen.sample(places, for_actor)
+        if state.dynamics.choices:
+            actions = _drawn(actions, torch.special.ndtr(for_choice))
+        prediction = state.dynamics(places, actions)
+        change, rewards, ended = state.dynamics.sample(prediction, for_model)
+        rewards = rewards.clamp(settings.lowest_reward[:, None], settings.highest_reward[:, None])
+        ended = ended & (settings.can_end[:, None] > 0)
+        rewards, ended = self.penalise(prediction, rewards, ended, state.calibration, settings)
+        steps_left = (state.steps_left.masked_fill(over, settings.horizon) - 1).masked_fill(
+            ended, 0
         )
-        self.places.tensor.copy_(places + change)
-        self.steps_left.tensor.masked_fill_(over, self.horizon).sub_(1).masked_fill_(ended, 0)
-        arrivals = self.kit.states(places + change)
-        return Batch(states, actions, rewards, arrivals, ended.float(), batch.noise)
+        return state._replace(places=places + change, steps_left=steps_left), {
+            "observations": places,
+            "actions": actions,
+            "rewards": rewards,
+            "next_observations": places + change,
+            "discounts": settings.discount[:, None] * ~ended,
+        }
+
+
+def _noise_shares(state_width: int, actor_width: int) -> list[int]:
+    """For the model, for a discrete action, and for the actor at s, at s′ and in its own step."""
+    return [state_width + 3, 1, actor_width, actor_width, actor_width]
 
 
 def _drawn(probs: Tensor, uniform: Tensor) -> Tensor:
-    """One-hot draws. A fifth of each is spread evenly, or the critic would never see the rest."""
+    """Discrete actions. A fifth of each draw is uniform, or the critic would never see the rest."""
     passed = (0.8 * probs + 0.2 / probs.shape[-1]).cumsum(dim=-1) < uniform
-    chosen = passed[..., :-1].sum(dim=-1, keepdim=True)
-    return torch.zeros_like(probs).scatter_(-1, chosen, 1.0)
+    return passed[..., :-1].sum(dim=-1)

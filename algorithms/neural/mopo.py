@@ -1,12 +1,13 @@
 """MOPO: plan in a model whose rewards are lowered by its uncertainty."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ...envs.data.counts import pair_counts
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, greedy
 from ...envs.types import NonNegative
 from ..agent import Pessimism, Run
@@ -17,12 +18,31 @@ from ..scales import Default, horizon, reward_unit
 from ..tabular.base import table_policy
 from ..tabular.model import TransitionCounts, neutral_value
 from .dynamics import Prediction
-from .model_based import Caution, ModelBasedAgent
-from .modules.module import stacked
+from .model_based import ModelBasedAgent, SoftActorCriticInModel
+from .training.config import Settings
+from .training.learner import Learner
 
 PENALTY_SCALE = Default(finite=1.0, vectors=0.003, control=0.01)
 _UNSEEN_COUNT = 0.25
 _LEARNT_GRID = Pessimism("penalty_scale", (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0))
+
+
+class _MOPO(SoftActorCriticInModel):
+    def calibrate(self, on_log: Prediction, settings: Settings) -> Tensor:
+        """λ."""
+        usual = on_log.largest_deviation.mean(dim=1, keepdim=True)
+        lam: Tensor = settings.mean_penalty[:, None] / usual
+        return lam
+
+    def penalise(
+        self,
+        prediction: Prediction,
+        rewards: Tensor,
+        ends: Tensor,
+        calibration: Tensor,
+        settings: Settings,
+    ) -> tuple[Tensor, Tensor]:
+        return rewards - calibration * prediction.largest_deviation, ends
 
 
 @register("mopo")
@@ -57,17 +77,11 @@ class MOPO(ModelBasedAgent):
         _, q = replace(model, rewards=model.rewards - penalty).plan()
         return table_policy(run, model, greedy(q, model.tolerance), q, sampled=False)
 
-    def caution(self, runs: Sequence[Run], on_log: Prediction) -> Caution:
-        usual = on_log.largest_deviation.mean(dim=1, keepdim=True)
-        sizes = [
-            [PENALTY_SCALE.resolve(self.penalty_scale, run.data) * reward_unit(run.data)]
-            for run in runs
-        ]
-        lam = stacked(sizes, usual.device) / usual
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _MOPO()
 
-        def penalised(
-            prediction: Prediction, rewards: Tensor, ends: Tensor
-        ) -> tuple[Tensor, Tensor]:
-            return rewards - lam * prediction.largest_deviation, ends
-
-        return penalised
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        scale = PENALTY_SCALE.resolve(self.penalty_scale, run.data)
+        mean_penalty = scale * reward_unit(run.data) / settings["reward_unit"]
+        return settings | {"penalty_scale": scale, "mean_penalty": mean_penalty}

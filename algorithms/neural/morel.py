@@ -1,10 +1,12 @@
 """MOReL: plan in a model that halts, with the lowest value, wherever it doesn't know."""
 
-from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from ...envs.data.counts import pair_counts
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, greedy
 from ...envs.spaces import Kind
 from ...envs.types import NonNegative
@@ -16,11 +18,31 @@ from ..scales import Default
 from ..tabular.base import table_policy
 from ..tabular.model import TransitionCounts, neutral_value
 from .dynamics import Prediction
-from .model_based import Caution, ModelBasedAgent
-from .modules.module import stacked
+from .model_based import ModelBasedAgent, SoftActorCriticInModel
+from .training.config import Settings
+from .training.learner import Learner
 
 THRESHOLD = Default(finite=0.0, vectors=64.0, control=16.0)
 _LEARNT_GRID = Pessimism("threshold", (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0))
+
+
+class _MOReL(SoftActorCriticInModel):
+    def calibrate(self, on_log: Prediction, settings: Settings) -> Tensor:
+        """The disagreement above which a pair is unknown."""
+        usual = on_log.disagreement
+        limit: Tensor = usual.mean(dim=1) + settings.threshold * usual.std(dim=1)
+        return limit[:, None]
+
+    def penalise(
+        self,
+        prediction: Prediction,
+        rewards: Tensor,
+        ends: Tensor,
+        calibration: Tensor,
+        settings: Settings,
+    ) -> tuple[Tensor, Tensor]:
+        unknown = prediction.disagreement > calibration
+        return torch.where(unknown, settings.halt_reward[:, None], rewards), ends | unknown
 
 
 @register("morel")
@@ -59,13 +81,12 @@ class MOReL(ModelBasedAgent):
         probs = greedy(supported_scores(q, counts, self.min_count), model.tolerance)
         return table_policy(run, model, probs, q, sampled=False)
 
-    def caution(self, runs: Sequence[Run], on_log: Prediction) -> Caution:
-        usual, deviations = on_log.disagreement, THRESHOLD.resolve(self.threshold, runs[0].data)
-        limit = (usual.mean(dim=1) + deviations * usual.std(dim=1))[:, None]
-        floor = stacked([run.data.value_range(run.gamma)[:1] for run in runs], usual.device)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _MOReL()
 
-        def halted(prediction: Prediction, rewards: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-            unknown = prediction.disagreement > limit
-            return floor.where(unknown, rewards), ends | unknown
-
-        return halted
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        return settings | {
+            "threshold": THRESHOLD.resolve(self.threshold, run.data),
+            "halt_reward": run.data.value_range(run.gamma)[0] / settings["reward_unit"],
+        }

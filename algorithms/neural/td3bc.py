@@ -1,30 +1,68 @@
 """TD3+BC: a deterministic actor that climbs Q, held near the logged actions."""
 
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from ...envs.policy import Policy
+from ...envs.data.dataset import Dataset
 from ...envs.types import NonNegative
-from ..agent import Pessimism, Run
+from ..agent import Pessimism
 from ..registry import register
 from .base import NeuralAgent
-from .modules.builders import ContinuousKit
-from .modules.critics import squared_error
-from .modules.losses import action_error
-from .training.config import Plan
-from .training.optimiser import Optimiser
+from .modules.actors import Actor, DeterministicActor
+from .modules.critics import Critics
+from .modules.losses import action_error, td_loss
+from .training.config import Settings
+from .training.learner import Learner, Metrics
 from .training.replay import Batch
-from .training.trainer import Learner, Metrics
+from .training.stack import Stack
+from .training.train_state import TrainState
 
 _TARGET_NOISE, _NOISE_CLIP, _DELAY = 0.2, 0.5, 2
 
 
-def td3bc_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, alpha: float) -> Tensor:
-    """−α mean Q / mean |Q| + mean (π(s) − a)². q (M, B); the actions (M, B, d)."""
+def td3bc_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, alpha: Tensor) -> Tensor:
+    """−α mean Q / mean |Q| + mean (π(s) − a)². q (M, B); the actions (M, B, d); α (M,)."""
     size = q.detach().abs().mean(dim=-1).clamp(min=1e-6)
     return action_error(chosen, actions) - alpha * q.mean(dim=-1) / size
+
+
+class _State(NamedTuple):
+    actor: TrainState[DeterministicActor]
+    critics: TrainState[Critics]
+
+
+class _TD3BC(Learner[_State]):
+    def init(self, stack: Stack) -> _State:
+        actor, critics = stack.deterministic_actor(), stack.critics(2)
+        return _State(TrainState.of(actor, target=True), TrainState.of(critics, target=True))
+
+    def noise_width(self, stack: Stack) -> int:
+        return stack.action_width
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "critic" if step % _DELAY else "both"
+
+    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
+        (actor, critics), states, next_states = state, batch.observations, batch.next_observations
+        jitter = (_TARGET_NOISE * batch.noise).clamp(-_NOISE_CLIP, _NOISE_CLIP)
+        next_actions = (actor.target(next_states) + jitter).clamp(-1, 1)
+        targets = batch.td_target(critics.target(next_states, next_actions).amin(dim=0))
+        critic_loss = td_loss(critics.module(states, batch.actions), targets)
+        critics = critics.step(critic_loss, settings.learning_rate)
+        if settings.phase == "critic":
+            return _State(actor, critics), {"critic_loss": critic_loss}
+
+        chosen = actor.module(states)
+        q = critics.frozen.first()(states, chosen)
+        actor_loss = td3bc_actor_loss(q, chosen, batch.actions, settings.alpha)
+        actor = actor.step(actor_loss, settings.learning_rate).polyak_update(settings.target_rate)
+        state = _State(actor, critics.polyak_update(settings.target_rate))
+        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, state: _State) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
 
 
 @register("td3bc")
@@ -41,41 +79,5 @@ class TD3BC(NeuralAgent):
     #: The weight of Q against cloning. A smaller α is more pessimistic.
     alpha: NonNegative = 2.5
 
-    def learner(self, runs: Sequence[Run], plan: Plan) -> Learner:
-        return _TD3BC(self, ContinuousKit(runs, plan))
-
-
-class _TD3BC(Learner):
-    def __init__(self, agent: TD3BC, kit: ContinuousKit) -> None:
-        self.alpha, self.kit, self.noise_width = agent.alpha, kit, kit.action_width
-        self.actor, self.target_actor = kit.deterministic_actor(), kit.deterministic_actor()
-        self.critics = kit.critics(2)
-        self.critic_optimiser = Optimiser(self.critics.networks, kit.plan.learning_rate)
-        self.actor_optimiser = Optimiser([self.actor.network], kit.plan.learning_rate)
-        self.annealed = (self.critic_optimiser, self.actor_optimiser)
-
-    def phase_at(self, step: int) -> str:
-        return "critic" if step % _DELAY else "both"
-
-    def update(self, batch: Batch) -> Metrics:
-        batch = self.kit.prepared(batch)
-        states, next_states = batch.observations, batch.next_observations
-        jitter = (_TARGET_NOISE * batch.noise).clamp(-_NOISE_CLIP, _NOISE_CLIP)
-        next_actions = (self.target_actor(next_states, frozen=True) + jitter).clamp(-1, 1)
-        onward = self.critics.targets(next_states, next_actions).amin(dim=0)
-        backups = self.critics.scale.backup(batch, onward)
-        critic_loss = squared_error(self.critics(states, batch.actions), backups)
-        self.critic_optimiser.descend(critic_loss)
-        if self.phase == "critic":
-            return {"critic_loss": critic_loss}
-
-        chosen = self.actor(states)
-        q = self.critics.first(states, chosen)
-        actor_loss = td3bc_actor_loss(q, chosen, batch.actions, self.alpha)
-        self.actor_optimiser.descend(actor_loss)
-        self.critics.refresh_targets()
-        self.target_actor.network.move_toward(self.actor.network, self.kit.plan.target_rate)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, member: int) -> Policy:
-        return self.kit.policy(member, self.actor, self.critics)
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _TD3BC()

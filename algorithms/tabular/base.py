@@ -20,8 +20,7 @@ class TabularAgent(Agent):
 
 def table_policy(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool = True) -> Policy:
     """Wrap the (S, A) tables `probs` and `q` as a policy, and report it as the run's only step."""
-    policy = TablePolicy(probs, q)
-    policy.sampled = sampled
-    policy.value_estimate = float(model.start @ (probs * q).sum(axis=1))
+    estimate = float(model.start @ (probs * q).sum(axis=1))
+    policy = TablePolicy(probs, q, sampled=sampled, value_estimate=estimate)
     run.report(1, policy)
     return policy

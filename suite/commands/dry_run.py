@@ -3,7 +3,7 @@
 from collections import defaultdict
 from time import perf_counter
 
-from ...algorithms import Agent
+from ...algorithms import Agent, Run
 from ...algorithms.neural.base import NeuralAgent
 from ...envs.data.dataset import Dataset
 from ...envs.tasks.logged import UnloadedTask
@@ -70,7 +70,8 @@ def _seconds_a_run(agent: Agent, data: Dataset, members: int, device: str) -> fl
         return timed(agent.model_copy(update={"steps": steps}), members)
 
     stack_seconds(1)  # pays for what is loaded on first use
-    setup, steps, full = stack_seconds(1), _FEWEST_STEPS, agent.plan(data).steps
+    setup, steps = stack_seconds(1), _FEWEST_STEPS
+    full: int = agent.settings_for(Run(data=data, gamma=0.99, seed=0))["steps"]
     while (spent := stack_seconds(steps) - setup) < max(_TRIAL_SECONDS, setup) and steps < full:
         steps *= 4
     return (setup + max(spent, 0) * full / (steps - 1)) / members

@@ -5,8 +5,11 @@ import pytest
 
 from pessibench.algorithms import Agent, make_agent
 from pessibench.algorithms.contract import check_agent
+from pessibench.algorithms.neural import Learner, NeuralAgent, TrainState
 from pessibench.algorithms.policies import GreedyPolicy
 from pessibench.algorithms.registry import AGENTS
+
+RESUMES = "resumes to the same policy"
 
 
 def problems(agent):
@@ -46,8 +49,35 @@ class Faulty(Agent):
         ("none", set()),
         ("an extra action", {"gives valid actions"}),
         ("writes", {"leaves the data unchanged"}),
-        ("no seed", {"is deterministic", "trains alike alone and with others"}),
+        ("no seed", {"is deterministic", "trains alike alone and with others", RESUMES}),
     ],
 )
 def test_the_contract_finds_each_fault(fault, found):
     assert problems(Faulty(fault=fault)) == found
+
+
+class Counting(Learner):
+    """It keeps a count outside its state, which a checkpoint therefore lacks."""
+
+    def init(self, stack):
+        self.count = 0
+        return TrainState.of(stack.stochastic_actor())
+
+    def step(self, state, batch, settings):
+        self.count += 1
+        loss = -state.module.log_prob(batch.observations, batch.actions).mean(dim=-1)
+        return state.step(loss, self.count * settings.learning_rate), {}
+
+    def policy(self, state):
+        return state.frozen, None
+
+
+class Forgetful(NeuralAgent):
+    name = "forgetful"
+
+    def learner(self, data):
+        return Counting()
+
+
+def test_the_contract_finds_state_that_a_checkpoint_lacks():
+    assert problems(Forgetful()) == {RESUMES}

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from .module import Part
-from .networks import Network
+from .critics import at
+from .module import Module, Network
 
 LOG_STD_RANGE = (-5.0, 2.0)
 # atanh is infinite on the bound, where logged actions often lie.
@@ -16,7 +17,7 @@ _INSIDE = 0.999
 
 
 def normal_log_density(noise: Tensor, log_std: Tensor) -> Tensor:
-    """For each coordinate of a point that lies `noise` deviations from the mean."""
+    """The log density of each coordinate of a point that lies `noise` deviations from the mean."""
     return -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
 
 
@@ -26,90 +27,117 @@ def squashed_log_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
     return (normal_log_density(noise, log_std) - stretch).sum(dim=-1)
 
 
-class Chooser(Part, ABC):
-    """What a table_policy policy acts with."""
+class Actor(Module, ABC):
+    """What a finished policy acts with. A subclass is a frozen dataclass of modules and tensors."""
 
-    noise_width = 0
+    @property
+    def noise_width(self) -> int:
+        """How many standard normal draws one sampled action takes."""
+        return 0
 
     @abstractmethod
-    def choose(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        """The likeliest actions or, given standard normal `noise`, sampled ones."""
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        """The likeliest actions (M, B, d) or, given standard normal `noise`, sampled ones.
+
+        For discrete actions it is a score for each (M, B, A), and the policy takes the highest.
+        """
 
 
-class DeterministicActor(Chooser):
-    def __init__(self, network: Network) -> None:
-        self.network = network
+@dataclass(frozen=True, eq=False)
+class DeterministicActor(Actor, stored_as="deterministic-actor"):
+    """tanh of a network: from states (M, B, width) to actions (M, B, d)."""
 
-    def __call__(self, states: Tensor, *, frozen: bool = False) -> Tensor:
-        return self.network(states, frozen=frozen).tanh()
-
-    def choose(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        return self(states, frozen=True)
-
-
-class StochasticActor(Chooser):
     network: Network
-    #: The least entropy that it should keep.
-    entropy_floor: float
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return self.network(states).tanh()
+
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        return self(states)
+
+
+@dataclass(frozen=True, eq=False)
+class StochasticActor(Actor):
+    """A distribution over actions for each state."""
+
+    network: Network
+    #: The width of a continuous action, or the number of discrete ones.
+    actions: int
+
+    @property
+    @abstractmethod
+    def entropy_floor(self) -> float:
+        """The least entropy that it should keep."""
 
     @abstractmethod
-    def sample(
-        self, states: Tensor, noise: Tensor, *, frozen: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions (M, B, d), differentiable in the weights, and their log densities (M, B)."""
 
     @abstractmethod
-    def log_density(self, states: Tensor, actions: Tensor) -> Tensor: ...
+    def log_prob(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The log density of logged actions, shape (M, B)."""
 
 
-class GaussianActor(StochasticActor):
+@dataclass(frozen=True, eq=False)
+class GaussianActor(StochasticActor, stored_as="gaussian-actor"):
     """tanh of a Gaussian, whose mean and log deviation are the halves of the network's output."""
 
-    def __init__(self, network: Network, actions: int) -> None:
-        self.network = network
-        self.noise_width = actions
-        self.entropy_floor = -float(actions)
+    @property
+    def noise_width(self) -> int:
+        return self.actions
 
-    def sample(
-        self, states: Tensor, noise: Tensor, *, frozen: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    @property
+    def entropy_floor(self) -> float:
+        return -float(self.actions)
+
+    def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """With noise (M, B, N, d), it draws N actions for each state."""
-        mean, log_std = self._normal(states, frozen=frozen)
+        mean, log_std = self._normal(states)
         if noise.ndim > mean.ndim:
             mean, log_std = mean[:, :, None], log_std[:, :, None]
         raw = mean + log_std.exp() * noise
         return raw.tanh(), squashed_log_density(raw, noise, log_std)
 
-    def log_density(self, states: Tensor, actions: Tensor) -> Tensor:
-        mean, log_std = self._normal(states, frozen=False)
+    def log_prob(self, states: Tensor, actions: Tensor) -> Tensor:
+        mean, log_std = self._normal(states)
         raw = actions.clamp(-_INSIDE, _INSIDE).atanh()
         return squashed_log_density(raw, (raw - mean) / log_std.exp(), log_std)
 
-    def choose(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        mean, log_std = self._normal(states, frozen=True)
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        mean, log_std = self._normal(states)
         return torch.tanh(mean if noise is None else mean + log_std.exp() * noise)
 
-    def _normal(self, states: Tensor, *, frozen: bool) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.network(states, frozen=frozen).chunk(2, dim=-1)
+    def _normal(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.network(states).chunk(2, dim=-1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
 
 
-class SoftmaxActor(StochasticActor):
-    """Its "action" is the vector of probabilities, so expectations are exact and need no noise."""
+@dataclass(frozen=True, eq=False)
+class SoftmaxActor(StochasticActor, stored_as="softmax-actor"):
+    """Its sample is the vector of probabilities, so expectations are exact and need no noise."""
 
-    def __init__(self, network: Network, actions: int) -> None:
-        self.network = network
-        self.entropy_floor = 0.1 * math.log(actions)
+    @property
+    def entropy_floor(self) -> float:
+        return 0.1 * math.log(self.actions)
 
-    def sample(
-        self, states: Tensor, noise: Tensor, *, frozen: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        log_probs = self.network(states, frozen=frozen).log_softmax(dim=-1)
+    def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = self.network(states).log_softmax(dim=-1)
         probs = log_probs.exp()
         return probs, (probs * log_probs).sum(dim=-1)
 
-    def log_density(self, states: Tensor, actions: Tensor) -> Tensor:
-        return (actions * self.network(states).log_softmax(dim=-1)).sum(dim=-1)
+    def log_prob(self, states: Tensor, actions: Tensor) -> Tensor:
+        return at(self.network(states).log_softmax(dim=-1), actions)
 
-    def choose(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        return self.network(states, frozen=True).softmax(dim=-1)
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        """The logits."""
+        return self.network(states)
+
+
+@dataclass(frozen=True, eq=False)
+class GreedyActor(Actor, stored_as="greedy-actor"):
+    """Takes the discrete action to which a network gives the highest number."""
+
+    network: Network
+
+    def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
+        return self.network(states)

@@ -1,67 +1,79 @@
-"""Action values as networks, each with a slowly following target."""
+"""Values as networks. Each is level + gain · output, so that one learning rate suits any task."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from .module import Part
-from .networks import Network
-from .values import ValueScale
+from .module import Module, Network
 
 
-class Critics(Part):
-    """K critics. From states (M, B, width) and actions (M, B, d) to values (K, M, B)."""
-
-    def __init__(self, networks: Sequence[Network], scale: ValueScale, target_rate: float) -> None:
-        self.networks = list(networks)
-        self.scale = scale
-        self._targets = [network.clone() for network in networks]
-        self._target_rate = target_rate
-
-    def __call__(self, states: Tensor, actions: Tensor, *, frozen: bool = False) -> Tensor:
-        return self.scale(self.outputs(states, actions, frozen=frozen))
-
-    def outputs(self, states: Tensor, actions: Tensor, *, frozen: bool = False) -> Tensor:
-        """What the networks give, before it is scaled to a value."""
-        return self._outputs(self.networks, states, actions, frozen)
-
-    def first(self, states: Tensor, actions: Tensor) -> Tensor:
-        """The first critic alone, frozen, for an actor to climb. Shape (M, B)."""
-        return self.scale(self._outputs(self.networks[:1], states, actions, True)[0])
-
-    def lowest(self, states: Tensor, actions: Tensor) -> Tensor:
-        """The least of the critics, frozen. Shape (M, B)."""
-        return self(states, actions, frozen=True).amin(dim=0)
-
-    def targets(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.scale(self._outputs(self._targets, states, actions, True))
-
-    def refresh_targets(self) -> None:
-        for target, network in zip(self._targets, self.networks, strict=True):
-            target.move_toward(network, self._target_rate)
-
-    def _outputs(
-        self, networks: Sequence[Network], states: Tensor, actions: Tensor, frozen: bool
-    ) -> Tensor:
-        inputs = torch.cat([states, actions], dim=-1)
-        return torch.stack([network(inputs, frozen=frozen)[..., 0] for network in networks])
-
-
-class DiscreteCritics(Critics):
-    """An action is a vector of probabilities, which is one-hot for a logged action."""
-
-    def _outputs(
-        self, networks: Sequence[Network], states: Tensor, actions: Tensor, frozen: bool
-    ) -> Tensor:
-        return torch.stack([(n(states, frozen=frozen) * actions).sum(dim=-1) for n in networks])
-
-
-def squared_error(values: Tensor, backups: Tensor) -> Tensor:
-    """Each critic's mean (Q − y)², summed. values (K, M, B); backups (M, B); the result (M,)."""
-    return (values - backups).square().mean(dim=-1).sum(dim=0)
+def at(values: Tensor, actions: Tensor) -> Tensor:
+    """The entries of `values` (…, M, B, A) at `actions` (M, B). Shape (…, M, B)."""
+    return values.gather(-1, actions.expand(values.shape[:-1])[..., None]).squeeze(-1)
 
 
 def repeated(states: Tensor, times: int) -> Tensor:
     """From (M, B, width) to (M, B · times, width), to pair each state with many actions."""
     return states[:, :, None].expand(-1, -1, times, -1).flatten(1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Module):
+    """A network whose outputs are values."""
+
+    network: Network
+    #: What the data's mean reward would earn, so an untrained value is neither pessimistic nor
+    #: optimistic. Shape (M, 1).
+    level: Tensor
+    #: Lets weights near 1 span the values of a long horizon. Shape (M, 1).
+    gain: Tensor
+
+    def first(self) -> Self:
+        """The first of an ensemble, alone: its values have no axis K."""
+        return replace(self, network=self.network.first())
+
+    def clip_norms(self, limit: float) -> Self:
+        """A copy whose weight matrices are scaled down to a norm of `limit`, if they pass it."""
+        return replace(self, network=self.network.clip_norms(limit))
+
+    def _scaled(self, outputs: Tensor) -> Tensor:
+        return self.level + self.gain * outputs
+
+
+@dataclass(frozen=True, eq=False)
+class StateValues(Values, stored_as="state-values"):
+    """V(s): from states (M, B, width) to (M, B)."""
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return self._scaled(self.network(states).squeeze(-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Critics(Values, stored_as="critics"):
+    """K critics Q(s, a): from states and actions (M, B, ·) to values (K, M, B)."""
+
+    def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self._scaled(self.outputs(states, actions))
+
+    def lowest(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The least of the K values, shape (M, B)."""
+        return self(states, actions).amin(dim=0)
+
+    def outputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        """What the networks give, before it is scaled to a value."""
+        return self.network(torch.cat([states, actions], dim=-1)).squeeze(-1)
+
+
+@dataclass(frozen=True, eq=False)
+class DiscreteCritics(Critics, stored_as="discrete-critics"):
+    """Critics of discrete actions, which are indices (M, B), or probabilities (M, B, A)."""
+
+    def outputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        every = self.network(states)
+        return (every * actions).sum(dim=-1) if actions.is_floating_point() else at(every, actions)
+
+    def of_every_action(self, states: Tensor) -> Tensor:
+        """Shape (K, M, B, A)."""
+        return self.level[..., None] + self.gain[..., None] * self.network(states)

@@ -1,59 +1,103 @@
-"""Stacks of ReLU layers, with the backward pass written out, which is where the time goes."""
+"""Batches of ReLU networks, with the backward pass written out, which is where the time goes.
+
+Inside, activations are (N, width, B). BLAS is several times slower on a product with few columns
+than on one with few rows, and in this layout a narrow layer has few rows.
+"""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# BLAS is several times slower on a product with fewer columns than this than on its transpose.
-_NARROW = 16
+from .module import flattened
+
+#: Whether the step is being traced for the compiler, which fuses what eager code does in place.
+TRACING = ContextVar("tracing", default=False)
+_LAYER_NORM_EPSILON = 1e-5
 
 
-def perceptron(layers: Sequence[Tensor], inputs: Tensor) -> Tensor:
-    """Affine layers, each a weight and a bias, with ReLU between them and none after the last."""
-    if inputs.requires_grad or layers[0].requires_grad:
-        outputs: Tensor = _Layers.apply(inputs, *layers)  # type: ignore[no-untyped-call]
+def unpacked(weights: Tensor, widths: Sequence[int]) -> list[Tensor]:
+    """Views of flat `weights` (N, P): each layer's matrix (N, out, in) and bias (N, out, 1)."""
+    shapes = [shape for size, out in pairwise(widths) for shape in ((out, size), (out, 1))]
+    sizes = [rows * columns for rows, columns in shapes]
+    parts = weights.split_with_sizes([*sizes, weights.shape[1] - sum(sizes)], dim=1)
+    return [part.view(-1, *shape) for part, shape in zip(parts, shapes, strict=False)]
+
+
+def perceptron(weights: Tensor, inputs: Tensor, widths: Sequence[int], layer_norm: bool) -> Tensor:
+    """Affine layers with ReLU between them, from (N, B, widths[0]) to (N, B, widths[-1])."""
+    if not layer_norm and (inputs.requires_grad or weights.requires_grad):
+        outputs: Tensor = _Perceptron.apply(weights, inputs, widths)  # type: ignore[no-untyped-call]
         return outputs
-    return _activations(layers, inputs)[-1]
+    return _activations(unpacked(weights, widths), inputs, layer_norm)[-1]
 
 
-def _activations(layers: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
-    """The input of each layer, and the last one's output."""
-    seen = [inputs]
+def normalised(hidden: Tensor, dim: int) -> Tensor:
+    """Layer norm, with no scale or shift of its own, since the next layer would absorb those."""
+    centred = hidden - hidden.mean(dim, keepdim=True)
+    return centred / (centred.square().mean(dim, keepdim=True) + _LAYER_NORM_EPSILON).sqrt()
+
+
+def _activations(
+    layers: Sequence[Tensor], inputs: Tensor, layer_norm: bool = False
+) -> list[Tensor]:
+    """The input of each layer (N, width, B), and then the output (N, B, width)."""
+    seen = [inputs.mT]
     for weight, bias in zip(layers[::2], layers[1::2], strict=True):
         if len(seen) > 1:
-            seen[-1].relu_()
-        if weight.shape[-1] < _NARROW:
-            seen.append(torch.baddbmm(bias.mT, weight.mT.contiguous(), seen[-1].mT).mT.contiguous())
+            seen[-1] = normalised(seen[-1].relu_(), 1) if layer_norm else seen[-1].relu_()
+        if TRACING.get() or weight.shape[1] == 1:
+            seen.append(_product(weight, seen[-1]) + bias)
         else:
-            seen.append(torch.baddbmm(bias, seen[-1], weight))
+            seen.append(torch.baddbmm(bias, weight, seen[-1]))
+    seen[-1] = seen[-1].mT if TRACING.get() else seen[-1].mT.contiguous()
     return seen
 
 
-class _Layers(torch.autograd.Function):
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    (count, rows, inner), columns = left.shape, right.shape[2]
+    if inner == 1:
+        return left * right
+    if columns < rows and columns % 16:
+        return _product(right.mT, left.mT).mT
+    if TRACING.get():
+        return torch.mm(left[0], right[0])[None] if count == 1 else torch.bmm(left, right)
+    if rows == 1:  # for which a stack of one would take another routine, that rounds differently
+        return torch.bmm(torch.cat([left, left], dim=1), right)[:, :1]
+    return torch.bmm(left, right)
+
+
+class _Perceptron(torch.autograd.Function):
     """One node for the whole network, whose ReLU gradients are taken in place."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, *layers: Tensor) -> Tensor:
-        *seen, outputs = _activations(layers, inputs)
-        context.save_for_backward(*seen, *layers[::2])
+    def forward(context: Any, weights: Tensor, inputs: Tensor, widths: Sequence[int]) -> Tensor:
+        context.layers, context.widths = unpacked(weights.detach(), widths), widths
+        *context.seen, outputs = _activations(context.layers, inputs.detach())
+        context.save_for_backward(weights, inputs)
         return outputs
 
     @staticmethod
     def backward(context: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        saved, needed = context.saved_tensors, context.needs_input_grad
-        depth, flow = len(saved) // 2, given[0].contiguous()
-        gradients: list[Tensor | None] = [None] * len(needed)
-        for k in reversed(range(depth)):
-            seen, weight = saved[k], saved[depth + k]
-            if needed[2 * k + 1]:
-                narrow = weight.shape[-1] < _NARROW
-                gradients[2 * k + 1] = flow.mT.bmm(seen).mT if narrow else seen.mT.bmm(flow)
-                gradients[2 * k + 2] = flow.sum(dim=1, keepdim=True)
-            if k > 0:
-                flow = flow.bmm(weight.mT)
-                torch.ops.aten.threshold_backward.grad_input(flow, seen, 0, grad_input=flow)
-            elif needed[0]:
-                gradients[0] = flow.bmm(weight.mT)
-        return tuple(gradients)
+        seen, needed = context.seen, context.needs_input_grad
+        if torch.is_grad_enabled():  # a second derivative will follow, so autograd must see it all
+            weights, inputs = context.saved_tensors
+            wanted = [x for x, need in zip((weights, inputs), needed, strict=False) if need]
+            outputs = _activations(unpacked(weights, context.widths), inputs)[-1]
+            found = iter(torch.autograd.grad(outputs, wanted, given[0], create_graph=True))
+            return tuple(next(found) if need else None for need in needed)
+        flow, gradients = given[0].mT.contiguous(), list[Tensor]()
+        for k in reversed(range(len(seen))):
+            if needed[0]:
+                gradients[:0] = _product(flow, seen[k].mT), flow.sum(dim=2)
+            if k > 0 or needed[1]:
+                flow = _product(context.layers[2 * k].mT, flow)
+            if k > 0 and TRACING.get():
+                flow = flow.where(seen[k] > 0, 0.0)
+            elif k > 0:
+                torch.ops.aten.threshold_backward.grad_input(flow, seen[k], 0, grad_input=flow)
+        of_inputs = flow.mT.contiguous() if needed[1] else None
+        return flattened(gradients) if needed[0] else None, of_inputs, None

@@ -1,8 +1,13 @@
-"""The imitation losses that several methods share."""
+"""The losses that several methods share. Each gives one number for each member."""
 
 from torch import Tensor
 
-from .q_learning import at
+from .critics import at
+
+
+def td_loss(values: Tensor, targets: Tensor) -> Tensor:
+    """Each critic's mean (Q − y)², summed. values (K, M, B); targets y (M, B); the result (M,)."""
+    return (values - targets).square().mean(dim=-1).sum(dim=0)
 
 
 def cloning_loss(logits: Tensor, actions: Tensor) -> Tensor:

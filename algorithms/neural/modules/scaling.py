@@ -1,6 +1,8 @@
 """Between the environment's units and the networks': standardised states, actions in [−1, 1]."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,48 +11,65 @@ from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.spaces import standardisation
+from ....envs.storable import Storable
 from ....envs.types import Array
-from ...agent import Run
-from .module import Part, stacked
+from .module import stacked
 
 
 def one_hot(indices: Tensor, size: int) -> Tensor:
     return (indices[..., None] == torch.arange(size, device=indices.device)).float()
 
 
-class Scaling(Part):
-    def __init__(self, runs: Sequence[Run]) -> None:
-        device, space = torch.device(runs[0].device), runs[0].data.observation_space
-        self._numbered = isinstance(space, Discrete)
-        if isinstance(space, Discrete):
-            self.state_width = int(space.n)
-        else:
-            self.state_width = space.shape[0]
-            moments = stacked([standardisation(run.data.observations) for run in runs], device)
-            self._centre, self._spread = moments[:, :1], moments[:, 1:]
-        bounds = stacked([_action_bounds(run.data) for run in runs], device)
-        self._low, self._high = bounds[:, :1], bounds[:, 1:]
-        self._middle = (self._low + self._high) / 2
-        self._reach = ((self._high - self._low) / 2).where(self._high > self._low, 1.0)
-        self.action_width = bounds.shape[-1]
+@dataclass(frozen=True, eq=False)
+class Scaling(Storable, stored_as="scaling"):
+    """Each member's own scaling. It applies to tensors (…, M, B, width)."""
+
+    #: The observations' mean and standard deviation, each (M, 1, width). None if they are numbered.
+    moments: tuple[Tensor, Tensor] | None
+    #: The lowest and highest action, each (M, 1, d). None if actions are discrete.
+    bounds: tuple[Tensor, Tensor] | None
+    #: The number of states, where they are numbered but must become one-hot vectors.
+    one_hot_states: int | None
+
+    @classmethod
+    def of(cls, datasets: Sequence[Dataset], device: torch.device) -> Self:
+        def pair(arrays: Sequence[tuple[Array, Array]]) -> tuple[Tensor, Tensor]:
+            first, second = zip(*arrays, strict=True)
+            return stacked(first, device)[:, None], stacked(second, device)[:, None]
+
+        states = datasets[0].observation_space
+        continuous = isinstance(datasets[0].action_space, Box)
+        bounds = pair([*map(_action_bounds, datasets)]) if continuous else None
+        if isinstance(states, Discrete):
+            return cls(None, bounds, int(states.n) if continuous else None)
+        return cls(pair([standardisation(data.observations) for data in datasets]), bounds, None)
 
     def states(self, observations: Tensor) -> Tensor:
-        if self._numbered:
-            return one_hot(observations, self.state_width)
-        return (observations - self._centre) / self._spread
+        if self.moments is not None:
+            return (observations - self.moments[0]).div_(self.moments[1])
+        return one_hot(observations, self.one_hot_states) if self.one_hot_states else observations
 
     def actions(self, actions: Tensor) -> Tensor:
-        return ((actions - self._middle) / self._reach).clamp(-1, 1)
+        if self.bounds is None:
+            return actions
+        middle, reach = _middle_and_reach(*self.bounds)
+        return ((actions - middle) / reach).clamp(-1, 1)
 
     def restored(self, actions: Tensor) -> Tensor:
-        return (self._middle + self._reach * actions).clamp(self._low, self._high)
+        """Continuous actions in the environment's units."""
+        assert self.bounds is not None
+        middle, reach = _middle_and_reach(*self.bounds)
+        return (middle + reach * actions).clamp(*self.bounds)
+
+
+def _middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    return (low + high) / 2, ((high - low) / 2).where(high > low, 1.0)
 
 
 def _action_bounds(data: Dataset) -> tuple[Array, Array]:
     """The declared bounds or, where those are infinite, the logged ones."""
     space = data.action_space
-    if not isinstance(space, Box):  # they become one-hot, which needs no scaling
-        return -np.ones(space.n), np.ones(space.n)
+    assert isinstance(space, Box)
     return (
         np.where(space.bounded_below, space.low, data.actions.min(axis=0)),
         np.where(space.bounded_above, space.high, data.actions.max(axis=0)),

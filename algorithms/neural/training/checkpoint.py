@@ -1,10 +1,14 @@
 """A stack's state on disk, so that a long run resumes where it stopped, to the bit."""
 
 import hashlib
+import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from time import monotonic
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
@@ -12,51 +16,76 @@ from ....envs.errors import InputError
 from ....envs.files import write_atomically
 from ...agent import Agent, Run
 from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
-from ..modules.module import Part
+from .learner import Metrics, State
+from .tree import tree_leaves, with_leaves
 
 SECONDS_BETWEEN_SAVES = 60.0
-_FORMAT_VERSION = "1"
+_FORMAT_VERSION = "2"
+_METRIC = "metric "
+_CONSTANTLY = ContextVar("saving_constantly", default=False)
+
+
+@contextmanager
+def saving_constantly() -> Iterator[None]:
+    """Within this, a stack saves whenever it can, so that a short run can be interrupted too."""
+    token = _CONSTANTLY.set(True)
+    try:
+        yield
+    finally:
+        _CONSTANTLY.reset(token)
 
 
 class Checkpoint:
-    """One file in the runs' `checkpoints` folder, named after the stack's code and inputs."""
+    """One file in the runs' `checkpoints` folder, named after the stack's code and inputs.
 
-    def __init__(self, agent: Agent, runs: Sequence[Run]) -> None:
-        self._path = None
-        if runs[0].checkpoints is not None:
-            try:
-                code = checkpoint_code(type(agent))
-            except UnseenCode as cause:
-                warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
-            else:
-                given = [(data_digest(run.data), run.gamma, run.seed, run.device) for run in runs]
-                digest = hashlib.sha256(repr((code, agent, given)).encode()).hexdigest()[:32]
-                self._path = runs[0].checkpoints / f"{digest}.safetensors"
-        self._saved_at = monotonic()
+    With `always`, the last state is saved even if no save was due, as when other stacks follow.
+    """
 
-    def restore(self, learner: Part) -> int:
-        """Load the saved state, if there is one. Returns how many steps it had done."""
+    def __init__(
+        self, agents: Sequence[Agent], runs: Sequence[Run], *, always: bool = False
+    ) -> None:
+        self._path, self._always, self._saved_at = None, always, monotonic()
+        if runs[0].checkpoints is None:
+            return
+        try:
+            code = checkpoint_code(type(agents[0]))
+        except UnseenCode as cause:
+            warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
+            return
+        given = [(data_digest(run.data), run.gamma, run.seed, run.device) for run in runs]
+        digest = hashlib.sha256(repr((code, list(agents), given)).encode()).hexdigest()[:32]
+        self._path = runs[0].checkpoints / f"{digest}.safetensors"
+
+    def restore(self, state: State) -> tuple[int, State, Metrics]:
+        """The steps done, the state, and the latest metrics. With no file, 0 and `state`."""
         if self._path is None or not self._path.exists():
-            return 0
+            return 0, state, {}
         try:
             with safe_open(self._path, "pt") as file:
-                if (found := file.metadata()["format_version"]) != _FORMAT_VERSION:
+                about = file.metadata()
+                if (found := about["format_version"]) != _FORMAT_VERSION:
                     raise ValueError(f"its format is {found}, from a newer pessibench")
-                for index, tensor in enumerate(learner.state()):
-                    tensor.copy_(file.get_tensor(str(index)))
-                return int(file.metadata()["step"])
+                leaves = [
+                    torch.empty_like(leaf).copy_(file.get_tensor(str(index)))
+                    for index, leaf in enumerate(tree_leaves(state))
+                ]
+                metrics = {n: file.get_tensor(_METRIC + n) for n in json.loads(about["metrics"])}
+                return int(about["step"]), with_leaves(state, leaves), metrics
         except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"{self._path} can't be restored ({error}). Delete it to train from the start"
             ) from error
 
-    def save_if_due(self, learner: Part, step: int, *, last: bool) -> None:
-        """A stack that ends before its first save is due writes nothing."""
+    def save_if_due(self, step: int, state: object, metrics: Metrics, *, last: bool) -> None:
+        """A lone stack that ends before its first save is due writes nothing."""
         if self._path is None:
             return
-        if monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES or (last and self._path.exists()):
-            tensors = {str(k): t.to("cpu", copy=True) for k, t in enumerate(learner.state())}
+        due = _CONSTANTLY.get() or monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+        if due or (last and (self._always or self._path.exists())):
+            named = {str(k): leaf for k, leaf in enumerate(tree_leaves(state))}
+            named |= {_METRIC + name: values for name, values in metrics.items()}
+            tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
+            about = {"format_version": _FORMAT_VERSION, "step": str(step)}
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            metadata = {"format_version": _FORMAT_VERSION, "step": str(step)}
-            write_atomically(self._path, save(tensors, metadata))
+            write_atomically(self._path, save(tensors, about | {"metrics": json.dumps([*metrics])}))
             self._saved_at = monotonic()

@@ -2,28 +2,58 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ....envs.data.dataset import Dataset
 from ....envs.streams import stream
 from ....envs.types import Array
-from ...agent import Run
+from .stack import Stack
+from .tree import tree_map
+
+_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
 
 
 class Batch(NamedTuple):
-    """Each field has shape (M, B) or (M, B, width)."""
+    """B transitions for each of M members, in the units that networks work in."""
 
+    #: Standardised vectors (M, B, width) or, on a finite task, the states' numbers (M, B).
     observations: Tensor
+    #: In [−1, 1], shape (M, B, d), or the discrete actions' numbers (M, B).
     actions: Tensor
+    #: Scaled as the agent's `reward_scale` says. Shape (M, B).
     rewards: Tensor
+    #: Like `observations`.
     next_observations: Tensor
+    #: γ, or 0 where the episode ends. Shape (M, B).
+    discounts: Tensor
+    #: 1 where the episode ends, and 0 elsewhere. Shape (M, B).
     terminals: Tensor
-    #: Standard normal draws, from each member's own stream.
+    #: The lowest and the highest value that the rewards allow, each (M, 1).
+    value_range: tuple[Tensor, Tensor]
+    #: Standard normal draws from each member's own stream. Shape (M, B, `Learner.noise_width`).
     noise: Tensor
+    #: If asked for in `Learner.extras`: the action that was logged at s′, like `actions`.
+    next_actions: Tensor | None = None
+    #: With that: 0 where an episode or the log breaks off, and the action at s stands in. (M, B).
+    has_next_action: Tensor | None = None
+    #: If asked for: start states, drawn uniformly. Like `observations`.
+    initial_observations: Tensor | None = None
+
+    def td_target(self, next_values: Tensor) -> Tensor:
+        """r + γ V(s′), with V clipped to the value range. From (…, M, B) to the same shape."""
+        return self.rewards + self.discounts * next_values.clamp(*self.value_range)
+
+
+class Draws(NamedTuple):
+    """The random part of T batches."""
+
+    rows: Tensor  # (T, M, B)
+    noise: Tensor  # (T, M, B, width)
 
 
 class _Shuffle:
@@ -43,63 +73,104 @@ class _Shuffle:
 
 
 class Replay:
-    def __init__(self, runs: Sequence[Run], batch_size: int, noise_width: int = 0) -> None:
-        self._batch_size, self._noise_width = batch_size, noise_width
-        self._device = torch.device(runs[0].device)
-        # Members that share a dataset share its rows.
-        datasets = list(dict.fromkeys(run.data for run in runs))
-        firsts = dict(zip(datasets, np.cumsum([0, *map(len, datasets)]), strict=False))
-        self._firsts = [firsts[run.data] for run in runs]
-        self._shuffles = [_Shuffle(len(run.data), stream(run.seed, "batches")) for run in runs]
-        self._noise_seeds = [stream(run.seed, "noise") for run in runs]
-        self._columns = [
-            _joined([getattr(data, name) for data in datasets], self._device)
-            for name in Batch._fields[:-1]
-        ]
+    """Draws batches from `datasets`, one for each member, which by default are the runs' own."""
 
-    def draw_rows(self, steps: int) -> Tensor:
-        """The rows of the next `steps` batches, shape (steps, M, B)."""
+    def __init__(
+        self,
+        stack: Stack,
+        batch_size: int,
+        noise_width: int = 0,
+        extras: Collection[str] = (),
+        datasets: Sequence[Dataset] | None = None,
+    ) -> None:
+        datasets = datasets or [run.data for run in stack.runs]
+        self._stack, self._batch_size, self._noise_width = stack, batch_size, noise_width
+        # Repeated for each row, since arithmetic on a narrow last axis is several times slower.
+        self._scaling = tree_map(lambda x: x.expand(-1, batch_size, -1).contiguous(), stack.scaling)
+        # Members that share a dataset share its rows.
+        distinct = list(dict.fromkeys(datasets))
+        firsts = dict(zip(distinct, np.cumsum([0, *map(len, distinct)]), strict=False))
+        self._firsts = [firsts[data] for data in datasets]
+        self._shuffles = [
+            _Shuffle(len(data), stream(run.seed, "batches"))
+            for data, run in zip(datasets, stack.runs, strict=True)
+        ]
+        self._noise_seeds = [stream(run.seed, "noise") for run in stack.runs]
+        self._columns = {
+            name: self._joined([getattr(d, name) for d in distinct]) for name in _COLUMNS
+        }
+        self._goes_on = self._starts = None
+        if "next_actions" in extras:
+            self._goes_on = self._joined([_goes_on(data) for data in distinct])
+        if "initial_observations" in extras:
+            self._starts = self._joined([data.initial_observations for data in datasets])
+            self._start_counts = self._joined(
+                [np.array([[len(d.initial_observations)]]) for d in datasets]
+            )
+
+    def skip(self, steps: int) -> None:
+        """Bring the random streams to where `draw` would leave them."""
+        self._draw_rows(steps), self._draw_seeds()
+
+    def draw(self, steps: int) -> Draws:
+        """The rows and the noise of the next `steps` batches."""
+        device, width = self._stack.device, self._noise_width + (self._starts is not None)
+        noise = torch.empty((len(self._stack), steps, self._batch_size, width), device=device)
+        for own, seed in zip(noise, self._draw_seeds(), strict=True):
+            own.normal_(generator=torch.Generator(device).manual_seed(seed))
+        return Draws(torch.from_numpy(self._draw_rows(steps)).to(device), noise.transpose(0, 1))
+
+    def batches(self, rows: Tensor, noise: Tensor) -> Batch:
+        """The batches of some of those draws. Each tensor gains a first axis, for the steps."""
+        scaling, settings = self._scaling, self._stack.settings
+        taken = {name: _rows_of(column, rows) for name, column in self._columns.items()}
+        terminals = taken["terminals"].float()
+        ends = settings.lowest_value, settings.highest_value
+        low, high = (end[:, None].expand(len(rows), -1, -1) for end in ends)
+        batch = Batch(
+            observations=scaling.states(taken["observations"]),
+            actions=scaling.actions(taken["actions"]),
+            rewards=taken["rewards"].float() / settings.reward_unit[:, None],
+            next_observations=scaling.states(taken["next_observations"]),
+            discounts=settings.discount[:, None] * (1 - terminals),
+            terminals=terminals,
+            value_range=(low, high),
+            noise=noise[..., : self._noise_width],
+        )
+        if self._goes_on is not None:
+            goes_on = _rows_of(self._goes_on, rows)
+            actions = scaling.actions(_rows_of(self._columns["actions"], rows + goes_on))
+            batch = batch._replace(next_actions=actions, has_next_action=goes_on.float())
+        if self._starts is not None:
+            counts = self._start_counts
+            places = (torch.special.ndtr(noise[..., -1]) * counts).long().minimum(counts - 1)
+            starts = _rows_of(self._starts, counts.cumsum(dim=0) - counts + places)
+            batch = batch._replace(initial_observations=scaling.states(starts))
+        return batch
+
+    def _draw_rows(self, steps: int) -> Array:
         rows = [
             first + shuffle.take(steps * self._batch_size).reshape(steps, -1)
             for shuffle, first in zip(self._shuffles, self._firsts, strict=True)
         ]
-        return torch.from_numpy(np.stack(rows, axis=1)).to(self._device)
+        return np.stack(rows, axis=1)
 
-    def draw_noise(self, steps: int) -> Iterator[Tensor]:
-        """The noise of the next `steps` batches, each (M, B, width). Unread, it costs nothing."""
-        return self._noise(steps, [int(rng.integers(2**63)) for rng in self._noise_seeds])
+    def _draw_seeds(self) -> list[int]:
+        return [int(rng.integers(2**63)) for rng in self._noise_seeds]
 
-    def batch(self, rows: Tensor, noise: Tensor) -> Batch:
-        flat = rows.view(-1)
-        taken = (c.index_select(0, flat).view(*rows.shape, *c.shape[1:]) for c in self._columns)
-        return Batch._make([*(c if c.dtype == torch.int64 else c.float() for c in taken), noise])
-
-    def _noise(self, steps: int, seeds: Sequence[int]) -> Iterator[Tensor]:
-        shape = (len(seeds), steps, self._batch_size, self._noise_width)
-        block = torch.empty(shape, device=self._device)
-        for own, seed in zip(block, seeds, strict=True):
-            own.normal_(generator=torch.Generator(self._device).manual_seed(seed))
-        yield from block.unbind(dim=1)
+    def _joined(self, parts: Sequence[Array]) -> Tensor:
+        """On the CPU a lone array is not copied, so all the workers of a node read one copy."""
+        array = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # Torch has no read-only tensors, and says so. These are only ever indexed.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return torch.from_numpy(array).to(self._stack.device)
 
 
-class Starts:
-    """Each member's start states."""
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        device, parts = torch.device(runs[0].device), [r.data.initial_observations for r in runs]
-        self._observations = _joined(parts, device)
-        self._counts = torch.tensor([[len(part)] for part in parts], device=device)
-        self._firsts = self._counts.cumsum(dim=0) - self._counts
-
-    def draw(self, noise: Tensor) -> Tensor:
-        """A uniformly chosen one for each standard normal draw in `noise` (M, B)."""
-        places = (torch.special.ndtr(noise) * self._counts).long().minimum(self._counts - 1)
-        return self._observations[self._firsts + places]
+def _goes_on(data: Dataset) -> Array:
+    """Marks the rows whose s′ is the next row's s, in the same episode."""
+    unbroken = (np.diff(data.episode_ids) == 0) & ~data.timeouts[:-1]
+    return np.append(unbroken, False)
 
 
-def _joined(parts: Sequence[Array], device: torch.device) -> Tensor:
-    """On the CPU a lone array is not copied, so all the workers of a node read the same memory."""
-    array = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    # Torch has no read-only tensors, and says so. These are only ever indexed.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array).to(device)
+def _rows_of(column: Tensor, rows: Tensor) -> Tensor:
+    return column.index_select(0, rows.reshape(-1)).view(*rows.shape, *column.shape[1:])

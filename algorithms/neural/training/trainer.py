@@ -1,119 +1,87 @@
-"""The stacked trainer: one loop that updates many independent members at once."""
+"""The training loop: it draws batches, anneals the rate, reports, and saves checkpoints."""
 
-from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import pairwise
+from typing import Any
 
-import torch
 from torch import Tensor
 
+from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
-from ...agent import Run
-from ..modules.module import Part
+from ..modules.policies import network_policy
 from .checkpoint import Checkpoint
-from .config import Plan
-from .optimiser import Optimiser
-from .replay import Batch, Replay
+from .config import Settings
+from .executors import executor_for
+from .learner import Learner, Metrics, State
+from .replay import Replay
+from .stack import Stack
+from .tree import member_of, tree_map
 
-#: Named values of shape (M,).
-Metrics = dict[str, Tensor]
-_Step = Callable[[Tensor, Tensor], Metrics]
-
-_BLOCK = 50  # steps whose random draws are made together
+_BLOCK = 50  # steps whose random draws are made together, and that share a learning rate
+_ROWS_GATHERED = 2**16  # at once, so that batches are still in the cache when they are used
 _REPORTS = 10
-_STEPS_BEFORE_CAPTURE = 3
 
 
-class Trainee(Part, ABC):
-    """A stack's networks, and one method's rule for updating them."""
+def train(learner: Learner[Any], stack: Stack, checkpoint: Checkpoint) -> list[Policy]:
+    """Each member's final policy. Ten times on the way, its run gets a snapshot."""
 
-    #: Optimisers whose rate falls linearly to 0, so that the last policy isn't left to batch noise.
-    annealed: Sequence[Optimiser] = ()
-    #: How many standard normal draws `Batch.noise` holds for each row.
-    noise_width = 0
-    #: Which kind of step is due, as given by `phase_at`.
-    phase = ""
+    def report(step: int, state: object, metrics: Metrics) -> None:
+        for member, run in enumerate(stack.runs):
+            if run.callback is not None:
+                own = {name: float(values[member]) for name, values in metrics.items()}
+                run.report(step, _policy(learner, stack, state, member), **own)
 
-    def phase_at(self, step: int) -> str:
-        return ""
-
-    @abstractmethod
-    def update(self, batch: Batch) -> Metrics:
-        """One step. On a GPU each phase is recorded and replayed: change tensors in place only."""
-
-
-class Learner(Trainee):
-    @abstractmethod
-    def policy(self, member: int) -> Policy: ...
-
-
-def train(
-    learner: Learner, runs: Sequence[Run], plan: Plan, checkpoint: Checkpoint
-) -> list[Policy]:
-    take_steps(learner, runs, plan, checkpoint, partial(_report, learner, runs))
-    return [learner.policy(member) for member in range(len(runs))]
+    state = take_steps(learner, stack, stack.settings, checkpoint=checkpoint, report=report)
+    return [_policy(learner, stack, state, member) for member in range(len(stack))]
 
 
 def take_steps(
-    learner: Trainee,
-    runs: Sequence[Run],
-    plan: Plan,
+    learner: Learner[State],
+    stack: Stack,
+    settings: Settings,
+    *,
+    datasets: Sequence[Dataset] | None = None,
     checkpoint: Checkpoint | None = None,
-    report: Callable[[int, Metrics], None] | None = None,
-) -> None:
-    replay = Replay(runs, plan.batch_size, learner.noise_width)
-
-    def update(rows: Tensor, noise: Tensor) -> Metrics:
-        metrics = learner.update(replay.batch(rows, noise))
-        return {name: value.detach() for name, value in metrics.items()}
-
-    on_gpu = torch.device(runs[0].device).type == "cuda"
-    phases: dict[str, _Step] = defaultdict(lambda: _Captured(update) if on_gpu else update)
-    report_steps = {plan.steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
-    restored = checkpoint.restore(learner) if checkpoint else 0
-    latest: Metrics = {}
-    for done in range(0, plan.steps, _BLOCK):
-        # Drawn for restored blocks too, which brings the random streams to where they were.
-        rows, noises = replay.draw_rows(_BLOCK), replay.draw_noise(_BLOCK)
+    report: Callable[[int, State, Metrics], None] | None = None,
+) -> State:
+    """The state after `settings.steps` steps on the runs' data, or on other `datasets`."""
+    steps, state = settings.steps, learner.init(stack)
+    replay = Replay(
+        stack, settings.batch_size, learner.noise_width(stack), learner.extras, datasets
+    )
+    execute = executor_for(learner, stack, steps)
+    report_steps = {steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
+    at_once = max(_ROWS_GATHERED // (len(stack) * settings.batch_size), 1)
+    restored, latest = 0, Metrics()
+    if checkpoint:
+        restored, state, latest = checkpoint.restore(state)
+    for done in range(0, steps, _BLOCK):
         if done < restored:
+            replay.skip(_BLOCK)
             continue
-        for optimiser in learner.annealed if plan.anneal else ():
-            optimiser.scale_rate(1 - done / plan.steps)
-        end = min(done + _BLOCK, plan.steps)
-        for step, drawn, noise in zip(range(done + 1, end + 1), rows, noises, strict=False):
-            learner.phase = learner.phase_at(step)
-            latest |= phases[learner.phase](drawn, noise)
-            if report and step in report_steps:
-                report(step, latest)
+        draws, end = replay.draw(_BLOCK), min(done + _BLOCK, steps)
+        annealed = _annealed(settings, 1 - done / steps if settings.anneal else 1.0)
+        stops = {*range(done, end, at_once), end, *(s for s in report_steps if done < s < end)}
+        for first, last in pairwise(sorted(stops)):
+            batches = replay.batches(*(part[first - done : last - done] for part in draws))
+            phases = [learner.phase(step, settings) for step in range(first + 1, last + 1)]
+            state, metrics = execute(state, batches, annealed, phases)
+            latest |= metrics
+            if report and last in report_steps:
+                report(last, state, latest)
         if checkpoint:
-            checkpoint.save_if_due(learner, end, last=end == plan.steps)
+            checkpoint.save_if_due(end, state, latest, last=end == steps)
+    return state
 
 
-def _report(learner: Learner, runs: Sequence[Run], step: int, metrics: Metrics) -> None:
-    for member, run in enumerate(runs):
-        if run.callback is not None:
-            own = {name: float(values[member]) for name, values in metrics.items()}
-            run.report(step, learner.policy(member), **own)
+def _annealed(settings: Settings, factor: float) -> Settings:
+    peak: Tensor = settings.learning_rate
+    rates = {"peak_learning_rate": peak, "learning_rate": peak * factor}
+    return Settings(**vars(settings) | rates, anneal_factor=peak.new_full(peak.shape, factor))
 
 
-class _Captured:
-    """A step as a CUDA graph: one launch in place of hundreds, and no waiting on the host."""
-
-    def __init__(self, update: _Step) -> None:
-        self._update = update
-        self._calls = 0
-        self._graph = torch.cuda.CUDAGraph()
-
-    def __call__(self, *inputs: Tensor) -> Metrics:
-        self._calls += 1
-        if self._calls <= _STEPS_BEFORE_CAPTURE:
-            return self._update(*inputs)  # lets cuBLAS allocate its state
-        if self._calls == _STEPS_BEFORE_CAPTURE + 1:
-            self._inputs = [tensor.clone() for tensor in inputs]
-            with torch.cuda.graph(self._graph):
-                self._metrics = self._update(*self._inputs)
-        for held, tensor in zip(self._inputs, inputs, strict=True):
-            held.copy_(tensor)
-        self._graph.replay()
-        return self._metrics
+def _policy(learner: Learner[Any], stack: Stack, state: object, member: int) -> Policy:
+    parts = member_of((stack.scaling, *learner.policy(state)), member)
+    scaling, actor, critics = tree_map(lambda leaf: leaf.to("cpu", copy=True), parts)
+    unit = stack.member_settings[member]["reward_unit"]
+    return network_policy(stack.runs[member].data, scaling, unit, actor, critics)

@@ -4,12 +4,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box, Discrete
 
 from cases import needs_gpu, stitching, trap
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.training import checkpoint
+from pessibench.algorithms.neural.training import checkpoint, executors, trainer
 from pessibench.envs import Dataset, InputError, make_task
 
 AGENTS = {
@@ -191,17 +190,17 @@ def test_a_damaged_checkpoint_is_named_and_kept(tmp_path, monkeypatch):
     assert path.exists()
 
 
-@needs_gpu
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("label", AGENTS)
-def test_a_captured_step_does_what_a_plain_one_does(label, monkeypatch):
-    def trained():
-        policies = small(label, steps=120).fit_many([drift(0)] * 2, seeds=[0, 1], device="cuda")
+def test_a_captured_step_does_what_a_plain_one_does(label, device, monkeypatch):
+    def trained(executor):
+        monkeypatch.setattr(trainer, "executor_for", lambda learner, *_: executor(learner))
+        policies = small(label, steps=60).fit_many([drift(0)] * 2, seeds=[0, 1], device=device)
         return policies[1].act(drift(0).observations)
 
-    captured = trained()
-    monkeypatch.setattr("pessibench.algorithms.neural.training.trainer._STEPS_BEFORE_CAPTURE", 1000)
-    assert torch.cuda.max_memory_allocated() > 0
-    assert captured == pytest.approx(trained(), abs=1e-4)
+    if device == "cpu":  # which has no graphs, but can test the buffers around them
+        monkeypatch.setattr(executors, "cuda_graph", lambda update: update)
+    assert trained(executors._Captured) == pytest.approx(trained(executors._Eager), abs=1e-4)
 
 
 @needs_gpu

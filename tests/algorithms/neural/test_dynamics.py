@@ -8,8 +8,9 @@ import torch
 from gymnasium.spaces import Box
 from scipy.stats import bernoulli, norm
 
-from pessibench.algorithms import Run, make_agent
-from pessibench.algorithms.neural.dynamics import Prediction, fit_ensemble, model_loss
+from cases import stack_of
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.neural.dynamics import Prediction, fit_dynamics, model_loss
 from pessibench.envs import Dataset
 
 
@@ -39,8 +40,8 @@ def test_the_loss_is_the_negative_log_likelihood():
 
 
 def test_the_ensemble_learns_known_dynamics_and_disagrees_off_the_log():
-    runs = [Run(data=ramp(), gamma=0.9, seed=0)]
-    ensemble, on_log = fit_ensemble(runs, make_agent("mopo").plan(ramp()), (16,), 1000)
+    agent = make_agent("mopo", model_hidden=(16,), model_steps=1000, reward_scale=1.0)
+    ensemble, on_log = fit_dynamics(stack_of(agent, ramp()))
     states, rows = torch.ones(1, 4000, 1), torch.ones(1, 4000, 1)
     noise = torch.randn(1, 4000, 4, generator=torch.Generator().manual_seed(0))
     change, rewards, ended = ensemble.sample(ensemble(states, -0.75 * rows), noise)
@@ -62,7 +63,10 @@ def test_mopos_penalty_is_its_share_of_the_reward_range_at_the_usual_deviation()
         log_std = torch.tensor(deviations).log()[None, :, None]
         return Prediction(torch.zeros_like(log_std), log_std, torch.zeros(1, 2, 1))
 
-    runs = [Run(data=ramp(), gamma=0.9, seed=0)]
-    penalised = make_agent("mopo", penalty_scale=0.1).caution(runs, predicted([3.0, 4], [1, 1]))
-    rewards, _ = penalised(predicted([1.0, 1], [6, 8]), torch.ones(1, 1), None)
+    agent = make_agent("mopo", penalty_scale=0.1, reward_scale=1.0)
+    learner, settings = agent.learner(ramp()), stack_of(agent, ramp()).settings
+    lam = learner.calibrate(predicted([3.0, 4], [1, 1]), settings)
+    rewards, _ = learner.penalise(
+        predicted([1.0, 1], [6, 8]), torch.ones(1, 1), None, lam, settings
+    )
     assert rewards.item() == pytest.approx(1 - 0.1 * 5 * 10 / 5)

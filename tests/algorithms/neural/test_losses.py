@@ -8,13 +8,13 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution, 
 
 from pessibench.algorithms.neural.adversarial import surrogate_error
 from pessibench.algorithms.neural.atac import atac_loss
-from pessibench.algorithms.neural.bc import cloning_loss
 from pessibench.algorithms.neural.bcp import minimax_error
 from pessibench.algorithms.neural.bcq import allowed_actions, bcq_loss
 from pessibench.algorithms.neural.bcq_continuous import best_soft_minimum, vae_loss
 from pessibench.algorithms.neural.cql import conservative_gap, cql_loss
 from pessibench.algorithms.neural.iql import expectile_loss, weighted_cloning_loss
 from pessibench.algorithms.neural.modules.actors import squashed_log_density
+from pessibench.algorithms.neural.modules.losses import cloning_loss
 from pessibench.algorithms.neural.td3bc import td3bc_actor_loss
 
 t = torch.tensor
@@ -50,7 +50,8 @@ def test_bcq_sums_huber_likelihood_and_logit_penalty():
     ("threshold", "allowed"), [(0.0, [1, 1, 1]), (0.3, [1, 1, 0]), (0.5, [1, 0, 0]), (1, [1, 0, 0])]
 )
 def test_bcq_allows_actions_near_the_likeliest(threshold, allowed):
-    assert allowed_actions(t([0.65, 0.25, 0.1]).log() - 7, threshold).tolist() == allowed
+    logits = t([[[0.65, 0.25, 0.1]]]).log() - 7
+    assert allowed_actions(logits, t([threshold]).log()).tolist() == [[allowed]]
 
 
 def test_the_squashed_density_is_torchs_and_stays_finite_far_out():
@@ -83,14 +84,14 @@ def test_continuous_bcq_mixes_critics_before_it_picks_a_sample():
 
 
 def test_iql_weighs_errors_by_their_sign_and_caps_its_weights():
-    assert expectile_loss(t([[2.0, -1.0]]), 0.7).item() == pytest.approx((0.7 * 4 + 0.3) / 2)
-    loss = weighted_cloning_loss(t([[-1.0, -2.0]]), t([[math.log(2) / 3, 50.0]]), beta=3.0)
+    assert expectile_loss(t([[2.0, -1.0]]), t([0.7])).item() == pytest.approx((0.7 * 4 + 0.3) / 2)
+    loss = weighted_cloning_loss(t([[-1.0, -2.0]]), t([[math.log(2) / 3, 50.0]]), beta=t([3.0]))
     assert loss.item() == pytest.approx((2 * 1 + 100 * 2) / 2)
 
 
 def test_td3bc_divides_q_by_its_size_with_no_gradient_through_that():
     q = t([[6.0, -2.0]], requires_grad=True)
-    loss = td3bc_actor_loss(q, t([[[0.5], [0.0]]]), t([[[0.0], [0.0]]]), alpha=2.5)
+    loss = td3bc_actor_loss(q, t([[[0.5], [0.0]]]), t([[[0.0], [0.0]]]), alpha=t([2.5]))
     loss.backward()
     assert loss.item() == pytest.approx(0.125 - 2.5 * 2 / 4)
     assert q.grad.tolist() == [[-2.5 / 4 / 2] * 2]
@@ -98,7 +99,8 @@ def test_td3bc_divides_q_by_its_size_with_no_gradient_through_that():
 
 @pytest.mark.parametrize(("beta", "expected"), [(0.0, 1.5), (0.5, 2.5), (4.0, (1.5 + 8) / 4)])
 def test_atac_weighs_the_actors_lead_against_the_error(beta, expected):
-    assert atac_loss(t([[[3.0, 1.0]]]), t([[[1.0, 0.0]]]), t([[2.0]]), beta).item() == expected
+    loss = atac_loss(t([[[3.0, 1.0]]]), t([[[1.0, 0.0]]]), t([[2.0]]), t([beta]))
+    assert loss.item() == expected
 
 
 def test_the_minimax_error_ignores_noise_that_the_surrogate_counts():

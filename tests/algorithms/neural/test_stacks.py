@@ -1,20 +1,21 @@
 """The stacked trainer: members are independent, and converge to what the maths says."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
-import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from cases import finite_log, needs_gpu
 from pessibench.algorithms import Run, make_agent
-from pessibench.algorithms.neural.modules.layers import perceptron
-from pessibench.algorithms.neural.modules.networks import Network, initial_layers
-from pessibench.algorithms.neural.training.optimiser import Optimiser
-from pessibench.algorithms.neural.training.replay import Replay
+from pessibench.algorithms.neural import base
+from pessibench.algorithms.registry import AGENTS
+from pessibench.algorithms.settings import pessimism_grid
 from pessibench.envs import make_task
+from pessibench.envs.spaces import kind_of
+from pessibench.envs.storable import to_safetensors
 
 CLASSES = [
     ("gridworld", ()),
@@ -47,18 +48,15 @@ def test_a_stacked_member_equals_the_same_member_alone_to_the_bit(name, task, hi
 
 
 def test_one_members_nan_harms_no_other():
-    agent, data = make_agent("cql", steps=20), logs("cartpole")[0]
-    runs = [Run(data=data, gamma=0.9, seed=seed) for seed in (0, 1)]
+    data = logs("cartpole")[0]
+    runs, sound = [Run(data=data, gamma=0.9, seed=k) for k in (0, 1)], make_agent("cql", steps=20)
 
-    def trained(poisoned):
-        learner, replay = agent.learner(runs, agent.plan(data)), Replay(runs, 32)
-        for rows in replay.draw_rows(20):
-            batch = replay.batch(rows, None)
-            batch.rewards[0] *= np.nan if poisoned else 1
-            learner.update(batch)
-        return [learner.policy(member).q_values(data.observations) for member in (0, 1)]
+    def trained(first):
+        policies = sound.train_together([first, sound], runs)
+        return [policy.q_values(data.observations) for policy in policies]
 
-    (broken, neighbour), (_, expected) = trained(True), trained(False)
+    broken, neighbour = trained(sound.model_copy(update={"alpha": np.nan}))
+    _, expected = trained(sound)
     assert np.isnan(broken).all()
     assert np.array_equal(neighbour, expected)
 
@@ -126,23 +124,24 @@ def test_a_gpu_trains_what_the_cpu_trains(name, task, hidden):
     assert np.abs(on_gpu - on_cpu).mean() < 0.02 * on_cpu.std()
 
 
-@pytest.mark.parametrize("widths", [(3, 2), (3, 20, 17), (5, 8, 20, 2)])
-def test_the_written_out_gradients_are_the_numerical_ones(widths):
-    rngs = [np.random.default_rng(seed) for seed in range(2)]
-    layers = [w.double().requires_grad_() for w in initial_layers(widths, rngs, "cpu")]
-    inputs = torch.tensor(rngs[0].normal(size=(2, 4, widths[0])), requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x, *ws: perceptron(ws, x), (inputs, *layers))
-
-
-@pytest.mark.parametrize("momentum", [0.0, 0.9])
-def test_the_optimiser_is_pytorchs_adam(momentum):
-    start = torch.linspace(-2, 3, 6).view(2, 3)
-    ours, theirs = Network([start]), start.clone().requires_grad_()
-    optimiser = Optimiser([ours], 0.05, momentum)
-    adam = torch.optim.Adam([theirs], 0.05, betas=(momentum, 0.999))
-    for _ in range(30):
-        optimiser.descend(ours.weights[0].sin().sum(dim=1))
-        adam.zero_grad()
-        theirs.sin().sum().backward()
-        adam.step()
-    assert ours.weights[0].detach().numpy() == pytest.approx(theirs.detach().numpy(), abs=1e-5)
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [
+        *product(["cql", "bcq", "atac", "bcp-neural", "mopo"], ["cartpole", "pendulum"]),
+        *[("iql", "pendulum"), ("td3bc", "pendulum"), ("morel", "pendulum"), ("cql", "gridworld")],
+    ],
+)
+def test_a_grid_by_seeds_by_datasets_is_one_stack_of_the_same_policies(name, task, monkeypatch):
+    data, settings = logs(task), {"steps": 12, "batch_size": 32}
+    kind = kind_of(data[0].observation_space, data[0].action_space)
+    grid = [*pessimism_grid(AGENTS[name], settings, kind).values()]
+    agents = [make_agent(name, **settings), *grid, make_agent(name, **settings, learning_rate=0.02)]
+    members = [*product(agents, range(2))]
+    runs = [Run(data=data[k], gamma=0.9, seed=k) for _, k in members]
+    sizes, train = [], base.train
+    monkeypatch.setattr(base, "train", lambda *given: sizes.append(len(given[1])) or train(*given))
+    together = AGENTS[name].train_together([agent for agent, _ in members], runs)
+    assert sizes == [18]
+    assert all(map(agents[0].stacks_with, agents))
+    for k in (0, 3, 14, 17):
+        assert to_safetensors(together[k]) == to_safetensors(members[k][0].train(runs[k]))

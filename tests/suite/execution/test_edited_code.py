@@ -55,7 +55,8 @@ def python(tmp_path):
     (source / "__init__.py").touch()
 
     def python(*arguments, script=None):
-        environment = os.environ | {"PYTHONPATH": str(source.parent)}
+        # With cached bytecode, as users have it.
+        environment = os.environ | {"PYTHONPATH": str(source.parent), "PYTHONDONTWRITEBYTECODE": ""}
         options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
         done = subprocess.run([sys.executable, *arguments], input=script, **options)
         assert done.returncode == 0, done.stderr

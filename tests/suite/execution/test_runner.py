@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box
 
-from cases import ROOT, real_data
-from pessibench.algorithms import Agent, Run, register
+from cases import ROOT, real_data, stack_of
+from pessibench.algorithms import Agent, register
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.neural.training.replay import Replay
 from pessibench.algorithms.policies import GreedyPolicy
@@ -206,8 +206,8 @@ def test_a_whole_log_is_neither_sent_again_nor_copied_for_training(tmp_path):
     sampled, whole = stacks_of(cells, whole_log=300)
     assert [len(data) for data in make_data(task, sampled)[0]] == [100] * 3
     assert make_data(task, whole)[0] == [None] * 3
-    replay = Replay([Run(data=task.dataset(), gamma=0.9, seed=seed) for seed in range(3)], 8)
-    assert np.shares_memory(replay._columns[0].numpy(), task.log.observations)
+    replay = Replay(stack_of(AGENTS["bc"](), task.dataset(), range(3)), 8)
+    assert np.shares_memory(replay._columns["observations"].numpy(), task.log.observations)
 
 
 def test_a_logs_warnings_are_shown(run, tmp_path, capsys):

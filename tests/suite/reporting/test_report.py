@@ -45,7 +45,7 @@ def test_redrawing_gives_the_same_figures_and_writes_nothing_else(tmp_path):
         path.unlink()
     redraw([tmp_path])
     (tmp_path / "runs.csv").unlink()
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == figures
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*")} == figures
 
 
 def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):

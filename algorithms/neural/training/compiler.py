@@ -1,0 +1,119 @@
+"""Compiling a step to machine code with PyTorch's Inductor, and keeping that for later runs."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from ....envs.errors import InputError, unknown
+from ....envs.files import draft_of
+from ..modules.layers import TRACING
+from .flat_step import FlatStep
+
+Program = Callable[[list[Tensor]], list[Tensor]]
+MODE_VARIABLE, CACHE_VARIABLE = "PESSIBENCH_COMPILE", "PESSIBENCH_CACHE_DIR"
+#: Compiling takes about 20 s, and saves one member about 2 ms a step.
+FEWEST_STEPS = 10_000
+_MODES = ("auto", "always", "never")
+_OPTIONS = {"cpp.threads": 1, "compile_threads": 1}
+
+
+class CantCompile(Exception):
+    """The message says why."""
+
+
+def wants_compiling(steps: int) -> bool:
+    """Whether a run of this many steps is long enough to repay compiling.
+
+    The size of the stack and the state of the cache play no part. Compiled code rounds differently,
+    and a run's result must not depend on either.
+    """
+    if (mode := os.environ.get(MODE_VARIABLE) or "auto") not in _MODES:
+        raise InputError(f"{MODE_VARIABLE}: {unknown('value', mode, _MODES)}")
+    return mode == "always" or (mode == "auto" and steps >= FEWEST_STEPS)
+
+
+def compiled(step: FlatStep) -> Program:
+    """The step as machine code, from the cache if any process has compiled the same arithmetic.
+
+    Raises:
+        CantCompile: There is no C++ compiler, or the step does something that can't be traced.
+    """
+    toolchain = _toolchain(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    try:
+        # PyTorch's own modules warn of each other's deprecations.
+        with warnings.catch_warnings(action="ignore"):
+            graph = _traced(step)
+            path = _cache_folder() / f"{_digest(graph, step.example, toolchain)}.pt2"
+            with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
+                if not path.exists():
+                    _compile(graph, step.example, path)
+            return _load(path)
+    except Exception as error:
+        summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+        raise CantCompile(f"a step can't be compiled ({summary})") from error
+
+
+@cache
+def _toolchain(compiler: str) -> str:
+    """The compiler's predefined macros, which hold its version and this CPU's instructions."""
+    command = [compiler, "-march=native", "-dM", "-E", "-x", "c++", os.devnull]
+    try:
+        macros = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise CantCompile(f"there is no working C++ compiler ({compiler})") from error
+    return "\n".join(sorted(macros.splitlines()))
+
+
+def _traced(step: FlatStep) -> torch.fx.GraphModule:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    token = TRACING.set(True)
+    try:
+        graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
+    finally:
+        TRACING.reset(token)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
+
+
+def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -> str:
+    constants = [
+        getattr(graph, node.target).tolist() for node in graph.graph.find_nodes(op="get_attr")
+    ]
+    shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
+    parts = graph.code, constants, shapes, torch.__version__, toolchain, _OPTIONS
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _cache_folder() -> Path:
+    import pooch
+
+    folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pessibench")).expanduser()
+    (folder / "steps").mkdir(parents=True, exist_ok=True)
+    return folder / "steps"
+
+
+def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    with torch.no_grad(), draft_of(path) as draft:
+        program = torch.export.export(graph, tuple(inputs), strict=False)
+        aoti_compile_and_package(program, package_path=str(draft), inductor_configs=dict(_OPTIONS))
+
+
+@cache
+def _load(path: Path) -> Program:
+    from torch._inductor import aoti_load_package
+
+    program: Program = aoti_load_package(str(path), run_single_threaded=True).loader.run
+    return program

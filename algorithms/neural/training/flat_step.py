@@ -1,0 +1,41 @@
+"""A learner's step as a function of plain tensors, which is what a compiler or a graph records."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .config import Settings
+from .learner import Learner
+from .replay import Batch
+from .tree import tree_leaves, with_leaves
+
+
+def in_phase(settings: Settings, phase: str) -> Settings:
+    return Settings(**vars(settings), phase=phase)
+
+
+class FlatStep:
+    """From the tensors of (state, batch, settings), to the changed state's and the metrics."""
+
+    def __init__(self, learner: Learner[Any], state: Any, batch: Batch, settings: Settings) -> None:
+        self._learner, self._arguments = learner, (state, batch, settings)
+        #: Tensors of the right shapes.
+        self.example = [leaf.detach().contiguous().clone() for leaf in tree_leaves(self._arguments)]
+        #: Known after a call: the index in the state of each tensor that it gives back.
+        self.changed: list[int] = []
+        #: Known after a call: the names of the tensors that follow those.
+        self.metric_names: list[str] = []
+
+    def __call__(self, *leaves: Tensor) -> list[Tensor]:
+        state, batch, settings = with_leaves(self._arguments, leaves)
+        before = tree_leaves(state)
+        with torch.enable_grad():
+            state, metrics = self._learner.step(state, batch, settings)
+        after = tree_leaves(state)
+        if [leaf.shape for leaf in after] != [leaf.shape for leaf in before]:
+            raise ValueError("a step must return a state with the structure and shapes that it got")
+        self.changed = [k for k, leaf in enumerate(after) if leaf is not before[k]]
+        self.metric_names = list(metrics)
+        outputs = [*(after[k] for k in self.changed), *metrics.values()]
+        return [output.detach().contiguous() for output in outputs]

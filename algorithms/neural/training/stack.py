@@ -1,0 +1,139 @@
+"""The runs that train together, and the builders of their networks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ....envs.streams import stream
+from ....envs.types import Space
+from ...agent import Run
+from ...linear.function_class import LinearClass
+from ..modules.actors import DeterministicActor, GaussianActor, SoftmaxActor, StochasticActor
+from ..modules.critics import Critics, DiscreteCritics, StateValues
+from ..modules.linear import linear_network
+from ..modules.mlp import MLP, initial_weights
+from ..modules.module import Network, Parameter, flattened, stacked
+from ..modules.scaling import Scaling
+from .config import stacked_settings
+
+
+class Stack:
+    """M runs with the same shapes. `Learner.init` builds its state from this.
+
+    A network's weights are drawn from each member's seed and from the network's `name`, so give
+    each network a name of its own.
+    """
+
+    def __init__(self, runs: Sequence[Run], settings: Sequence[Mapping[str, Any]]) -> None:
+        data = runs[0].data
+        #: Each member's run.
+        self.runs = runs
+        #: Each member's settings, as plain values.
+        self.member_settings = settings
+        #: Where its tensors are.
+        self.device = torch.device(runs[0].device)
+        #: The settings, as `Learner.step` gets them.
+        self.settings = stacked_settings(settings, self.device)
+        #: From the environment's units to those of a `Batch`.
+        self.scaling = Scaling.of([run.data for run in runs], self.device)
+        #: Whether actions are discrete.
+        self.discrete = isinstance(data.action_space, Discrete)
+        #: The width of an observation, or the number of states.
+        self.state_width = _width(data.observation_space)
+        #: The width of a continuous action, or the number of discrete ones.
+        self.action_width = _width(data.action_space)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def tensor(self, values: ArrayLike) -> Tensor:
+        """A float32 tensor on the stack's device, from a value or an array for each member."""
+        return stacked(values, self.device)
+
+    def parameter(self, size: int) -> Parameter:
+        """A trainable vector for each member, which starts at 0."""
+        return Parameter(flattened([torch.zeros(len(self), size, device=self.device)]), size)
+
+    def mlp(
+        self,
+        name: str,
+        inputs: int,
+        outputs: int,
+        *,
+        hidden: Sequence[int] | None = None,
+        ensemble: int | None = None,
+        layer_norm: bool = False,
+    ) -> Network:
+        """A ReLU network, by default with the agent's `hidden` layers, or an `ensemble` of them."""
+        widths = (inputs, *(self.settings.hidden if hidden is None else hidden), outputs)
+        return self._mlp(name, widths, ensemble, layer_norm, one_hot=False)
+
+    def action_scores(
+        self, name: str, *, ensemble: int | None = None, layer_norm: bool = False
+    ) -> Network:
+        """A network with one output for each discrete action.
+
+        With `hidden=()` it is linear in the features that `bcp` gets, and starts at 0.
+        """
+        if self.settings.hidden:
+            widths = (self.state_width, *self.settings.hidden, self.action_width)
+            return self._mlp(name, widths, ensemble, layer_norm, self.scaling.moments is None)
+        features = [
+            LinearClass(None, own["fourier_features"], own["bandwidth"]).features(run)
+            for run, own in zip(self.runs, self.member_settings, strict=True)
+        ]
+        return linear_network(self.runs, features, ensemble)
+
+    def critics(self, ensemble: int | None, name: str = "critic") -> Critics:
+        """An `ensemble` of K critics, for either kind of action. None gives one, with no axis K."""
+        if self.discrete:
+            return self.discrete_critics(ensemble, name)
+        inputs, norm = self.state_width + self.action_width, self.settings.layer_norm
+        return Critics(
+            self.mlp(name, inputs, 1, ensemble=ensemble, layer_norm=norm), *self._scale()
+        )
+
+    def discrete_critics(self, ensemble: int | None, name: str = "critic") -> DiscreteCritics:
+        """What `critics` gives for discrete actions."""
+        network = self.action_scores(name, ensemble=ensemble, layer_norm=self.settings.layer_norm)
+        return DiscreteCritics(network, *self._scale())
+
+    def state_values(self, name: str = "value") -> StateValues:
+        """A network for V(s), where actions are continuous."""
+        network = self.mlp(name, self.state_width, 1, layer_norm=self.settings.layer_norm)
+        return StateValues(network, *self._scale())
+
+    def deterministic_actor(self, name: str = "actor") -> DeterministicActor:
+        """An actor for continuous actions, which draws no noise."""
+        return DeterministicActor(self.mlp(name, self.state_width, self.action_width))
+
+    def stochastic_actor(self, name: str = "actor") -> StochasticActor:
+        """A softmax over discrete actions, or tanh of a Gaussian for continuous ones."""
+        width = self.action_width
+        if self.discrete:
+            return SoftmaxActor(self.action_scores(name), width)
+        return GaussianActor(self.mlp(name, self.state_width, 2 * width), width)
+
+    def _mlp(
+        self,
+        name: str,
+        widths: tuple[int, ...],
+        ensemble: int | None,
+        layer_norm: bool,
+        one_hot: bool,
+    ) -> MLP:
+        names = [name] if ensemble is None else [f"{name} {k}" for k in range(ensemble)]
+        rngs = [stream(run.seed, "weights", own) for run in self.runs for own in names]
+        weights = initial_weights(widths, rngs, self.device, one_hot).view(len(self), -1)
+        return MLP(weights, ensemble, widths, layer_norm)
+
+    def _scale(self) -> tuple[Tensor, Tensor]:
+        return self.settings.value_level[:, None], self.settings.value_gain[:, None]
+
+
+def _width(space: Space) -> int:
+    return space.shape[0] if isinstance(space, Box) else int(space.n)

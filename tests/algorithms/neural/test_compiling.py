@@ -1,0 +1,69 @@
+"""A compiled step gives what an eager one does, and keeps every promise about bits."""
+
+import shutil
+from functools import cache
+
+import pytest
+
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.neural.training import checkpoint, compiler
+from pessibench.algorithms.settings import EagerTrainingWarning
+from pessibench.envs import InputError, make_task
+from pessibench.envs.storable import to_safetensors
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
+AGENT = make_agent("iql", steps=100, hidden=(16, 16), batch_size=32)
+
+
+@cache
+def log(seed):
+    return make_task("pendulum").dataset(size=300 + 50 * seed, seed=seed)
+
+
+@needs_compiler
+@pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
+def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
+    monkeypatch, tmp_path
+):
+    states = log(1).observations
+    eager = AGENT.fit(log(1), seed=1)
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "always")
+    alone = AGENT.fit(log(1), seed=1)
+    assert alone.act(states) == pytest.approx(eager.act(states), abs=1e-3)
+    assert to_safetensors(alone) != to_safetensors(eager)
+
+    def interrupt(progress):
+        if progress.step == 70:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    options = {"seeds": range(3), "checkpoints": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        AGENT.fit_many([*map(log, range(3))], callback=interrupt, **options)
+    assert to_safetensors(AGENT.fit_many([*map(log, range(3))], **options)[1]) == to_safetensors(
+        alone
+    )
+
+    compiler._load.cache_clear()
+    monkeypatch.setattr(compiler, "_compile", None)  # so that a second compilation would fail
+    other_settings = AGENT.model_copy(update={"beta": 9.0, "learning_rate": 0.01})
+    assert to_safetensors(other_settings.fit(log(1), seed=1)) != to_safetensors(alone)
+    assert to_safetensors(AGENT.fit(log(1), seed=1)) == to_safetensors(alone)
+
+
+def test_with_no_compiler_it_trains_eagerly_and_says_so(monkeypatch):
+    eager = AGENT.fit(log(0))
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "always")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.warns(EagerTrainingWarning, match=r"no working C\+\+ compiler") as said:
+        assert to_safetensors(AGENT.fit(log(0))) == to_safetensors(eager)
+    assert len(said) == 1
+
+
+def test_only_long_runs_are_compiled(monkeypatch):
+    assert [compiler.wants_compiling(steps) for steps in (9_999, 10_000)] == [False, True]
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "never")
+    assert not compiler.wants_compiling(10**6)
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "yes")
+    with pytest.raises(InputError, match=r"PESSIBENCH_COMPILE.*'yes'"):
+        compiler.wants_compiling(1)
