@@ -6,8 +6,19 @@ from .errors import InputError
 from .io.loading import load_dataset
 from .moves import forward_old_names
 from .tasks import control, gridworld, sepsis, synthetic  # noqa: F401 (importing registers)
-from .tasks.registry import make_task
+from .tasks.array_task import exact_task
+from .tasks.generated import simulated_task
+from .tasks.registry import make_task, register_task
 
-__all__ = ["Dataset", "InputError", "load_dataset", "make_task", "subsample"]
+__all__ = [
+    "Dataset",
+    "InputError",
+    "exact_task",
+    "load_dataset",
+    "make_task",
+    "register_task",
+    "simulated_task",
+    "subsample",
+]
 
 forward_old_names(__name__)

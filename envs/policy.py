@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -116,6 +117,17 @@ class Mixture(Storable, stored_as="mixture"):
 def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:
     """A mixture's policies, or a lone policy by itself."""
     return tuple(policy.members) if isinstance(policy, Mixture) else (policy,)
+
+
+def tabulated(policy: Policy, states: int, actions: int) -> TablePolicy:
+    """Any policy on a finite task as a table, which is scored alike and has the same values."""
+    every, q = np.arange(states), None
+    has_probs = policy.sampled or isinstance(policy, DiscretePolicy)
+    table = policy.probs(every) if has_probs else np.eye(actions)[policy.act(every)]
+    with suppress(NotImplementedError):
+        q = np.asarray(policy.q_values(every))
+    estimate = policy.value_estimate
+    return TablePolicy(np.asarray(table), q, sampled=policy.sampled, value_estimate=estimate)
 
 
 def draw(probs: Array, rng: np.random.Generator) -> Array:

@@ -3,9 +3,9 @@
 import sys
 from importlib.machinery import ModuleSpec
 
-from .notebook import run
+from .notebook import rebuild, run
 
-__all__ = ["run"]
+__all__ = ["rebuild", "run"]
 
 
 class _OldPaths:

@@ -47,6 +47,12 @@ def run(
     time_limit: Annotated[
         float | None, Option(min=0.001, max=1e7, help="Seconds for one run, after which it fails.")
     ] = None,
+    save_policies: Annotated[
+        bool, Option("--save-policies", help="Keep each run's policy, in DIR/policies.")
+    ] = False,
+    tensorboard: Annotated[
+        Path | None, Option(help="Write live curves and losses to this folder.")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check it, and give its size and likely time.")
     ] = False,
@@ -62,7 +68,12 @@ def run(
         running.describe(chosen, device.value)
         return
     out, command = out or Path("results", chosen.name), shlex.join(["pessibench", *sys.argv[1:]])
-    raise typer.Exit(running.run(chosen, out, workers, address, device.value, command))
+    where = workers, address, device.value
+    raise typer.Exit(
+        running.run(
+            chosen, out, *where, command, save_policies=save_policies, tensorboard=tensorboard
+        )
+    )
 
 
 @app.command()
@@ -86,10 +97,10 @@ def report(
 def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
     from ..algorithms.registry import agent_names
-    from ..envs.tasks.registry import TASKS
+    from ..envs.tasks.registry import task_names
     from .config.experiment_file import built_in_experiments
 
-    names = {"agents": agent_names(), "tasks": list(TASKS), "experiments": built_in_experiments()}
+    names = {"agents": agent_names(), "tasks": task_names(), "experiments": built_in_experiments()}
     lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
     print(json.dumps(names) if as_json else "\n".join(lines))
 

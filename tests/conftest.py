@@ -1,7 +1,12 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
+
+from pessibench.algorithms.registry import AGENTS
+from pessibench.envs.tasks.registry import TASKS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -20,3 +25,10 @@ def private_data_folders(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.delenv("PESSIBENCH_COMPILE", raising=False)
     monkeypatch.setenv("PESSIBENCH_D4RL_MIRROR", "unreachable:")
+
+
+@pytest.fixture(autouse=True)
+def private_registries():
+    """What a test registers is forgotten after it."""
+    with patch.dict(AGENTS), patch.dict(TASKS):
+        yield

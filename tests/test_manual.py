@@ -36,7 +36,9 @@ def test_the_readmes_commands_run(tmp_path):
             assert program == "pessibench"
             done = pessibench(*arguments, *BRIEFLY.get(arguments[0], []), cwd=tmp_path)
         assert done.returncode == 0, (arguments, done.stderr)
-    pages = [ROOT / "docs" / f"{name}.md" for name in ("compare", "methods", "experiments")]
+    pages = [
+        ROOT / "docs" / f"{name}.md" for name in ("compare", "methods", "experiments", "extending")
+    ]
     script = "".join(code for page in pages for code in blocks(page.read_text("utf-8"), "python"))
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 

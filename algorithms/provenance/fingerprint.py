@@ -40,9 +40,10 @@ def library_versions() -> dict[str, str]:
 
 
 def data_digest(data: Dataset) -> str:
-    """`content_hash`, and the episodes' returns, which an agent can see too."""
-    returns = data.episode_returns.tobytes() + data.whole_episodes.tobytes()
-    return data.content_hash + hashlib.sha256(returns).hexdigest()[:16]
+    """`content_hash`, and what else an agent can see: the returns, and any known behaviour."""
+    arrays = data.episode_returns, data.whole_episodes, data.behavior_probs
+    rest = b"".join(array.tobytes() for array in arrays if array is not None)
+    return data.content_hash + hashlib.sha256(rest).hexdigest()[:16]
 
 
 def code_digest(definitions: Iterable[Definition], files: UserCode | None = None) -> str:

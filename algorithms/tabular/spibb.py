@@ -1,11 +1,12 @@
 """Safe policy improvement: where a pair is rare, the behaviour's probability is kept."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from ...envs.data.counts import pair_counts
+from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, greedy
 from ...envs.types import Array
 from ..agent import Pessimism, Run
@@ -29,13 +30,22 @@ class SPIBB(TabularAgent):
 
     #: The paper's N, the count under which a pair is rare. 0 plans freely, and `inf` clones.
     min_count: Annotated[float, Field(strict=True, ge=0)] = 3.0
+    #: Whether the behaviour is estimated from counts or, as in the paper, given with the data.
+    baseline: Literal["estimated", "known"] = "estimated"
+
+    def refusal(self, data: Dataset) -> str | None:
+        reason = super().refusal(data)
+        if not reason and self.baseline == "known" and data.behavior_probs is None:
+            return f"{self.name} needs the data's behavior_probs for a known baseline"
+        return reason
 
     def train(self, run: Run) -> Policy:
         counts = pair_counts(run.data)
         model = TransitionCounts.of(run.data, run.gamma).maximum_likelihood(
             neutral_value(tabular_regression(run))
         )
-        behavior, rare = behavior_of(counts), counts < self.min_count
+        known = run.data.behavior_probs if self.baseline == "known" else None
+        behavior, rare = behavior_of(counts) if known is None else known, counts < self.min_count
         free = np.where(rare, 0.0, behavior).sum(axis=1, keepdims=True)
 
         def improve(q: Array) -> Array:

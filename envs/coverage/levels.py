@@ -24,7 +24,8 @@ class _Axis:
 class Level(NamedTuple):
     """One value of each sweep. A sweep at its default leaves the data alone."""
 
-    #: The number of transitions. On a log, 0 stands for a size that `common_size` will choose.
+    #: The number of transitions. It is 0 where `trajectories` is given and, on a log, where
+    #: `common_size` is yet to choose it.
     size: Annotated[int, _Axis("transitions")]
     #: The name of the policy that collects the data.
     behavior: Annotated[str, _Axis("behaviour, from uniform to narrow")]
@@ -44,6 +45,8 @@ class Level(NamedTuple):
     hole_off_path: Annotated[
         Probability, _Axis("share of states removed, off the optimal path")
     ] = 0.0
+    #: The number of episodes, in place of `size`.
+    trajectories: Annotated[int, Field(strict=True, ge=1, le=100_000), _Axis("trajectories")] = 0
 
     @property
     def is_plain(self) -> bool:
@@ -53,7 +56,7 @@ class Level(NamedTuple):
     @property
     def changes(self) -> dict[str, Any]:
         """Its size, its behaviour, and each other sweep that is not at its default."""
-        unused = self._field_defaults
+        unused = self._field_defaults | ({"size": 0} if self.trajectories else {})
         return {key: value for key, value in self._asdict().items() if value != unused.get(key)}
 
 
@@ -80,6 +83,11 @@ def checked_level(subject: str, size: int, behavior: str, sweeps: dict[str, Any]
         level = Level(size, behavior, **_Sweeps(**sweeps).model_dump())
     except ValidationError as error:
         raise explain(error, subject, Level._fields) from error
-    if level.sampling == "independent" and level.drop_best:
-        raise InputError(f"{subject}: drop_best needs episodes, which independent sampling lacks")
+    for name in ("drop_best", "trajectories"):
+        if level.sampling == "independent" and getattr(level, name):
+            raise InputError(f"{subject}: {name} needs episodes, which independent sampling lacks")
+    if level.trajectories and size:
+        raise InputError(f"{subject}: give size or trajectories, and not both")
+    if level.trajectories and level.expert_share:
+        raise InputError(f"{subject}: expert_share is a share of rows, so it needs a size")
     return level

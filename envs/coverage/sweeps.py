@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.subsets import best_rows, shuffled_rows, subset
+from ..data.subsets import best_rows, first_episodes, shuffled_rows, subset
 from ..errors import InputError, unknown
 from ..streams import stream
 from ..types import Array
@@ -26,7 +26,7 @@ def subsample(data: Dataset, *, size: int | None = None, seed: int = 0, **sweeps
         size: The number of transitions, taken episode by episode. By default, all that are left.
         seed: Chooses the episodes, and what the sweeps remove.
         **sweeps: `expert_share`, `drop_best`, `drop_actions`, `hole_on_path` or `hole_off_path`,
-            each a share from 0 to 1. `Level` defines them.
+            each a share from 0 to 1, or `trajectories` in place of `size`. `Level` defines them.
 
     Raises:
         InputError: A sweep is unknown or out of range, or fewer than `size` rows are left.
@@ -34,7 +34,9 @@ def subsample(data: Dataset, *, size: int | None = None, seed: int = 0, **sweeps
     if size is not None and size < 1:
         raise InputError(f"size must be at least 1, not {size}")
     level = log_level("subsample", size, None, sweeps)
-    return draw_level(data, level._replace(size=size or max(_supply(data, level, seed), 1)), seed)
+    if not (size or level.trajectories):
+        level = level._replace(size=max(_supply(data, level, seed), 1))
+    return draw_level(data, level, seed)
 
 
 def log_level(
@@ -53,10 +55,15 @@ def log_level(
 
 
 def draw_level(log: Dataset, level: Level, seed: int) -> Dataset:
-    """`level.size` rows of the log, from those that the level's sweeps leave."""
+    """The level's number of rows or episodes of the log, from those that its sweeps leave."""
     if level == Level(len(log), LOGGED):
         return log
     order, rows = shuffled_rows(log, stream(seed, "data")), []
+    if level.trajectories:
+        allowed = pools(log, level, seed)[0] & log.whole_episodes[log.episode_ids]
+        if (left := len(np.unique(log.episode_ids[allowed]))) < level.trajectories:
+            raise InputError(f"the log has only {left} whole episodes at {described(level)}")
+        return first_episodes(log, order[allowed[order]], level.trajectories)
     for allowed, wanted in zip(pools(log, level, seed), part_sizes(level), strict=True):
         if allowed.sum() < wanted:
             raise InputError(

@@ -115,3 +115,15 @@ def _refuse_first(name: str, array: Array, bad: Array, reason: str) -> None:
         row, column = divmod(int(bad.argmax()), array[0].size)
         place = f"row {row}, column {column}" if array.ndim > 1 else f"row {row}"
         raise InputError(f"{name}, {place}: {array.flat[bad.argmax()]} {reason}")
+
+
+def probabilities(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """A table of this shape whose last axis sums to 1, with any rounding in the file removed."""
+    table = numbers(name, values)
+    if table.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, not {table.shape}")
+    totals = table.sum(axis=-1, keepdims=True, dtype=float)
+    if (bad := (np.abs(totals - 1) > 1e-5) | (table < 0).any(axis=-1, keepdims=True)).any():
+        place = np.argwhere(bad)[0, :-1].tolist() or ""
+        raise InputError(f"{name}{place} must be chances that sum to 1, not {totals[bad][0]:g}")
+    return np.asarray(table / totals)

@@ -64,6 +64,8 @@ class Dataset:
     fragments: Array | None = None
     #: The step limit of an episode, if it is known.
     max_episode_steps: int | None = None
+    #: The probabilities (states, actions) of the policy that made the data, if they are known.
+    behavior_probs: Array | None = None
 
     @classmethod
     def from_arrays(
@@ -84,6 +86,7 @@ class Dataset:
         features: ArrayLike | None = None,
         max_episode_steps: int | None = None,
         terminals_end_episodes: bool | None = None,
+        behavior_probs: ArrayLike | None = None,
     ) -> Self:
         """Check a log, whose rows are in time order, and split it into episodes.
 
@@ -105,6 +108,7 @@ class Dataset:
             max_episode_steps: The step limit. It tells whole episodes from fragments, and ends
                 episodes in a log that marks them in no other way.
             terminals_end_episodes: False where an episode goes on past a terminal row.
+            behavior_probs: The logging policy, as a table of shape (states, actions).
 
         Raises:
             InputError: The log is malformed or ambiguous. The message names the row and column.
@@ -185,6 +189,7 @@ class Dataset:
             warnings=tuple(episodes.terminal_warnings(ended, ends, ends_declared=ends_declared)),
             fragments=~whole,
             max_episode_steps=max_episode_steps,
+            behavior_probs=_checked_behavior(behavior_probs, state_space, choice_space),
         )
 
     def __post_init__(self) -> None:
@@ -267,6 +272,14 @@ def _checked_range(declared: tuple[float, float] | None, rewards: Array) -> tupl
     low, high = map(float, bounds)
     columns.within("rewards", rewards, low, high)
     return low, high
+
+
+def _checked_behavior(probs: ArrayLike | None, states: Space, actions: Space) -> Array | None:
+    if probs is None:
+        return None
+    if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
+        raise InputError("behavior_probs is a table, so states and actions must be Discrete")
+    return columns.probabilities("behavior_probs", probs, (int(states.n), int(actions.n)))
 
 
 def _checked_features(features: ArrayLike | None, states: Space, actions: Space) -> Array | None:

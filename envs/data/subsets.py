@@ -33,6 +33,12 @@ def subset(data: Dataset, rows: Array) -> Dataset:
     )
 
 
+def first_episodes(data: Dataset, rows: Array, count: int) -> Dataset:
+    """Those of these rows that belong to the first `count` episodes among them."""
+    numbers = np.cumsum(np.diff(data.episode_ids[rows], prepend=-1) != 0)
+    return subset(data, rows[numbers <= count])
+
+
 def joined(parts: Sequence[Dataset]) -> Dataset:
     """The datasets one after another. They must have the same spaces, rewards and features."""
     if len(parts) == 1:
@@ -44,7 +50,8 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         name: np.concatenate([getattr(part, name) for part in parts]) for name in names
     }
     fragments = np.concatenate([~part.whole_episodes for part in parts])
-    return replace(parts[0], **columns, episode_ids=np.concatenate(ids), fragments=fragments)
+    columns |= {"episode_ids": np.concatenate(ids), "behavior_probs": None}
+    return replace(parts[0], **columns, fragments=fragments)
 
 
 def shuffled_rows(data: Dataset, rng: np.random.Generator) -> Array:

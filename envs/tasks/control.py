@@ -1,25 +1,20 @@
 """CartPole, Acrobot and Pendulum, with data from our own controllers."""
 
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
-from ..coverage.levels import Level
-from ..data.dataset import Dataset
 from ..policy import DiscretePolicy, Policy
-from ..streams import stream
 from ..types import Array, Count, Discount, Space
-from .registry import built_in
-from .simulator import SimulatedTask, Simulator
+from .generated import GeneratedTask
+from .registry import register_task
+from .simulator import Simulator
 from .task import EXPLORATION
 
 Controller = Callable[[Array], Array]
-_REFERENCE_EPISODES = 100
 _JITTER = 0.05  # of the action range, so that logged actions have a density
 
 
@@ -50,59 +45,34 @@ class _Jittering(Policy):
         return actions.astype(np.float32)
 
 
-@dataclass(kw_only=True, eq=False)
-class ControlTask(SimulatedTask):
+def _control_task(
+    *, actions: Space, medium: Controller, expert: Controller, **fields: Any
+) -> GeneratedTask:
     """A Gymnasium environment, with a flawed and an expert controller to collect its data."""
 
-    actions: Space
-    reward_range: tuple[float, float]
-    can_terminate: bool = True
-    medium: Controller
-    expert: Controller
+    def following(controller: Controller, exploration: float) -> Policy:
+        if isinstance(actions, Box):
+            return _Jittering(controller, actions, exploration)
+        return _Exploring(controller, int(actions.n), exploration)
 
-    behaviors = tuple(behavior for behavior in EXPLORATION if behavior != "stitch")
-    default_behavior = "medium-broad"
-    default_size = 10_000
-
-    @cached_property
-    def reference(self) -> tuple[float, float]:
-        return self.behavior_return("random"), self._mean_return(self._following(self.expert, 0.0))
-
-    def behavior_return(self, behavior: str) -> float:
-        return self._mean_return(self._behavior(behavior))
-
-    def _mean_return(self, policy: Policy) -> float:
-        rng = stream(0, "reference")
-        return self.simulator.evaluate(policy, self.gamma, _REFERENCE_EPISODES, rng).episode_return
-
-    def _behavior(self, behavior: str) -> Policy:
-        controller = self.medium if behavior.startswith("medium") else self.expert
-        return self._following(controller, EXPLORATION[behavior])
-
-    def _following(self, controller: Controller, exploration: float) -> Policy:
-        if isinstance(self.actions, Box):
-            return _Jittering(controller, self.actions, exploration)
-        return _Exploring(controller, int(self.actions.n), exploration)
-
-    def _collect(self, level: Level, seed: int) -> Dataset:
-        size, behavior = level.size, level.behavior
-        rng = stream(seed, "data", self.simulator.env_id, behavior)
-        with closing(self.make_env()) as env:
-            return Dataset.from_arrays(
-                **self.simulator.collect(self._behavior(behavior), size, rng),
-                observation_space=env.observation_space,
-                action_space=env.action_space,
-                reward_range=self.reward_range,
-                can_terminate=self.can_terminate,
-                max_episode_steps=env.spec.max_episode_steps if env.spec else None,
-            )
+    policies = {
+        behavior: following(medium if behavior.startswith("medium") else expert, exploration)
+        for behavior, exploration in EXPLORATION.items()
+        if behavior != "stitch"
+    }
+    return GeneratedTask(
+        name=fields["simulator"].env_id,
+        policies=policies,
+        default_behavior="medium-broad",
+        best=following(expert, 0.0),
+        **fields,
+    )
 
 
-@built_in("cartpole", version=1)
-def cartpole(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+@register_task("cartpole")
+def cartpole(*, gamma: Discount = 0.99, episodes: Count = 20) -> GeneratedTask:
     """Gymnasium's CartPole-v1. A policy's return is the mean of `episodes` episodes."""
-    return ControlTask(
-        name=name,
+    return _control_task(
         gamma=gamma,
         simulator=Simulator("CartPole-v1"),
         actions=Discrete(2),
@@ -113,11 +83,10 @@ def cartpole(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Cont
     )
 
 
-@built_in("acrobot", version=1)
-def acrobot(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+@register_task("acrobot")
+def acrobot(*, gamma: Discount = 0.99, episodes: Count = 20) -> GeneratedTask:
     """Gymnasium's Acrobot-v1. A policy's return is the mean of `episodes` episodes."""
-    return ControlTask(
-        name=name,
+    return _control_task(
         gamma=gamma,
         simulator=Simulator("Acrobot-v1"),
         actions=Discrete(3),
@@ -128,11 +97,10 @@ def acrobot(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> Contr
     )
 
 
-@built_in("pendulum", version=1)
-def pendulum(name: str, *, gamma: Discount = 0.99, episodes: Count = 20) -> ControlTask:
+@register_task("pendulum")
+def pendulum(*, gamma: Discount = 0.99, episodes: Count = 20) -> GeneratedTask:
     """Gymnasium's Pendulum-v1. A policy's return is the mean of `episodes` episodes."""
-    return ControlTask(
-        name=name,
+    return _control_task(
         gamma=gamma,
         simulator=Simulator("Pendulum-v1"),
         actions=Box(-2, 2, (1,)),

@@ -3,6 +3,7 @@
 import itertools
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -53,21 +54,31 @@ class ExactTask(Task):
         self.default_size = default_size
         self.features = features
         self._tables = {label: table[None] for label, table in (logged or {}).items()}
-        self.behaviors = (*EXPLORATION, *self._tables)
+        self.discounted = not mdp.terminal.any()
+        self.behaviors = tuple(dict.fromkeys([*EXPLORATION, *self._tables]))
         self.default_behavior = next(iter(self._tables), "medium-broad")
 
     @cached_property
     def reference(self) -> tuple[float, float]:
-        uniform = self._return(np.full(self.mdp.success.shape, 1 / self.mdp.actions))
-        if self.mdp.terminal.any():
-            best = self.mdp.best_total_reward(self.max_episode_steps)
+        if self.discounted:
+            uniform, best = self.discounted_reference
         else:
-            best = self._return(self._exploring(self._optimal_actions, 0.0))
+            uniform = self._return(self._uniform)
+            best = self.mdp.best_total_reward(self.max_episode_steps)
         if best - uniform < 1e-9:
+            advice = "" if self.discounted else '. If speed counts, set score = "discounted"'
             raise InputError(
-                f"{self.name}: the uniform policy is optimal, so nothing can be learnt"
+                f"{self.name}: the uniform policy is optimal, so nothing can be learnt{advice}"
             )
         return uniform, best
+
+    @cached_property
+    def discounted_reference(self) -> tuple[float, float]:
+        return self._value(self._uniform), self._value(self._exploring(self._optimal_actions, 0.0))
+
+    @property
+    def scoring_digest(self) -> str:
+        return repr((super().scoring_digest, self.max_episode_steps, self.mdp.digest))
 
     def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
         tables = self._tables_of(policy)
@@ -105,8 +116,11 @@ class ExactTask(Task):
 
     @cached_property
     def _reachable(self) -> Array:
-        uniform = np.full(self.mdp.success.shape, 1 / self.mdp.actions)
-        return self.mdp.visits(uniform, self.gamma) > 1e-12
+        return self.mdp.visits(self._uniform, self.gamma) > 1e-12
+
+    @property
+    def _uniform(self) -> Array:
+        return np.full(self.mdp.success.shape, 1 / self.mdp.actions)
 
     @cached_property
     def _most_visits(self) -> Array:
@@ -116,9 +130,9 @@ class ExactTask(Task):
         return float(self.mdp.initial @ self.mdp.values(probs, self.gamma))
 
     def _return(self, probs: Array) -> float:
-        if self.mdp.terminal.any():
-            return self.mdp.total_reward(probs, self.max_episode_steps)
-        return self._value(probs)
+        if self.discounted:
+            return self._value(probs)
+        return self.mdp.total_reward(probs, self.max_episode_steps)
 
     @cached_property
     def _optimal_actions(self) -> Array:
@@ -188,13 +202,24 @@ class ExactTask(Task):
     def _collect(self, level: Level, seed: int) -> Dataset:
         rng = stream(seed, "data", self.name, level.behavior)
         tables = self._behavior_tables(level.behavior)
+        firsts = itertools.count(0, _EPISODES_AT_ONCE)
+        batches = (self._episodes(tables, first, rng) for first in firsts)
         if level.sampling == "independent":
             visits = [self.mdp.episode_visits(table, self.max_episode_steps) for table in tables]
-            return self.draw_pairs(np.sum(visits, axis=0), level.size, rng)
-        batches = (
-            self._episodes(tables, first, rng) for first in itertools.count(0, _EPISODES_AT_ONCE)
-        )
-        return self._gathered(batches, level.size)
+            data = self.draw_pairs(np.sum(visits, axis=0), level.size, rng)
+        elif level.trajectories:
+            enough = list(itertools.islice(batches, -(-level.trajectories // _EPISODES_AT_ONCE)))
+            rows = sum(int((batch["episode_ids"] < level.trajectories).sum()) for batch in enough)
+            data = self._gathered(iter(enough), rows)
+        else:
+            data = self._gathered(batches, level.size)
+        # Several policies, of which each episode follows one, have no table.
+        return replace(data, behavior_probs=tables[0]) if len(tables) == 1 else data
+
+    def _trajectories(self, level: Level, seed: int) -> Dataset:
+        if level._replace(trajectories=0).is_plain:  # which needs no trials
+            return self._collect(level, seed)
+        return super()._trajectories(level, seed)
 
     def _gathered(self, source: Iterator[dict[str, Array]], size: int) -> Dataset:
         batches, rows = [], 0

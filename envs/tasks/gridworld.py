@@ -7,7 +7,7 @@ from ..errors import InputError
 from ..types import Discount, Probability
 from .exact import ExactTask
 from .mdp import FiniteMDP
-from .registry import built_in
+from .registry import register_task
 
 LAYOUT = (
     "........",
@@ -23,9 +23,8 @@ _ARRIVAL_REWARDS = {".": -0.01, "S": -0.01, "X": -1.0, "G": 1.0}
 _WALL = "#"
 
 
-@built_in("gridworld", version=1)
+@register_task("gridworld")
 def gridworld(
-    name: str,
     *,
     layout: tuple[str, ...] = LAYOUT,
     slip: Probability = 0.2,
@@ -34,7 +33,6 @@ def gridworld(
     """A walk on a grid, which costs 0.01 a step, and lasts at most 100 steps.
 
     Args:
-        name: What results call it.
         layout: A string for each row. S is a start, # a wall, and . is free. A goal (G) pays 1 and
             a hazard (X) pays −1, and either ends the walk.
         slip: The probability that a move veers to one side.
@@ -58,7 +56,7 @@ def gridworld(
         initial=(marks == "S") / (marks == "S").sum(),
         terminal=np.isin(marks, ["X", "G"]),
     )
-    return ExactTask(name, mdp, gamma=gamma, max_episode_steps=100, default_size=2000)
+    return ExactTask("gridworld", mdp, gamma=gamma, max_episode_steps=100, default_size=2000)
 
 
 def cells_of(layout: tuple[str, ...]) -> dict[tuple[int, int], str]:

@@ -49,8 +49,9 @@ class LoggedTask(SimulatedTask):
         """Give every level with no size the same one: what the most restrictive can supply."""
         if (most := max(level.size for level in levels)) > len(self.log):
             raise InputError(f"{self.name}: size is {most}, but the log has {len(self.log)}")
-        size = common_size(self.log, [level for level in levels if not level.size])
-        return [level._replace(size=level.size or size) for level in levels]
+        unsized = [level for level in levels if not (level.size or level.trajectories)]
+        size = common_size(self.log, unsized)
+        return [level._replace(size=size) if level in unsized else level for level in levels]
 
     def dataset_at(self, level: Level, seed: int) -> Dataset:
         return self._collect(level, seed)
@@ -129,7 +130,7 @@ def logged_task(
     if reference is not None and reference[0] >= reference[1]:
         raise InputError(f"reference must be [uniform return, higher return], not {reference}")
     if data is None and env is None:
-        raise InputError("a task needs the name of a built-in one, or data, env or arrays")
+        raise InputError("a task needs a registered name, or data, env or arrays")
     source = (
         locate(data, folder) if data else RandomPlay(named_simulator(env or "", max_episode_steps))
     )

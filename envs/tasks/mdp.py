@@ -1,5 +1,6 @@
 """A finite MDP: exact values, and sampled steps."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,13 +16,14 @@ from ..types import Array
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FiniteMDP:
     """A step from s under a earns 1 with probability `success[s, a]`, and for certain
-    `payment[s, a]` and `arrival[s′]`.
+    `payment[s, a]`, `arrival[s′]` and that transition's entry of `move_rewards`.
     """
 
     transitions: sparse.csr_array  # (S·A, S), row s·A + a
     success: Array  # (S, A)
     payment: Array | None = None  # (S, A)
     arrival: Array  # (S,)
+    move_rewards: Array | None = None  # one for each stored entry of `transitions`
     initial: Array  # (S,)
     terminal: Array  # (S,), true where arriving ends the episode
 
@@ -36,12 +38,15 @@ class FiniteMDP:
     @property
     def reward_range(self) -> tuple[float, float]:
         low, high = self.arrival.min(), self.arrival.max() + self.success.any()
-        return float(low + self._paid.min()), float(high + self._paid.max())
+        low, high = low + self._paid.min(), high + self._paid.max()
+        return float(low + self._on_moves.min()), float(high + self._on_moves.max())
 
     @cached_property
     def mean_rewards(self) -> Array:
         on_arrival = (self.transitions @ self.arrival).reshape(self.states, -1)
-        return np.asarray(self.success + on_arrival + self._paid)
+        weighted = self.transitions.data * self._on_moves
+        on_moves = np.add.reduceat(weighted, self.transitions.indptr[:-1]).reshape(self.states, -1)
+        return np.asarray(self.success + on_arrival + self._paid + on_moves)
 
     def backup(self, values: Array, gamma: float) -> Array:
         """r(s, a) + γ E V(s′), shape (S, A)."""
@@ -117,7 +122,20 @@ class FiniteMDP:
         entry = np.clip(np.searchsorted(self._cumulative, target, side="right") - 1, first, end - 1)
         next_states = self.transitions.indices[entry].astype(np.int64)
         succeeded = rng.random(len(rows)) < self.success[states, actions]
-        return next_states, succeeded + self.arrival[next_states] + self._paid[states, actions]
+        certain = self._paid[states, actions] + self._on_moves[entry]
+        return next_states, succeeded + self.arrival[next_states] + certain
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any transition, reward, start or end."""
+        moves = self.transitions
+        parts = moves.data, moves.indices, moves.indptr, self.mean_rewards
+        content = b"".join(part.tobytes() for part in (*parts, self.initial, self.terminal))
+        return hashlib.sha256(content).hexdigest()
+
+    @cached_property
+    def _on_moves(self) -> Array:
+        return np.zeros(self.transitions.nnz) if self.move_rewards is None else self.move_rewards
 
     @cached_property
     def _paid(self) -> Array:

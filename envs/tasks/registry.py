@@ -1,38 +1,60 @@
-"""The built-in tasks, by name."""
+"""Tasks by name."""
 
 import inspect
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from importlib.metadata import entry_points
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError, validate_call
 
 from ..coverage.levels import Level
 from ..errors import InputError, explain, unknown
-from .task import Task
+from .task import Score, Task
 
 _Built = TypeVar("_Built")
 _Builder = TypeVar("_Builder", bound=Callable[..., Task])
+_ENTRY_POINTS = "pessibench.tasks"
 #: Each task's builder and version.
 TASKS: dict[str, tuple[Callable[..., Task], int]] = {}
 
 
-def built_in(name: str, *, version: int) -> Callable[[_Builder], _Builder]:
-    """Register a task's builder. Raise `version` with any change to its data or its scores."""
+def register_task(name: str, *, version: int = 1) -> Callable[[_Builder], _Builder]:
+    """A decorator that makes a task known to `make_task` and to experiments.
+
+    It goes on a function that returns what `exact_task` or `simulated_task` gives. The function's
+    keyword arguments become the task's options, and are checked against their annotations.
+
+    Args:
+        name: What experiments call the task. Results add its version, as in `maze-v1`.
+        version: Raise it with any change to the task's data or its scores.
+
+    Raises:
+        InputError: Another function has this name already.
+    """
 
     def add(builder: _Builder) -> _Builder:
+        # The same function may be defined again, as when a notebook's cell is run twice.
+        if name in TASKS and _home(TASKS[name][0]) != _home(builder):
+            raise InputError(f"the task name {name!r} is taken by {_home(TASKS[name][0])}")
         TASKS[name] = builder, version
         return builder
 
     return add
 
 
+def task_names() -> list[str]:
+    """The registered ones, and those that installed packages offer as entry points."""
+    return list(dict.fromkeys([*TASKS, *sorted(entry_points(group=_ENTRY_POINTS).names)]))
+
+
 def make_task(name: str, /, **options: Any) -> Task:
-    """A built-in task, such as `make_task("linear-mdp", d=8)`.
+    """A registered task, such as `make_task("linear-mdp", d=8)`.
 
     Args:
         name: One of those that `pessibench list` shows, with or without its version (`-v1`).
-        **options: The keyword arguments of the task's builder. Every task takes `gamma`.
+        **options: The keyword arguments of the task's builder. Every built-in task takes `gamma`.
+            Any task takes `score`: "return" for an episode's total reward, or "discounted".
 
     Raises:
         InputError: The name or an option is unknown, or an option's value is out of range.
@@ -40,28 +62,43 @@ def make_task(name: str, /, **options: Any) -> Task:
     plain = plain_name(name)
     builder, version = TASKS[plain]
     parameters = inspect.signature(builder).parameters
-    changed = [
-        f"{key}={json.dumps(value, default=str)}"
-        for key, value in sorted(options.items())
-        if key in parameters and value != parameters[key].default
-    ]
-    suffix = f"({', '.join(changed)})" if changed else ""
-    name = f"{plain}-v{version}{suffix}"
-    return build(builder, f"task {name}", name, **options)
+    score = None if "score" in parameters else options.pop("score", None)
+    changed = {
+        k: v for k, v in options.items() if k not in parameters or v != parameters[k].default
+    }
+    subject = f"task {plain}-v{version}"
+    if score not in (None, *get_args(Score)):
+        raise InputError(f"{subject}: {unknown('score', str(score), get_args(Score))}")
+    if not isinstance(task := build(builder, subject, **options), Task):
+        raise InputError(f"{subject} must be made by exact_task or simulated_task")
+    if score and task.discounted != (score == "discounted"):
+        task.discounted, changed["score"] = not task.discounted, score
+    listed = ", ".join(f"{k}={json.dumps(v, default=str)}" for k, v in sorted(changed.items()))
+    task.name = f"{plain}-v{version}" + (f"({listed})" if listed else "")
+    return task
 
 
 def plain_name(name: str) -> str:
-    """A task's name without its version."""
+    """A task's name without its version. It is loaded first if an installed package offers it."""
+    if name not in TASKS:
+        for offered in entry_points(group=_ENTRY_POINTS):
+            if offered.name in (name, name.rpartition("-v")[0]):
+                offered.load()  # which registers it
     plain = {f"{task}-v{version}": task for task, (_, version) in TASKS.items()}.get(name, name)
     if plain not in TASKS:
-        raise InputError(unknown("task", name, TASKS))
+        raise InputError(unknown("task", name, task_names()))
     return plain
+
+
+def _home(builder: Callable[..., Task]) -> str:
+    return f"{builder.__module__}.{builder.__qualname__}"
 
 
 def build(builder: Callable[..., _Built], subject: str, /, *given: Any, **options: Any) -> _Built:
     """Call a builder, with `options` checked against its annotations."""
     try:
-        return validate_call(builder)(*given, **options)
+        checked = validate_call(config={"arbitrary_types_allowed": True})(builder)
+        return checked(*given, **options)
     except ValidationError as error:
         keys = list(inspect.signature(builder).parameters)[len(given) :]
         raise explain(error, subject, [*keys, *Level._fields]) from error

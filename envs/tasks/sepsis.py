@@ -8,13 +8,13 @@ from scipy import sparse
 from ..types import Discount
 from .exact import ExactTask
 from .mdp import FiniteMDP
-from .registry import built_in
+from .registry import register_task
 
 _DEATH, _SURVIVAL, _ABSORBED = 713, 714, 715
 
 
-@built_in("icu-sepsis", version=1)
-def icu_sepsis(name: str, *, gamma: Discount = 0.999) -> ExactTask:
+@register_task("icu-sepsis")
+def icu_sepsis(*, gamma: Discount = 0.999) -> ExactTask:
     """Treating sepsis: the return is the chance of survival, and the clinicians log the data.
 
     https://arxiv.org/abs/2406.05646
@@ -35,7 +35,7 @@ def icu_sepsis(name: str, *, gamma: Discount = 0.999) -> ExactTask:
         terminal=terminal,
     )
     return ExactTask(
-        name,
+        "icu-sepsis",
         mdp,
         gamma=gamma,
         max_episode_steps=500,

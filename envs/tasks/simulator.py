@@ -124,12 +124,20 @@ class SimulatedTask(Task):
     episodes: int
 
     def evaluate(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
-        rng = stream(seed, "evaluation")
-        return self.simulator.evaluate(policy, self.gamma, self.episodes, rng)
+        return self._played(policy, self.episodes, stream(seed, "evaluation"))
 
     def glance(self, policy: Policy | Mixture, seed: int = 0) -> Evaluation:
-        episodes = min(self.episodes, _GLANCE_EPISODES)
-        return self.simulator.evaluate(policy, self.gamma, episodes, stream(seed, "curve"))
+        return self._played(policy, min(self.episodes, _GLANCE_EPISODES), stream(seed, "curve"))
+
+    @property
+    def scoring_digest(self) -> str:
+        return repr((super().scoring_digest, self.simulator, self.episodes))
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
         return self.simulator.make_env()
+
+    def _played(
+        self, policy: Policy | Mixture, episodes: int, rng: np.random.Generator
+    ) -> Evaluation:
+        found = self.simulator.evaluate(policy, self.gamma, episodes, rng)
+        return replace(found, episode_return=found.true_value) if self.discounted else found

@@ -11,16 +11,15 @@ from ..streams import stream
 from ..types import Array, Count, Discount, Index
 from .exact import ExactTask
 from .mdp import FiniteMDP
-from .registry import built_in
+from .registry import register_task
 
 _States = Annotated[Count, Field(ge=2, le=2000)]
 _Actions = Annotated[Count, Field(ge=2, le=100)]
 _LOGGED_STEPS = 40
 
 
-@built_in("random-mdp", version=1)
+@register_task("random-mdp")
 def random_mdp(
-    name: str,
     *,
     states: _States = 50,
     actions: _Actions = 5,
@@ -31,7 +30,6 @@ def random_mdp(
     """A random MDP that never ends. Each action pays 0 or 1, with a random probability.
 
     Args:
-        name: What results call it.
         states: The number of states.
         actions: The number of actions.
         successors: The number of states that each action can lead to.
@@ -41,12 +39,13 @@ def random_mdp(
     rng = stream(instance, "random-mdp")
     transitions = sparse_distributions(states * actions, states, successors, rng)
     mdp = endless_mdp(transitions, rng.random((states, actions)))
-    return ExactTask(name, mdp, gamma=gamma, max_episode_steps=_LOGGED_STEPS, default_size=2000)
+    return ExactTask(
+        "random-mdp", mdp, gamma=gamma, max_episode_steps=_LOGGED_STEPS, default_size=2000
+    )
 
 
-@built_in("linear-mdp", version=1)
+@register_task("linear-mdp")
 def linear_mdp(
-    name: str,
     *,
     d: Annotated[Count, Field(ge=2, le=1024)] = 32,
     states: _States = 100,
@@ -65,7 +64,7 @@ def linear_mdp(
     transitions = features.reshape(-1, d) @ sparse_distributions(d, states, successors, rng)
     mdp = endless_mdp(transitions, features @ rng.random(d))
     return ExactTask(
-        name,
+        "linear-mdp",
         mdp,
         gamma=gamma,
         max_episode_steps=_LOGGED_STEPS,

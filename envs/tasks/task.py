@@ -3,20 +3,21 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
 from ..coverage.levels import Level, checked_level
 from ..coverage.measures import ESTIMATED_MEASURE, estimated_width
-from ..coverage.removals import kept_rows
+from ..coverage.removals import BEST_SHARE, kept_rows
 from ..coverage.sweeps import described, part_sizes
 from ..data.dataset import Dataset
-from ..data.subsets import joined, subset
-from ..errors import InputError, unknown
+from ..data.subsets import best_rows, first_episodes, joined, subset
+from ..errors import InputError, explain, unknown
 from ..policy import Mixture, Policy
-from ..types import Array
+from ..types import Array, Count, Discount
 
 #: The behaviour sweep from uniform to narrow, with each level's chance of a uniform action.
 EXPLORATION = {
@@ -29,6 +30,8 @@ EXPLORATION = {
 }
 MAX_TRANSITIONS = 100_000_000
 _GUIDE_ROWS, _POOL_FACTORS = 5000, (1, 2, 4, 16, 64)
+_MOST_GROWTH = 20
+Score = Literal["return", "discounted"]
 _GOOD_ROWS, _GOOD_SEED = 2000, 2**40
 
 
@@ -36,7 +39,7 @@ _GOOD_ROWS, _GOOD_SEED = 2000, 2**40
 class Evaluation:
     """What a policy earns in a task: solved in an exact task, and sampled in a simulator."""
 
-    #: The undiscounted return of an episode or, in a task that never ends, the discounted value.
+    #: What is scored: an episode's undiscounted return or, if the task is `discounted`, the value.
     episode_return: float
     #: The discounted value, from the start distribution.
     true_value: float
@@ -48,6 +51,21 @@ def normalised(episode_return: float | None, reference: tuple[float, float] | No
         return None
     uniform, best = reference
     return 100 * (episode_return - uniform) / (best - uniform)
+
+
+class _Options(BaseModel):
+    gamma: Discount
+    max_episode_steps: Count | None
+    score: Score | None
+    episodes: Count = 1
+
+
+def checked_options(**options: Any) -> None:
+    """Refuse bad values of the options that a user's own task takes."""
+    try:
+        _Options(**options)
+    except ValidationError as error:
+        raise explain(error, "task", _Options.model_fields) from error
 
 
 class Task(ABC):
@@ -65,6 +83,8 @@ class Task(ABC):
     default_size: int
     #: The whole log, in a task that is made of one.
     log: Dataset | None = None
+    #: Whether policies are scored by their discounted value, and not by an episode's return.
+    discounted: bool = False
 
     def dataset(
         self, *, size: int | None = None, behavior: str | None = None, seed: int = 0, **sweeps: Any
@@ -75,25 +95,29 @@ class Task(ABC):
             size: The number of transitions, by default `default_size`.
             behavior: One of `behaviors`, by default `default_behavior`.
             seed: The same seed gives the same data.
-            **sweeps: `sampling`, and the sweeps that `subsample` takes.
+            **sweeps: `sampling`, and what else `subsample` takes, such as `trajectories`.
         """
         return self.dataset_at(self.level(size, behavior, sweeps), seed)
 
     def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
         """A checked level, with the task's own size and behaviour where those are None."""
-        size = self.default_size if size is None else size
-        behavior = self.default_behavior if behavior is None else behavior
-        if not 1 <= size <= MAX_TRANSITIONS:
+        if size is not None and not 1 <= size <= MAX_TRANSITIONS:
             raise InputError(f"{self.name}: size must be from 1 to {MAX_TRANSITIONS:,}, not {size}")
+        size = size or (0 if "trajectories" in sweeps else self.default_size)
+        behavior = self.default_behavior if behavior is None else behavior
         if behavior not in self.behaviors:
             raise InputError(f"{self.name}: {unknown('behavior', behavior, self.behaviors)}")
         level = checked_level(self.name, size, behavior, sweeps)
         if level.sampling != "episodes" and self.optimal_visits is None:
             raise InputError(f"{self.name}: only exact tasks can sample independently")
+        if level.expert_share and "expert" not in self.behaviors:
+            raise InputError(f"{self.name}: expert_share needs a behavior called 'expert'")
         return level
 
     def dataset_at(self, level: Level, seed: int) -> Dataset:
         """The dataset at one level. More is collected to replace the rows that sweeps remove."""
+        if level.trajectories:
+            return self._trajectories(level, seed)
         if level.is_plain:
             return self._collect(level, seed)
         guide = self._collect(level._replace(size=max(self.default_size, _GUIDE_ROWS)), seed)
@@ -121,9 +145,33 @@ class Task(ABC):
         """The optimal policy's discounted visits to each pair (S, A), if the task knows them."""
         return None
 
+    @property
+    def discounted_reference(self) -> tuple[float, float] | None:
+        """The discounted values of the uniform and the optimal policy, if the task knows them."""
+        return None
+
+    @property
+    def scoring_digest(self) -> str:
+        """Changes with anything that decides a policy's result, other than the code."""
+        return repr((self.gamma, self.discounted))
+
     @cached_property
     def _good_rows(self) -> Dataset:
-        return self.dataset(size=_GOOD_ROWS, behavior="expert", seed=_GOOD_SEED)
+        """The expert's rows or, with no expert, the best episodes of the default behaviour."""
+        if "expert" in self.behaviors:
+            return self.dataset(size=_GOOD_ROWS, behavior="expert", seed=_GOOD_SEED)
+        data = self.dataset(size=round(_GOOD_ROWS / BEST_SHARE), seed=_GOOD_SEED)
+        return subset(data, np.flatnonzero(best_rows(data, BEST_SHARE)))
+
+    def _trajectories(self, level: Level, seed: int) -> Dataset:
+        """The first episodes of a dataset that is large enough to hold them whole."""
+        size, wanted = level.trajectories + 1, level.trajectories
+        while size <= MAX_TRANSITIONS:
+            data = self.dataset_at(level._replace(size=size, trajectories=0), seed)
+            if data.episodes > wanted:
+                return first_episodes(data, np.arange(len(data)), wanted)
+            size = round(size * min(1.2 * (wanted + 1) / data.episodes, _MOST_GROWTH)) + 1
+        raise InputError(f"{self.name}: {wanted:,} trajectories pass {MAX_TRANSITIONS:,} rows")
 
     def _filtered(self, level: Level, source_seed: int, guide: Dataset, seed: int) -> Dataset:
         visits = None if self.optimal_visits is None else self.optimal_visits.sum(axis=1)

@@ -8,7 +8,7 @@ import pandas as pd
 from ...envs.errors import InputError
 from ..config.experiment import Experiment
 from ..execution.cell_groups import Warn
-from ..execution.runner import Record
+from ..execution.records import Record
 from ..storage.results import LEVEL, read_runs
 
 _CELL = ["task", *LEVEL, "seed"]
@@ -25,7 +25,7 @@ def earlier_runs(experiment: Experiment, out: Path | None = None) -> pd.DataFram
         raise InputError(f"beside: {folder} has none of this experiment's tasks")
     if taken := {agent.label for agent in experiment.agents} & set(runs["agent"]):
         raise InputError(f"beside: {folder} has an agent {min(taken)!r}. Give yours another label")
-    return runs
+    return runs.drop(columns="policy", errors="ignore")  # those files are in the other folder
 
 
 def on_same_cells(earlier: pd.DataFrame, records: Sequence[Record], warn: Warn) -> pd.DataFrame:

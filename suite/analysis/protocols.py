@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..storage.results import SELECTORS
+from ..storage.results import SELECTORS, grid_columns
 from .scores import ALL_TASKS, CELL, summarise
 from .statistics import expected_best, mean
 
@@ -80,7 +80,9 @@ def budget_table(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def settings_table(grid: pd.DataFrame) -> pd.DataFrame:
-    return grid.groupby(["task", "agent", "setting"])["result"].agg(["mean"]).reset_index()
+    """Each point's mean result, and a column for each setting that it varies."""
+    points = grid.groupby(["task", "agent", "setting"])
+    return points["result"].agg(["mean"]).join(points[grid_columns(grid)].first()).reset_index()
 
 
 def _highest(grid: pd.DataFrame, merit: "pd.Series[float]") -> pd.DataFrame:

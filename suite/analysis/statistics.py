@@ -27,8 +27,14 @@ def iqm(scores: Array) -> Array:
 
 def worst_decile(scores: Array) -> Array:
     """The mean of the lowest tenth, which rounds up."""
+    return tail_means(scores, [10])[..., 0]
+
+
+def tail_means(scores: Array, percents: Sequence[int]) -> Array:
+    """The CVaR at each level: the mean of that share of the lowest scores, which rounds up."""
     ordered, rank, count = _ranked(scores)
-    return _mean_where(ordered, rank < np.ceil(count / 10))
+    tails = [rank < np.ceil(count * percent / 100) for percent in percents]
+    return np.stack([_mean_where(ordered, tail) for tail in tails], axis=-1)
 
 
 def shares_above(scores: Array, thresholds: Array) -> Array:

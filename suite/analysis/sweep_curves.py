@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,11 @@ from ...envs.tasks.task import EXPLORATION
 from ...envs.types import Array
 from ..storage.results import LEVEL
 from .scores import summarise
-from .statistics import mean, mean_height
+from .statistics import mean, mean_height, tail_means
+
+_SIZES = ("size", "trajectories")
+#: The columns of cvar.csv that hold a tail's mean, each with the percentage of the runs in it.
+TAILS = {"mean": 100, "cvar_10": 10, "cvar_1": 1}
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,20 @@ class SweepCurve:
         """Each level's position on the axis: sizes on a log scale, and behaviours evenly spaced."""
         if self.sweep == "behavior":
             return np.arange(len(self.levels), dtype=float)
-        return np.log10(self.levels) if self.sweep == "size" else np.array(self.levels)
+        return np.log10(self.levels) if self.sweep in _SIZES else np.array(self.levels)
 
     @property
     def held(self) -> str:
         changes = Level(*self.runs[LEVEL].iloc[0]).changes
         shown = {name: f"{name} {value}" for name, value in changes.items()}
-        shown |= {"size": f"{changes['size']:,.0f} transitions", "behavior": changes["behavior"]}
+        shown |= {name: f"{changes[name]:,.0f} {AXES[name]}" for name in _SIZES if name in changes}
+        shown["behavior"] = changes["behavior"]
         return ", ".join(text for name, text in shown.items() if name != self.sweep)
+
+
+def tail_summary(runs: pd.DataFrame) -> Array:
+    """For each of `TAILS`: its value and the ends of its interval. Shape (tails, 3)."""
+    return np.array(summarise(partial(tail_means, percents=[*TAILS.values()]), runs)).T
 
 
 def sweep_curves(runs: pd.DataFrame, sweep: str) -> Iterator[SweepCurve]:
@@ -65,4 +76,18 @@ def area_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
                     areas = mean_height(curve.places, table.to_numpy())
                     rows.append((*about, agent, *summarise(mean, seeds, areas)))
     columns = ["protocol", "task", "sweep", "held", "agent", "area", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def cvar_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The mean and the lower tails of each agent's results, at each level of each sweep."""
+    rows = []
+    for protocol, runs in protocols.items():
+        for curve in (curve for sweep in AXES for curve in sweep_curves(runs, sweep)):
+            about = protocol, curve.task, curve.sweep, curve.held
+            for (agent, level), own in curve.runs.groupby(["agent", curve.sweep]):
+                shown = level if isinstance(level, str) else f"{level:.8g}"
+                rows.append((*about, agent, shown, *tail_summary(own).ravel(), len(own)))
+    tails = [name + end for name in TAILS for end in ("", "_low", "_high")]
+    columns = ["protocol", "task", "sweep", "held", "agent", "level", *tails, "runs"]
     return pd.DataFrame(rows, columns=columns)

@@ -1,5 +1,6 @@
 """What `pessibench run` does: run or resume an experiment, and report it."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...envs.errors import InputError
+from ..analysis.discounting import discounting_warnings
 from ..analysis.earlier_runs import earlier_runs, on_same_cells
 from ..config.experiment import Experiment
+from ..execution.board import require_tensorboard
 from ..execution.keys import RunKeys, package_versions
 from ..execution.pool import open_pool
-from ..execution.runner import Advance, run_experiment
-from ..execution.store import Store
+from ..execution.runner import Advance, Runner, RunOptions
+from ..execution.store import POLICIES, Store
 from ..paper.tables import run_studies, table_name
 from ..reporting.report import report
 from ..storage.output_folder import OutputFolder
@@ -35,9 +38,18 @@ def run(
     address: str | None,
     device: str,
     command: str | None = None,
+    *,
+    save_policies: bool = False,
+    tensorboard: Path | None = None,
 ) -> int:
     """Run or resume an experiment, and report it. Returns the exit status."""
     device = _resolved_device(device, on_cluster=address is not None)
+    options = RunOptions(device, save_policies, tensorboard and tensorboard.resolve())
+    if tensorboard:
+        require_tensorboard()
+    for folder in (tensorboard, out / POLICIES if save_policies else None):
+        if folder and os.path.lexists(folder) and not folder.is_dir():
+            raise InputError(f"{folder} is a file, where a folder must go")
     earlier = earlier_runs(experiment, out)
     OutputFolder(out).require_free([*RUN_FILES, *map(table_name, experiment.studies)])
     read_manifest(out)  # a newer release's folder is refused before any work
@@ -55,7 +67,7 @@ def run(
     with store.locked():
         with open_pool(workers, address, experiment.code) as pool:
             with _progress(experiment, console) as advance:
-                records = run_experiment(experiment, pool, store, keys, device, advance, warn)
+                records = Runner(experiment, pool, store, keys, options, advance, warn).run()
             studies = run_studies(
                 experiment.studies, experiment.seeds, pool, store, keys, console.print
             )
@@ -63,6 +75,8 @@ def run(
         output = OutputFolder(out)
         write_results(output, run_tables(records, others) | studies, manifest)
         report(out, output=output)
+    for message in discounting_warnings(records):
+        warn(message)
     for status in ("skipped", "diverged", "failed"):
         if affected := [record for record in records if record["status"] == status]:
             first = min(affected, key=lambda record: (record["task"], record["agent"]))
@@ -87,7 +101,7 @@ def describe(experiment: Experiment, device: str) -> None:
         print(f"  {label}: {_roughly(own)}")
     print(
         f"Training would take one worker about {_roughly(sum(seconds.values()))}. "
-        "Downloads, scoring and studies come on top."
+        "Downloads, scoring and studies come on top, and compiling shortens long runs on a CPU."
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from gymnasium import Space, Wrapper
 
@@ -32,6 +32,8 @@ class AgentEntry:
     #: For a point of a grid: what it sets, and the kinds of task whose grid has it.
     setting: str = ""
     kinds: tuple[Kind, ...] | None = None
+    #: The names of the settings that the grid of its table varies.
+    varied: tuple[str, ...] = ()
 
     def answers_to(self, name: str) -> bool:
         return name in (self.label, self.agent.name)
@@ -55,8 +57,6 @@ class TaskEntry:
     builder: Callable[..., Any]
     #: The user's `file` that defines it, with what that imports.
     code: UserCode
-    #: The digest of its `arrays` file, whose edits a dataset might not show.
-    arrays_digest: str | None
     #: The number of seeds, where that differs from the experiment's.
     seeds: int | None = None
 
@@ -94,7 +94,8 @@ class Experiment:
     seeds: range
     agents: tuple[AgentEntry, ...]
     tasks: tuple[TaskEntry, ...]
-    curves: bool
+    #: True records the agents as given, and "all" the points of their grids too.
+    curves: bool | Literal["all"]
     #: Whether a grid comes with its agent's default, and with each point's held-out scores.
     protocols: bool
     studies: tuple[str, ...]
@@ -129,6 +130,9 @@ class Experiment:
                 found = ignored_settings(entry.agent, kinds & supported_kinds(entry.agent))
                 messages += found.values()
         return list(dict.fromkeys(messages))
+
+    def has_curves(self, entry: AgentEntry) -> bool:
+        return self.curves == "all" or (self.curves and not entry.setting)
 
     def seeds_of(self, task: TaskEntry) -> range:
         return range(self.seeds.start, self.seeds.start + (task.seeds or len(self.seeds)))

@@ -1,26 +1,24 @@
 """Experiment files: TOML, checked whole before any work starts."""
 
-import hashlib
 import math
 import tomllib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
-from ...algorithms import Agent
-from ...algorithms.provenance.user_code import UserCode, code_of, load_file
+from ...algorithms.provenance.user_code import UserCode, code_behind, code_of, is_ours, load_file
 from ...algorithms.registry import method_named
-from ...algorithms.settings import configured, pessimism_grid
+from ...algorithms.settings import configured, supported_kinds
 from ...envs.coverage.levels import SWEEPS, Level
 from ...envs.errors import InputError, explain, unknown
-from ...envs.spaces import Kind
+from ...envs.spaces import kind_of
 from ...envs.tasks.array_task import array_task
 from ...envs.tasks.logged import UnloadedTask, logged_task
 from ...envs.tasks.registry import TASKS, build, make_task, plain_name
@@ -28,6 +26,7 @@ from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
 from ..paper import STUDIES
 from .experiment import AgentEntry, Experiment, TaskEntry, named
+from .grids import crossed_points, pessimism_points, refuse_idle_settings
 from .labels import checked_label
 
 _BUILT_IN = files("pessibench.suite") / "experiments"
@@ -51,7 +50,7 @@ class _File(BaseModel):
     description: str = ""
     seeds: Count = 5
     first_seed: Index = 0
-    curves: StrictBool = True
+    curves: StrictBool | Literal["all"] = True
     protocols: StrictBool = True
     studies: list[str] = []
     time_limit: Annotated[Positive, Field(le=1e7)] | None = None
@@ -70,7 +69,7 @@ class _AgentTable(BaseModel):
     label: str | None = None
     file: str | None = None
     tasks: _OneOrMore[str] | None = None
-    grid: StrictBool = False
+    grid: StrictBool | dict[str, Any] = False
 
 
 class _TaskTable(BaseModel):
@@ -89,6 +88,13 @@ class _TaskTable(BaseModel):
 def built_in_experiments() -> list[str]:
     names = (file.name for file in _BUILT_IN.iterdir())
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def as_experiment(given: str | Path | Mapping[str, Any]) -> Experiment:
+    """From a built-in experiment's name, a TOML file, or a dict with the same keys."""
+    if isinstance(given, Mapping):
+        return experiment_from(given, Path("experiment"))
+    return load_experiment(str(given))
 
 
 def load_experiment(source: str) -> Experiment:
@@ -118,13 +124,14 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     load = cache(lambda name: load_file(path.parent / name))
     own_files = [table.file for table in tables] + [table.file for table in task_tables]
     code = [load(name) for name in own_files if name]
-    agents = [agent for table in tables for agent in _agents(table, file.protocols)]
     for study in file.studies:
         if study not in STUDIES:
             raise InputError(unknown("study", study, STUDIES))
     tasks = _tasks(task_tables, path.parent, load)
-    for agent in agents:
-        named("task", tasks, agent.tasks)
+    agents = [agent for table in tables for agent in _agents(table, tasks, file.protocols)]
+    code += [code_of(type(entry.agent)) for entry in agents]
+    homes = [task.builder.__module__ for task in tasks]
+    code += [code_behind(module) for module in homes if not is_ours(module)]
     _check_agent_labels(agents, tasks)
     seeds = range(file.first_seed, file.first_seed + file.seeds)
     return Experiment(
@@ -138,7 +145,7 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         studies=tuple(dict.fromkeys(file.studies)),
         time_limit=file.time_limit,
         beside=path.parent / file.beside if file.beside else None,
-        code=UserCode.joined([*code, *(code_of(type(entry.agent)) for entry in agents)]),
+        code=UserCode.joined(code),
     )
 
 
@@ -171,22 +178,22 @@ def _checked(model: type[_Table], item: object, subject: str) -> _Table:
         raise explain(error, subject, model.model_fields) from error
 
 
-def _agents(table: _AgentTable, protocols: bool) -> list[AgentEntry]:
-    """The agent as given and, with `grid`, at each value of its pessimism grid."""
+def _agents(table: _AgentTable, tasks: Sequence[TaskEntry], protocols: bool) -> list[AgentEntry]:
+    """The agent as given and, with `grid`, each point of that."""
     settings, label = table.model_extra or {}, checked_label(table.label or table.name)
     agent = configured(method_named(table.name), settings)
-    only = None if table.tasks is None else tuple(table.tasks)
-    as_given = [AgentEntry(label, agent, only)]
-    if not table.grid:
-        return as_given
-    points: dict[str, Agent] = {}
-    kinds: dict[str, list[Kind]] = defaultdict(list)
-    for kind in get_args(Kind):
-        for setting, point in pessimism_grid(type(agent), settings, kind).items():
-            points[setting] = point
-            kinds[setting].append(kind)
-    grid = [AgentEntry(label, points[key], only, key, tuple(kinds[key])) for key in points]
-    return as_given + grid if protocols else grid
+    given = AgentEntry(label, agent, None if table.tasks is None else tuple(table.tasks))
+    own_tasks = named("task", tasks, given.tasks)
+    if table.grid is False:
+        return [given]
+    if table.grid is True:
+        points = pessimism_points(given, settings)
+    else:
+        points = crossed_points(given, settings, table.grid)
+        kinds = {kind_of(*task.spaces) for task in own_tasks}
+        refuse_idle_settings(points, kinds & supported_kinds(agent))
+    varied = tuple(dict.fromkeys(name for point in points for name in point.varied))
+    return [replace(given, varied=varied), *points] if protocols else points
 
 
 def _tasks(
@@ -201,9 +208,7 @@ def _tasks(
             builder, task = _task(table, folder)
             label = checked_label(table.label or task.name)
             code = load(table.file) if table.file else UserCode()
-            arrays = folder / Path(source["arrays"]).expanduser() if "arrays" in source else None
-            digest = hashlib.sha256(arrays.read_bytes()).hexdigest() if arrays else None
-            entries.append(TaskEntry(label, task, source, (), builder, code, digest))
+            entries.append(TaskEntry(label, task, source, (), builder, code))
         entry = entries[index]
         levels = _levels(table, entry.task)
         if table.seeds and entry.seeds and table.seeds != entry.seeds:

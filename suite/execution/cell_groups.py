@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from ...envs.tasks.logged import LoggedTask
 from ..config.experiment import Experiment, TaskEntry
@@ -13,6 +13,8 @@ from .pool import Pool
 
 _STACK_MEMBERS = 12
 _STACK_ROWS = 2_000_000
+_EPISODE_ROWS = 200  # a guess, for levels that are sized in trajectories
+_Item = TypeVar("_Item")
 Warn = Callable[[str], None]
 
 
@@ -24,6 +26,8 @@ class CellGroup:
     cells: list[Cell]
     shared_task: Any
     reference: tuple[float, float] | None
+    #: The discounted values that would score 0 and 100, if known and not already what is scored.
+    discounted_reference: tuple[float, float] | None
 
 
 def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGroup]:
@@ -44,11 +48,17 @@ def stacks_of(cells: Sequence[Cell], whole_log: int | None) -> list[list[Cell]]:
     stacks = []
     for shared in (False, True):
         if group := sorted(cell for cell in cells if (cell.level.size == whole_log) == shared):
-            room = _STACK_MEMBERS if shared else max(_STACK_ROWS // group[-1].level.size, 1)
-            parts = math.ceil(len(group) / min(_STACK_MEMBERS, room))
-            edges = [k * len(group) // parts for k in range(parts + 1)]
-            stacks += [group[first:end] for first, end in pairwise(edges)]
+            rows = max(level.size or _EPISODE_ROWS * level.trajectories or 1 for level, _ in group)
+            room = _STACK_MEMBERS if shared else max(_STACK_ROWS // rows, 1)
+            stacks += even_parts(group, min(_STACK_MEMBERS, room))
     return stacks
+
+
+def even_parts(items: list[_Item], most: int) -> list[list[_Item]]:
+    """The items in order, in as few parts of at most `most` as can be, of about one size."""
+    parts = math.ceil(len(items) / most)
+    edges = [k * len(items) // parts for k in range(parts + 1)]
+    return [items[first:end] for first, end in pairwise(edges)]
 
 
 def _task_groups(entry: TaskEntry, seeds: range, pool: Pool, warn: Warn) -> list[CellGroup]:
@@ -56,8 +66,10 @@ def _task_groups(entry: TaskEntry, seeds: range, pool: Pool, warn: Warn) -> list
     for warning in task.log.warnings if task.log else ():
         warn(f"{entry.label}: {warning}")
     reference = task.reference  # solved once here, and not again in every job
+    by_value = None if task.discounted else task.discounted_reference
+    by_value = by_value if by_value and by_value[1] - by_value[0] > 1e-9 else None
     levels = task.settled(entry.levels) if isinstance(task, LoggedTask) else entry.levels
     cells = [Cell(level, seed) for level in set(levels) for seed in seeds]
     shared = pool.share(task)
     stacks = stacks_of(cells, len(task.log) if task.log else None)
-    return [CellGroup(entry, stack, shared, reference) for stack in stacks]
+    return [CellGroup(entry, stack, shared, reference, by_value) for stack in stacks]

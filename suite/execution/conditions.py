@@ -5,11 +5,12 @@ import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
 
-from ...algorithms.settings import UnusedSettingWarning
+from ...algorithms.settings import EagerTrainingWarning, UnusedSettingWarning
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -21,9 +22,26 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
+def _held_back(category: type[Warning]) -> list[str]:
+    held, show = list[str](), warnings.showwarning
+
+    def divert(message: Warning | str, kind: type[Warning], *place: Any, **more: Any) -> None:
+        if kind is category:
+            held.append(str(message))
+        else:
+            show(message, kind, *place, **more)
+
+    warnings.simplefilter("always", category)
+    warnings.showwarning = divert  # type: ignore[assignment]
+    return held
+
+
 @contextmanager
-def job_conditions() -> Iterator[None]:
-    """Use one thread, so that sums have one order, and results don't depend on the worker."""
+def job_conditions() -> Iterator[list[str]]:
+    """Use one thread, so that sums have one order, and results don't depend on the worker.
+
+    It yields a list that gathers the warnings which the driver says once for all jobs.
+    """
     _keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -31,6 +49,6 @@ def job_conditions() -> Iterator[None]:
         # An experiment warns of these once, before any job starts.
         quiet = warnings.catch_warnings(action="ignore", category=UnusedSettingWarning)
         with threadpool_limits(1), quiet:
-            yield
+            yield _held_back(EagerTrainingWarning)
     finally:
         torch.set_num_threads(threads)

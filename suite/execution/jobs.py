@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...algorithms import Agent
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
-from ...envs.policy import DiscretePolicy, Mixture, Policy, members_of
+from ...envs.errors import InputError
+from ...envs.policy import DiscretePolicy, Mixture, Policy, members_of, tabulated
+from ...envs.spaces import count, kind_of
+from ...envs.storable import to_safetensors
 from ...envs.tasks.task import Task
 from .conditions import job_conditions
-from .learning_curves import Point, Recorder
+from .learning_curves import Member, Point, Recorder
+from .stacking import fit_stack
 
 _ROWS_CHECKED = 2000
 
@@ -36,9 +40,9 @@ class DataSummary(NamedTuple):
 
 class Training(NamedTuple):
     device: str
-    curves: bool
     #: The folder in which this stack keeps its checkpoints and curves, to resume from.
     folder: Path
+    save_policies: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,16 @@ class RunResult:
     train_seconds: float = 0.0
     evaluate_seconds: float = 0.0
     curve: list[Point] = field(default_factory=list)
+    #: Its policy's file in the results folder: empty if it can't be saved, None if never asked.
+    policy: str | None = None
+
+
+class JobAnswer(NamedTuple):
+    result: RunResult
+    #: If it was asked for, the policy's file, which is empty for one that can't be saved.
+    policy_file: bytes | None = None
+    #: Warnings for the driver to say.
+    notices: tuple[str, ...] = ()
 
 
 def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
@@ -74,41 +88,59 @@ def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], 
 
 
 def run_stack(
-    task: Task,
-    datasets: Sequence[Dataset | None],
-    agent: Agent,
-    seeds: dict[int, int],
-    training: Training,
-) -> list[RunResult]:
-    """Train and score a run for each item of `seeds`, which maps a dataset's index to its seed."""
-    chosen = [datasets[place] or task.dataset() for place in seeds]
-    if reason := agent.refusal(chosen[0]):
-        return [RunResult("skipped", reason)] * len(seeds)
+    task: Task, datasets: Sequence[Dataset | None], members: Sequence[Member], training: Training
+) -> list[JobAnswer]:
+    """Train and score each member."""
+    chosen = [datasets[member.place] or task.dataset() for member in members]
+    reasons = [member.agent.refusal(data) for member, data in zip(members, chosen, strict=True)]
+    able = [k for k, reason in enumerate(reasons) if not reason]
+    answers = _trained(task, [chosen[k] for k in able], [members[k] for k in able], training)
+    return [JobAnswer(RunResult("skipped", why)) if why else answers.pop(0) for why in reasons]
+
+
+def _trained(
+    task: Task, datasets: Sequence[Dataset], members: Sequence[Member], training: Training
+) -> list[JobAnswer]:
+    if not members:
+        return []
     # A node that can't see the results folder saves no state.
     folder = training.folder if training.folder.parent.is_dir() else None
-    with job_conditions(), code_in_folder_name():
-        recorder = Recorder(task, list(seeds.values()), folder and folder / "curves.json")
+    recorder = Recorder(task, members, folder and folder / "curves.json")
+    with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):
         began = time.perf_counter()
-        policies = agent.fit_many(
-            chosen,
+        policies = fit_stack(
+            [(m.agent, data, m.seed) for m, data in zip(members, datasets, strict=True)],
             gamma=task.gamma,
-            seeds=seeds.values(),
             device=training.device,
-            callback=recorder.record if training.curves else None,
+            callback=recorder.record if any(member.is_watched for member in members) else None,
             checkpoints=folder,
         )
-        share = (time.perf_counter() - began - recorder.seconds) / len(seeds)
-        return [
-            replace(
-                _score(task, data, policy, seed),
-                function_class=agent.function_class(data),
+        share = (time.perf_counter() - began - recorder.seconds) / len(members)
+        answers = []
+        for member, data, policy, curve in zip(
+            members, datasets, policies, recorder.curves, strict=True
+        ):
+            result = replace(
+                _score(task, data, policy, member.seed),
+                function_class=member.agent.function_class(data),
                 train_seconds=share,
                 curve=curve,
             )
-            for data, policy, seed, curve in zip(
-                chosen, policies, seeds.values(), recorder.curves, strict=True
-            )
-        ]
+            file = _policy_file(policy, data) if training.save_policies else None
+            answers.append(JobAnswer(result, file, tuple(notices)))
+        return answers
+
+
+def _policy_file(policy: Policy | Mixture, data: Dataset) -> bytes:
+    """A user's policy may be code. It is then saved as its table or, failing that, not at all."""
+    try:
+        return to_safetensors(policy)
+    except InputError:
+        if kind_of(data.observation_space, data.action_space) != "finite":
+            return b""
+    sizes = count(data.observation_space), count(data.action_space)
+    tables = [tabulated(member, *sizes) for member in members_of(policy)]
+    return to_safetensors(Mixture(tables) if isinstance(policy, Mixture) else tables[0])
 
 
 def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> RunResult:

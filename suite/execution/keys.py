@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import secrets
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -39,11 +40,14 @@ class RunKeys:
         self, job: Definition, task: TaskEntry, agents: Sequence[Agent], *conditions: object
     ) -> str:
         """The key of what `job` gives for these agents on this task, under `conditions`."""
-        simulator = repr(task.task.simulator) if isinstance(task.task, UnloadedTask) else None
+        own = task.task
+        scoring = repr(own.simulator) if isinstance(own, UnloadedTask) else own.scoring_digest
+        # Compiled steps round differently.
+        compiling = [os.environ.get("PESSIBENCH_COMPILE") for a in agents if a.uses_device]
         definitions = task.builder, type(task.task), *task.env_classes
         return _key(
             [job.__name__, self._code(job)],
-            [task.task.name, task.source, task.arrays_digest, simulator],
+            [task.task.name, task.source, scoring, compiling],
             self._code(*definitions, label=task.label, files=task.code),
             [[a.name, a.model_dump(mode="json"), self._code(type(a))] for a in agents],
             *conditions,

@@ -5,12 +5,31 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ...algorithms import Progress
+from ...algorithms import Agent, Progress
 from ...envs.files import write_atomically
 from ...envs.tasks.task import Task
+from .board import Board
 
 Point = dict[str, float | None]
+
+
+class Member(NamedTuple):
+    """One run of a stack, and how it is watched."""
+
+    #: The index of its dataset in the group.
+    place: int
+    agent: Agent
+    seed: int
+    #: Whether its curve is kept.
+    curves: bool = False
+    #: Its folder for TensorBoard.
+    board: Path | None = None
+
+    @property
+    def is_watched(self) -> bool:
+        return self.curves or self.board is not None
 
 
 class Recorder:
@@ -19,26 +38,31 @@ class Recorder:
     Points are kept in `file` too, since a resumed stack doesn't report its early steps again.
     """
 
-    def __init__(self, task: Task, seeds: Sequence[int], file: Path | None) -> None:
-        self._task, self._seeds, self._file = task, seeds, file
-        self.curves: list[list[Point]] = [[] for _ in seeds]
+    def __init__(self, task: Task, members: Sequence[Member], file: Path | None) -> None:
+        self._task, self._members, self._file = task, members, file
+        self.curves: list[list[Point]] = [[] for _ in members]
         if file and file.exists():
             self.curves = json.loads(file.read_bytes())
-        self.seconds = 0.0
+        self.board, self.seconds = Board(), 0.0
 
     def record(self, progress: Progress) -> None:
-        began = time.perf_counter()
-        earned = None
+        member, began, earned = self._members[progress.member], time.perf_counter(), None
+        if not member.is_watched:
+            return
         if all(map(math.isfinite, progress.metrics.values())):  # NaN actions break simulators
-            earned = self._task.glance(progress.policy, self._seeds[progress.member]).episode_return
+            earned = self._task.glance(progress.policy, member.seed).episode_return
         point = {name: float(value) for name, value in progress.metrics.items()} | {
             "step": progress.step,
             "return": earned,
             "value_estimate": progress.policy.value_estimate,
         }
-        earlier = [p for p in self.curves[progress.member] if p["step"] != progress.step]
-        self.curves[progress.member] = [*earlier, point]
-        if self._file:
-            self._file.parent.mkdir(exist_ok=True)
-            write_atomically(self._file, json.dumps(self.curves))
+        if member.board:
+            score = None if earned is None else self._task.score(earned)
+            self.board.add(member.board, point | {"score": score})
+        if member.curves:
+            earlier = [p for p in self.curves[progress.member] if p["step"] != progress.step]
+            self.curves[progress.member] = [*earlier, point]
+            if self._file:
+                self._file.parent.mkdir(exist_ok=True)
+                write_atomically(self._file, json.dumps(self.curves))
         self.seconds += time.perf_counter() - began

@@ -1,39 +1,39 @@
 """Fanning an experiment out over a pool, and gathering a record of every run."""
 
-import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from ...envs.tasks.task import normalised
 from ..config.experiment import AgentEntry, Experiment
-from .cell_groups import CellGroup, Warn, cell_groups
-from .jobs import DataSummary, RunResult, Training, make_data, run_stack
+from .board import Board, run_folder
+from .cell_groups import CellGroup, Warn, cell_groups, even_parts
+from .jobs import DataSummary, JobAnswer, RunResult, Training, make_data, run_stack
 from .keys import RunKeys
+from .learning_curves import Member
 from .pool import Pool
+from .records import Record, run_record
 from .scheduler import Failure, Keys, Scheduler, Stack
 from .selection_job import score_candidates
+from .stacking import stackable_groups
 from .store import Store
 
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once
+# A CPU gains nothing from a larger stack, and the rest of a grid can go to other workers.
+_MOST_MEMBERS_ON_A_CPU, _MOST_MEMBERS_ON_A_GPU = 16, 256
 
-Record = dict[str, Any]
 #: Told how many runs have just finished, and whether they were found in the store.
 Advance = Callable[[int, bool], None]
 
 
-def run_experiment(
-    experiment: Experiment,
-    pool: Pool,
-    store: Store,
-    keys: RunKeys,
-    device: str,
-    advance: Advance,
-    warn: Warn,
-) -> list[Record]:
-    return _Runner(experiment, pool, store, keys, device, advance, warn).run()
+class RunOptions(NamedTuple):
+    device: str
+    save_policies: bool = False
+    tensorboard: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,22 @@ class _Ready:
     summaries: list[DataSummary]
 
 
+class _Planned(NamedTuple):
+    """One run that the experiment asks for."""
+
+    entry: AgentEntry
+    member: Member
+
+
 @dataclass
-class _Runner:
+class Runner:
+    """Call `run` once."""
+
     experiment: Experiment
     pool: Pool
     store: Store
     keys: RunKeys
-    device: str
+    options: RunOptions
     advance: Advance
     warn: Warn
 
@@ -59,6 +68,7 @@ class _Runner:
         self._records: dict[tuple[Any, ...], Record] = defaultdict(dict)
         self._jobs = Scheduler(self.pool)
         self._seconds_a_run: dict[tuple[str, str], float] = {}
+        self._said: set[str] = set()
         groups = deque(cell_groups(self.experiment, self.pool, self.warn))
         while groups or self._jobs:
             while groups and len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers:
@@ -71,54 +81,98 @@ class _Runner:
         return list(self._records.values())
 
     def _start_agents(self, group: CellGroup, datasets: Any, handle: Any) -> None:
-        ready, grids = _Ready(group, datasets, self.pool.result(handle)), defaultdict(list)
+        ready, by_label = _Ready(group, datasets, self.pool.result(handle)), defaultdict(list)
+        for entry in self.experiment.agents:
+            if entry.runs_on(group.task):
+                by_label[entry.label].append(entry)
+
+        def seconds(entries: list[AgentEntry]) -> float:
+            guess = 10.0 if entries[0].agent.uses_device else 0.1
+            return self._seconds_a_run.get((group.task.label, entries[0].label), guess)
+
         # The longest stacks go first, so that none is left to run alone at the end.
-        agents = [agent for agent in self.experiment.agents if agent.runs_on(group.task)]
-        agents.sort(
-            key=lambda entry: (
-                -self._seconds_a_run.get((group.task.label, entry.label), _guess(entry))
-            )
+        ordered = sorted(by_label.values(), key=seconds, reverse=True)
+        for entries in ordered if self.experiment.protocols else ():
+            if grid := [entry for entry in entries if entry.setting]:
+                self._start_selection(ready, grid)
+        most = _MOST_MEMBERS_ON_A_CPU if self.options.device == "cpu" else _MOST_MEMBERS_ON_A_GPU
+        for entries in ordered:
+            for alike in stackable_groups([entry.agent for entry in entries]):
+                runs = [(place, entries[k]) for place, k in product(range(len(group.cells)), alike)]
+                for stack in even_parts(runs, most):
+                    self._start_runs(ready, stack)
+
+    def _start_runs(self, ready: _Ready, runs: Sequence[tuple[int, AgentEntry]]) -> None:
+        planned, missing = [], {}
+        for index, (place, entry) in enumerate(runs):
+            curves, seed = self.experiment.has_curves(entry), ready.group.cells[place].seed
+            key = self._key(run_stack, ready, place, [entry], curves)
+            board = self._board(ready, place, entry, key)
+            planned.append(_Planned(entry, Member(place, entry.agent, seed, curves, board)))
+            if (result := self._stored_run(key)) is None:
+                missing[index] = key
+                continue
+            record = self._add_run(ready, planned[-1], result)
+            if board and not board.exists():
+                with closing(Board()) as writer:
+                    for point in record["curve"]:
+                        writer.add(board, point)
+        self.advance(len(runs) - len(missing), True)
+
+        def arguments(keys: Keys) -> tuple[Any, ...]:
+            folder = self.store.stack_folder(keys.values())
+            training = Training(self.options.device, folder, self.options.save_policies)
+            return [planned[index].member for index in keys], training
+
+        finish = partial(self._finish_runs, ready, planned)
+        self._start(run_stack, ready, [runs[0][1]], missing, arguments, finish)
+
+    def _stored_run(self, key: str) -> RunResult | None:
+        """None too if its policy is wanted, and is not there."""
+        if (content := self.store.load(key)) is None:
+            return None
+        result = RunResult(**content)
+        if not self.options.save_policies or result.status == "skipped":
+            return replace(result, policy=None)
+        lacking = result.policy is None or (
+            result.policy and not self.store.has_policy(result.policy)
         )
-        for agent in agents:
-            if agent.setting and self.experiment.protocols:
-                grids[agent.label].append(agent)
-        for grid in grids.values():
-            self._start_selection(ready, grid)
-        for agent in agents:
-            self._start_runs(ready, agent)
-
-    def _start_runs(self, ready: _Ready, agent: AgentEntry) -> None:
-        curves = self.experiment.curves and not agent.setting
-        stored, missing = self._look_up(run_stack, ready, [agent], curves)
-        for place, result in stored.items():
-            self._add_run(ready, agent, place, RunResult(**result))
-        self.advance(len(stored), True)
-
-        def training(keys: Keys) -> Training:
-            return Training(self.device, curves, self.store.stack_folder(keys.values()))
-
-        finish = partial(self._finish_runs, ready, agent)
-        self._start(run_stack, ready, [agent], missing, training, finish)
+        return None if lacking else result
 
     def _finish_runs(
-        self, ready: _Ready, agent: AgentEntry, keys: Keys, results: list[RunResult | Failure]
+        self, ready: _Ready, planned: list[_Planned], keys: Keys, answers: list[JobAnswer | Failure]
     ) -> None:
-        for (place, key), result in zip(keys.items(), results, strict=True):
-            if isinstance(result, Failure):  # not stored: its cause may have passed by next time
-                self._add_run(ready, agent, place, RunResult("failed", result.cause))
-            else:
-                self.store.save(key, asdict(result))
-                self._add_run(ready, agent, place, result)
-        if not isinstance(results[0], Failure):
+        for (index, key), answer in zip(keys.items(), answers, strict=True):
+            if isinstance(answer, Failure):  # not stored: its cause may have passed by next time
+                self._add_run(ready, planned[index], RunResult("failed", answer.cause))
+                continue
+            result, file, notices = answer
+            if file is not None:
+                name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
+                result = replace(result, policy=name)
+            self.store.save(key, asdict(result))
+            self._add_run(ready, planned[index], result)
+            for notice in notices:
+                self._warn_once(notice)
+        if not isinstance(answers[0], Failure):
             self.store.drop_stack(keys.values())
         self.advance(len(keys), False)
 
     def _start_selection(self, ready: _Ready, grid: list[AgentEntry]) -> None:
-        stored, missing = self._look_up(score_candidates, ready, grid)
-        for place, scores in stored.items():
-            self._add_scores(ready, grid, place, scores)
+        missing, cells = {}, ready.group.cells
+        for place in range(len(cells)):
+            key = self._key(score_candidates, ready, place, grid)
+            if (scores := self.store.load(key)) is None:
+                missing[place] = key
+            else:
+                self._add_scores(ready, grid, place, scores)
+
+        def arguments(keys: Keys) -> tuple[Any, ...]:
+            seeds = {place: cells[place].seed for place in keys}
+            return [entry.agent for entry in grid], seeds, self.options.device
+
         finish = partial(self._finish_selection, ready, grid)
-        self._start(score_candidates, ready, grid, missing, lambda _: self.device, finish)
+        self._start(score_candidates, ready, grid, missing, arguments, finish)
 
     def _finish_selection(
         self, ready: _Ready, grid: list[AgentEntry], keys: Keys, answers: list[Any]
@@ -126,92 +180,74 @@ class _Runner:
         for (place, key), scores in zip(keys.items(), answers, strict=True):
             if isinstance(scores, Failure):
                 subject = f"{grid[0].label} on {ready.group.task.label}"
-                self.warn(f"{subject}: no selection: {scores.cause}")
+                self._warn_once(f"{subject}: no selection: {scores.cause}")
             else:
                 self.store.save(key, scores)
                 self._add_scores(ready, grid, place, scores)
 
-    def _look_up(
+    def _key(
         self,
         job: Callable[..., Any],
         ready: _Ready,
+        place: int,
         entries: Sequence[AgentEntry],
         *options: object,
-    ) -> tuple[dict[int, Any], Keys]:
-        """The stored results, and the keys of the missing ones, each by its cell's index."""
-        agents, stored, missing = [entry.agent for entry in entries], {}, {}
-        for place, cell in enumerate(ready.group.cells):
-            given = ready.summaries[place].digest, cell.seed, self.device
-            key = self.keys.of_job(job, ready.group.task, agents, *given, *options)
-            if (content := self.store.load(key)) is None:
-                missing[place] = key
-            else:
-                stored[place] = content
-        return stored, missing
+    ) -> str:
+        given = ready.summaries[place].digest, ready.group.cells[place].seed, self.options.device
+        agents = [entry.agent for entry in entries]
+        return self.keys.of_job(job, ready.group.task, agents, *given, *options)
+
+    def _board(self, ready: _Ready, place: int, entry: AgentEntry, key: str) -> Path | None:
+        """The key is in the name, so that a run of edited code gets a curve of its own."""
+        if self.options.tensorboard is None:
+            return None
+        level, seed = ready.group.cells[place]
+        swept = ",".join(f"{name}={value}" for name, value in level.changes.items())
+        names = ready.group.task.label, swept, entry.label, entry.setting, f"seed={seed},{key[:6]}"
+        return run_folder(self.options.tensorboard, *names)
 
     def _start(
         self,
         job: Callable[..., Any],
         ready: _Ready,
-        entries: Sequence[AgentEntry],
+        for_each_key: Sequence[AgentEntry],
         keys: Keys,
-        conditions: Callable[[Keys], object],
+        arguments: Callable[[Keys], tuple[Any, ...]],
         finish: Callable[[Keys, list[Any]], None],
     ) -> None:
-        agents, limit = [entry.agent for entry in entries], self.experiment.time_limit
-
-        def arguments(keys: Keys) -> tuple[Any, ...]:
-            seeds = {place: ready.group.cells[place].seed for place in keys}
-            trained = agents[0] if job is run_stack else agents
-            return ready.group.shared_task, ready.datasets, trained, seeds, conditions(keys)
-
+        """`for_each_key` holds as many entries as are trained for one key."""
         if keys:
-            gpu = self.device != "cpu" and agents[0].uses_device
-            seconds = limit and limit * len(agents)
-            self._jobs.start(
-                Stack(
-                    keys=keys, job=job, arguments=arguments, finish=finish, gpu=gpu, seconds=seconds
-                )
+            limit = self.experiment.time_limit
+            stack = Stack(
+                keys=keys,
+                job=job,
+                arguments=lambda keys: (ready.group.shared_task, ready.datasets, *arguments(keys)),
+                finish=finish,
+                gpu=self.options.device != "cpu" and for_each_key[0].agent.uses_device,
+                seconds=limit and limit * len(for_each_key),
             )
+            self._jobs.start(stack)
 
-    def _add_run(self, ready: _Ready, agent: AgentEntry, place: int, result: RunResult) -> None:
-        self._seconds_a_run[ready.group.task.label, agent.label] = result.train_seconds
-        self._record(ready, agent, place).update(_run_record(ready, agent, place, result))
+    def _add_run(self, ready: _Ready, planned: _Planned, result: RunResult) -> Record:
+        group, entry, place = ready.group, planned.entry, planned.member.place
+        self._seconds_a_run[group.task.label, entry.label] = result.train_seconds
+        if result.policy == "":
+            self._warn_once(f"{entry.label}'s policies can't be saved: they are code, and not data")
+        record = self._record(ready, entry, place)
+        record |= run_record(group, group.cells[place], ready.summaries[place], entry, result)
+        return record
 
     def _add_scores(
         self, ready: _Ready, grid: list[AgentEntry], place: int, scores: list[dict[str, float]]
     ) -> None:
-        for agent, own in zip(grid, scores, strict=True):
-            self._record(ready, agent, place).update(own)
+        for entry, own in zip(grid, scores, strict=True):
+            self._record(ready, entry, place).update(own)
 
-    def _record(self, ready: _Ready, agent: AgentEntry, place: int) -> Record:
+    def _record(self, ready: _Ready, entry: AgentEntry, place: int) -> Record:
         group = ready.group
-        return self._records[group.task.label, group.cells[place], agent.label, agent.setting]
+        return self._records[group.task.label, group.cells[place], entry.label, entry.setting]
 
-
-def _guess(entry: AgentEntry) -> float:
-    """Seconds, for an agent that has not yet run on a task."""
-    return 10.0 if entry.agent.uses_device else 0.1
-
-
-def _run_record(ready: _Ready, agent: AgentEntry, place: int, result: RunResult) -> Record:
-    group, summary = ready.group, ready.summaries[place]
-    score = partial(normalised, reference=group.reference)
-    return {
-        **group.cells[place].level._asdict(),
-        **summary._asdict(),
-        **summary.coverage,
-        **vars(result),
-        "seed": group.cells[place].seed,
-        "task": group.task.label,
-        "gamma": group.task.task.gamma,
-        "agent": agent.label,
-        "setting": agent.setting,
-        "method": agent.agent.name,
-        "params": json.dumps(agent.agent.model_dump(mode="json", exclude_defaults=True)),
-        "message": " ".join(result.message.split()),
-        "return": result.episode_return,
-        "score": score(result.episode_return),
-        "behavior_score": score(summary.behavior_return),
-        "curve": [point | {"score": score(point["return"])} for point in result.curve],
-    }
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.warn(message)

@@ -13,7 +13,7 @@ from .pool import JobLost, Pool
 _TRIES = 3
 _GRACE_SECONDS = 10  # after the time limit, until a worker that can't be interrupted is ended
 
-#: The store's key for each member of a stack, by its place in the group.
+#: The store's key for each member of a stack, by its index.
 Keys = dict[int, str]
 
 

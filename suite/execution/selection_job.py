@@ -1,12 +1,15 @@
 """The job that scores the points of a grid on held-out episodes, for the offline protocol."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from ...algorithms import Agent
 from ...envs.data.dataset import Dataset
+from ...envs.policy import Mixture, Policy
 from ...envs.tasks.task import Task
 from ..ope.selectors import held_out_scores, split_for_selection
 from .conditions import job_conditions
+from .stacking import fit_stack, stackable_groups
 
 
 def score_candidates(
@@ -20,17 +23,18 @@ def score_candidates(
 
     The task gives its log and its discount. Nothing here evaluates a policy in it.
     """
-    chosen = [datasets[place] or task.dataset() for place in seeds]
-    if candidates[0].refusal(chosen[0]):
-        return [[{} for _ in candidates] for _ in seeds]
+    chosen = {place: datasets[place] or task.dataset() for place in seeds}
+    able = [p for p in seeds if not any(agent.refusal(chosen[p]) for agent in candidates)]
+    scores: dict[int, list[dict[str, float]]] = {p: [{} for _ in candidates] for p in seeds}
     with job_conditions():
-        parts = list(map(split_for_selection, chosen, seeds.values()))
-        training = [train for train, _ in parts]
-        trained = [
-            agent.fit_many(training, gamma=task.gamma, seeds=seeds.values(), device=device)
-            for agent in candidates
-        ]
-        return [
-            held_out_scores(policies, held_out, task.gamma, seed)
-            for (_, held_out), seed, *policies in zip(parts, seeds.values(), *trained, strict=True)
-        ]
+        parts = {place: split_for_selection(chosen[place], seeds[place]) for place in able}
+        policies: dict[tuple[int, int], Policy | Mixture] = {}
+        for group in stackable_groups(candidates) if able else ():
+            pairs = list(product(able, group))
+            members = [(candidates[k], parts[place][0], seeds[place]) for place, k in pairs]
+            trained = fit_stack(members, gamma=task.gamma, device=device)
+            policies.update(zip(pairs, trained, strict=True))
+        for place in able:
+            own = [policies[place, k] for k in range(len(candidates))]
+            scores[place] = held_out_scores(own, parts[place][1], task.gamma, seeds[place])
+    return list(scores.values())

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,14 +12,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ...envs.errors import InputError
-from ...envs.files import drop_drafts, write_atomically
+from ...envs.files import drop_drafts, require_absent, write_atomically
 
 _FORMAT_VERSION = 1
+POLICIES = "policies"
 
 
 class Store:
     def __init__(self, results: Path) -> None:
-        self._folder = results.resolve() / ".cells"
+        self._results = results.resolve()
+        self._folder = self._results / ".cells"
         self._folder.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
@@ -31,7 +34,7 @@ class Store:
                 f"another run is using {self._folder.parent}. Wait for it, or choose another --out"
             ) from error
         with held:
-            for folder in (self._folder, self._folder.parent):
+            for folder in (self._folder, self._results, self._results / POLICIES):
                 drop_drafts(folder)
             if not (self._folder / ".gitignore").exists():
                 write_atomically(self._folder / ".gitignore", "*\n")
@@ -53,6 +56,24 @@ class Store:
     def save(self, key: str, content: object) -> None:
         record = {"format_version": _FORMAT_VERSION, "checksum": _checksum(content)}
         write_atomically(self._folder / f"{key}.json", json.dumps(record | {"content": content}))
+
+    def save_policy(self, method: str, content: bytes) -> str:
+        """Write a policy's file, and give its name. That holds a digest, so none is replaced."""
+        plain = re.sub(r"[^\w-]+", "_", method)[:50]
+        name = f"{POLICIES}/{plain}-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+        if not self.has_policy(name):
+            path = self._results / name
+            path.parent.mkdir(exist_ok=True)
+            require_absent(path)
+            write_atomically(path, content)
+        return name
+
+    def has_policy(self, name: str) -> bool:
+        """Whether the file is there, with the content that it was named after."""
+        path = self._results / name
+        return path.is_file() and path.stem.endswith(
+            hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        )
 
     def stack_folder(self, keys: Iterable[str]) -> Path:
         """Where the stack that makes these runs keeps its state until they are stored."""

@@ -22,7 +22,8 @@ def _spread_over_bins(data: Dataset, seed: int) -> Dataset:
 
 
 def _measure(name: str, seeds: range) -> Iterator[Row]:
-    task, seeds = random_mdp("binned-mdp", states=_STATES, actions=_BINS), seeds[:_MOST_SEEDS]
+    task, seeds = random_mdp(states=_STATES, actions=_BINS), seeds[:_MOST_SEEDS]
+    task.name = "binned-mdp"
     logs = [_spread_over_bins(task.dataset(seed=seed), seed) for seed in seeds]
     policies = make_agent(name).fit_many(logs, gamma=task.gamma, seeds=seeds)
     for seed, data, policy in zip(seeds, logs, policies, strict=True):

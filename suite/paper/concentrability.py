@@ -21,7 +21,7 @@ _TOLERATED = 5.0  # points of score
 def _measure(rarity: float, seeds: range) -> Iterator[Row]:
     """Half of μ follows the optimal policy. In the rest, half the pairs are `rarity` as likely."""
     for seed in seeds:
-        task = random_mdp("random-mdp", instance=seed)
+        task = random_mdp(instance=seed)
         optimal = task.optimal_visits / task.optimal_visits.sum()
         rest = np.where(stream(seed, "rare pairs").random(optimal.shape) < 0.5, rarity, 1.0)
         mu = (optimal + rest / rest.sum()) / 2

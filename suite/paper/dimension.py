@@ -36,7 +36,7 @@ _Problem = tuple[ExactTask, Dataset]
 
 
 def _problem(d: int, seed: int) -> _Problem:
-    task = linear_mdp("linear-mdp", d=d, gamma=_GAMMA, instance=seed)
+    task = linear_mdp(d=d, gamma=_GAMMA, instance=seed)
     return task, task.draw_pairs(uniform_pairs(task), _SIZE, stream(seed, "data"))
 
 

@@ -20,7 +20,7 @@ _TICKS = (-100, -10, -1, -0.1, 0, 0.1, 1, 10, 100)
 
 
 def _measure(name: str, seeds: range) -> Iterator[Row]:
-    task, cells = gridworld("gridworld"), cells_of(LAYOUT)
+    task, cells = gridworld(), cells_of(LAYOUT)
     states, mdp = np.arange(task.mdp.states), task.mdp
     for seed in seeds:
         data = task.dataset(size=_SIZE, seed=seed)

@@ -25,7 +25,7 @@ _BROKEN = {
 
 def bent(broken: str, degree: float, instance: int) -> ExactTask:
     """At a degree of 0 it is a linear MDP. At 1, its rewards or its transitions are all random."""
-    base = linear_mdp("linear-mdp", d=_D, gamma=_GAMMA, instance=instance)
+    base = linear_mdp(d=_D, gamma=_GAMMA, instance=instance)
     rng, mdp = stream(instance, "bending"), base.mdp
     transitions, rewards = mdp.transitions.toarray(), mdp.success
     if broken == "realizability":

@@ -28,7 +28,7 @@ def _objective(regression: Regression, policy: Policy) -> float:
 
 def _measure(rule: str, seeds: range) -> Iterator[Row]:
     for seed in seeds:
-        task = random_mdp("random-mdp", states=30, instance=seed)
+        task = random_mdp(states=30, instance=seed)
         data, gamma = task.dataset(size=_SIZE, seed=seed), task.gamma
         objective = partial(_objective, BCP().regression(Run(data=data, gamma=gamma, seed=seed)))
         longest = make_agent("bcp", lam=_LAM, steps=_STEPS_TO_THE_BEST).fit(data, gamma=gamma)

@@ -42,7 +42,7 @@ def gap_terms(
 
 def _measure(scale: float, seeds: range) -> Iterator[Row]:
     for seed in seeds:
-        task = random_mdp("random-mdp", instance=seed)
+        task = random_mdp(instance=seed)
         mdp, data = task.mdp, task.dataset(size=_SIZE, seed=seed)
         policy = make_agent("bcp", lam_scale=scale).fit(data, gamma=task.gamma)
         assert isinstance(policy, Policy)

@@ -1,6 +1,9 @@
-"""Figures of score against each sweep, against measured coverage, and against steps."""
+"""Figures of score and its lower tails against each sweep, and against measured coverage."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,31 +12,33 @@ from matplotlib.figure import Figure
 
 from ...envs.coverage.levels import AXES
 from ...envs.coverage.measures import ESTIMATED_MEASURE
+from ...envs.types import Array
 from ..analysis.scores import FEW_SEEDS, summarise
-from ..analysis.statistics import iqm
-from ..analysis.sweep_curves import SweepCurve, sweep_curves
-from ..storage.results import RUN_KEY
-from .style import REFERENCE, Styles, band, legend, log_axis, panels, unjoined, wrapped
+from ..analysis.statistics import iqm, tail_means
+from ..analysis.sweep_curves import TAILS, SweepCurve, sweep_curves
+from .style import REFERENCE, Styles, legend, log_axis, panels, unjoined, wrapped
 
 _TITLE = "IQM over seeds, with 95% bootstrap intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
 _LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 
 
-def score_figures(
-    runs: pd.DataFrame, curves: pd.DataFrame | None, styles: Styles
-) -> Iterator[tuple[str, Figure | None]]:
+def score_figures(runs: pd.DataFrame, styles: Styles) -> Iterator[tuple[str, Figure | None]]:
     """Each figure with its name, or None where these runs have nothing to show."""
     shown = {name: style for name, style in styles.items() if (runs["agent"] == name).any()}
     for sweep in AXES:
-        yield f"score_vs_{sweep}", _sweep_figure(list(sweep_curves(runs, sweep)), shown)
+        curves = list(sweep_curves(runs, sweep))
+        yield f"score_vs_{sweep}", _sweep_figure(curves, shown)
+        yield f"cvar_vs_{sweep}", _tail_figure(curves, shown)
     yield "score_vs_coverage", _coverage_figure(runs, shown)
-    yield "curves", None if curves is None else _learning_figure(runs, curves, shown)
 
 
-def _figure(count: int, styles: Styles, title: str = _TITLE) -> tuple[Figure, list[Axes]]:
+def score_panels(
+    count: int, styles: Styles, title: str = _TITLE, across: int | None = None
+) -> tuple[Figure, list[Axes]]:
+    """Empty panels, with a legend of these agents and the behaviour."""
     crowded = len(styles) > _CROWD
-    figure, grid = panels(count, title, across=2 if crowded else 3, width=6.0 if crowded else 4.0)
+    figure, grid = panels(count, title, across or 3 - crowded, width=6.0 if crowded else 4.0)
     legend(figure, {**styles, "behaviour": REFERENCE})
     figure.set_figheight(max(figure.get_figheight(), 0.23 * len(styles) + 1))
     return figure, grid
@@ -43,13 +48,44 @@ def _sweep_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
     if not curves:
         return None
     few = min(curve.runs["seed"].nunique() for curve in curves) < FEW_SEEDS
-    figure, grid = _figure(len(curves), styles, _TITLE + few * ". Dots are single seeds")
+    figure, grid = score_panels(len(curves), styles, _TITLE + few * ". Dots are single seeds")
     for axes, curve in zip(grid, curves, strict=True):
-        _sweep_panel(axes, curve, styles, with_seeds=few)
+        _sweep_panel(axes, curve, styles, partial(summarise, iqm), with_seeds=few)
     return figure
 
 
-def _sweep_panel(axes: Axes, curve: SweepCurve, styles: Styles, *, with_seeds: bool) -> None:
+def _tail_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
+    """A row for each curve that has enough seeds for its worst tenth to mean something."""
+    curves = [curve for curve in curves if curve.runs["seed"].nunique() >= FEW_SEEDS]
+    if not curves:
+        return None
+    title = "The mean over seeds, and the mean of the worst ones (CVaR), with 95% intervals"
+    figure, grid = score_panels(len(TAILS) * len(curves), styles, title, across=len(TAILS))
+    for k, (axes, (curve, percent)) in enumerate(
+        zip(grid, product(curves, TAILS.values()), strict=True)
+    ):
+        _sweep_panel(axes, curve, styles, partial(summarise, partial(_tail, percent=percent)))
+        seeds, metric = curve.runs["seed"].nunique(), curve.runs["metric"].iloc[0]
+        worst = f"{percent}% CVaR: the worst {math.ceil(seeds * percent / 100)} of {seeds}"
+        axes.set_ylabel(f"mean {metric}" if percent == 100 else worst)
+        if k % len(TAILS):
+            axes.sharey(grid[k - k % len(TAILS)])
+            axes.autoscale(axis="y")
+    return figure
+
+
+def _tail(scores: Array, percent: int) -> Array:
+    return tail_means(scores, [percent])[..., 0]
+
+
+def _sweep_panel(
+    axes: Axes,
+    curve: SweepCurve,
+    styles: Styles,
+    summary: Callable[[pd.DataFrame], tuple[float, float, float]],
+    *,
+    with_seeds: bool = False,
+) -> None:
     sweep, runs, levels, places = curve.sweep, curve.runs, curve.levels, curve.places
     agents = [agent for agent in styles if (runs["agent"] == agent).any()]
     # Behaviours are kinds and not amounts, so no line joins them.
@@ -58,7 +94,7 @@ def _sweep_panel(axes: Axes, curve: SweepCurve, styles: Styles, *, with_seeds: b
     nudges = room * (np.arange(len(agents)) - (len(agents) - 1) / 2) / len(agents)
     for agent, nudge in zip(agents, nudges, strict=True):
         own, style = runs[runs["agent"] == agent], styles[agent]
-        summaries = {level: summarise(iqm, cell) for level, cell in own.groupby(sweep)}
+        summaries = {level: summary(cell) for level, cell in own.groupby(sweep)}
         middle, low, high = np.array([summaries.get(level, [np.nan] * 3) for level in levels]).T
         axes.plot(places + nudge, middle, **(unjoined(style) if kinds else style))
         axes.vlines(places + nudge, low, high, color=style["color"], linewidth=1)
@@ -84,10 +120,13 @@ def _coverage_figure(runs: pd.DataFrame, styles: Styles) -> Figure | None:
     tasks_shown = [(str(name), own) for name, own in tasks if own["level"].nunique() > 1]
     if not tasks_shown:
         return None
-    figure, grid = _figure(len(tasks_shown), styles, f"{_TITLE}. A column of points is one level")
+    figure, grid = score_panels(
+        len(tasks_shown), styles, f"{_TITLE}. A column of points is one level"
+    )
     for axes, (name, task) in zip(grid, tasks_shown, strict=True):
         # Width is relative to n, so this is the uncertainty that is left at the level's own size.
-        places = (task["width"] / np.sqrt(task["size"])).groupby(task["level"]).median()
+        rows = task["transitions"].fillna(task["size"])
+        places = (task["width"] / np.sqrt(rows)).groupby(task["level"]).median()
         for agent, own in task.groupby("agent"):
             cells, style = own.groupby("level"), unjoined(styles[str(agent)])
             middle, low, high = np.array([summarise(iqm, cell) for _, cell in cells]).T
@@ -99,22 +138,4 @@ def _coverage_figure(runs: pd.DataFrame, styles: Styles) -> Figure | None:
         xlabel = f"{kind}feature width / √n (more is worse coverage)"
         axes.set(title=wrapped(name), xlabel=xlabel, ylabel=task["metric"].iloc[0])
         log_axis(axes, "x")
-    return figure
-
-
-def _learning_figure(runs: pd.DataFrame, curves: pd.DataFrame, styles: Styles) -> Figure | None:
-    points = curves.merge(runs[[*RUN_KEY, "level", "metric", "baseline"]])
-    points["result"] = points["score"].where(points["metric"] == "score", points["return"])
-    if points.empty:
-        return None
-    figure, grid = _figure(points["task"].nunique(), styles)
-    for axes, (name, task) in zip(grid, points.groupby("task"), strict=True):
-        for agent, own in task.groupby("agent"):
-            # A step that only some runs report would summarise other runs than its neighbours.
-            counts = own["step"].value_counts()
-            steps = sorted(counts.index[counts == counts.max()])
-            summaries = [summarise(iqm, own[own["step"] == step]) for step in steps]
-            band(axes, styles[str(agent)], steps, *np.array(summaries).T)
-        axes.axhline(task["baseline"].mean(), **REFERENCE)
-        axes.set(title=wrapped(str(name)), xlabel="step", ylabel=task["metric"].iloc[0])
     return figure

@@ -19,11 +19,12 @@ from ..analysis.protocols import (
     settings_table,
 )
 from ..analysis.scores import groups, scored
-from ..analysis.sweep_curves import area_table
+from ..analysis.sweep_curves import area_table, cvar_table
 from ..paper import STUDIES
 from ..paper.tables import claims_table, file_stem, read_studies
 from ..storage.output_folder import OutputFolder
 from ..storage.results import csv_text, read_curves, read_manifest, read_runs
+from .curve_figures import curve_figures
 from .documents import for_terminal, plain_section, render, sections_of
 from .figures import score_figures
 from .style import as_pdf, as_png, styles_of, themed
@@ -47,6 +48,7 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
         "leaderboard": leaderboard(grouped),
         "improvement": improvement_table(detailed),
         "auc": area_table(protocols),
+        "cvar": cvar_table(protocols),
         "settings": settings_table(grid),
         "selection": selection_table(grid),
         "claims": claims_table(studies, tables["audit"]),
@@ -134,7 +136,8 @@ def _figures(
     styles = styles_of([*runs["agent"], *tables["audit"]["agent"]])
     for name, study in STUDIES.items():
         yield file_stem(name), study.draw(studies[name]) if name in studies else None
-    yield from score_figures(default, curves, styles)
+    yield from score_figures(default, styles)
+    yield from curve_figures(runs, curves, styles)
     yield "profiles", profile_figure(tables["profiles"], styles)
     yield "budget", budget_figure(tables["budget"], styles)
     yield "audit", audit_figure(tables["audit"], styles)

@@ -1,9 +1,11 @@
 """The files of a results folder: runs.csv, curves.csv, timings.csv and manifest.json."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -33,14 +35,41 @@ _RUN_COLUMNS = [
 ]
 _CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
 _MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS]
+POLICY = "policy"
+#: What `read_curves` puts before the name of each loss or other number that an agent reported.
+METRIC = "reported "
+#: The names in records and in reports' tables, which a grid's column can't have.
+_TAKEN = {
+    *(*_RUN_COLUMNS, POLICY, "curve", "varied", "digest", "coverage", "discounted_score"),
+    *("episode_return", "train_seconds", "evaluate_seconds", "level", "metric", "result"),
+    *("baseline", "lowest", "settings", "mean", "best", "oracle", "correlation", "width"),
+}
 #: What a column holds where a table leaves it out.
 _LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
-    ["setting", *_VALUES, *SELECTORS, *_COVERAGE], ""
+    ["setting", "transitions", *_VALUES, *SELECTORS, *_COVERAGE], ""
 )
 
 
 def csv_text(table: pd.DataFrame, digits: int = 8) -> str:
     return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+
+
+def grid_column(setting: str) -> str:
+    """The column of a setting that a grid varies: its own name, unless that has another use."""
+    return f"setting_{setting}" if setting.lower() in _TAKEN else setting
+
+
+def grid_columns(runs: pd.DataFrame) -> list[str]:
+    """The columns that this table has for the settings of its grids."""
+    labels = set(runs["setting"])
+    named = {grid_column(name) for text in labels for name in re.findall(r"(?:^|, )(\w+)=", text)}
+    return sorted(named & set(runs.columns))
+
+
+def _as_cell(value: object) -> object:
+    """A number or a plain word as it is. Anything else as JSON, which no spreadsheet runs."""
+    plain = type(value) in (int, float, NoneType) or (isinstance(value, str) and is_label(value))
+    return value if plain else json.dumps(value)
 
 
 def run_tables(
@@ -50,7 +79,11 @@ def run_tables(
 
     Times go to a file of their own, so that the same command writes the same runs.csv.
     """
-    table = pd.DataFrame(records).sort_values(RUN_KEY)
+    varied = [{grid_column(k): _as_cell(v) for k, v in r["varied"].items()} for r in records]
+    table = pd.DataFrame([{**r, **own} for r, own in zip(records, varied, strict=True)])
+    table = table.sort_values(RUN_KEY)
+    runs = pd.concat([table, others]).sort_values(RUN_KEY)
+    saved = [POLICY] if table[POLICY].notna().any() else []
     points = [{key: r[key] for key in RUN_KEY} | point for r in records for point in r["curve"]]
     curves = None
     if points:
@@ -58,7 +91,7 @@ def run_tables(
         metrics = sorted(set(curves.columns) - {*RUN_KEY, *_CURVE_COLUMNS})
         curves = curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]]
     return {
-        "runs.csv": pd.concat([table, others]).sort_values(RUN_KEY).reindex(columns=_RUN_COLUMNS),
+        "runs.csv": runs.reindex(columns=[*_RUN_COLUMNS, *saved, *grid_columns(runs)]),
         "timings.csv": table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3),
         "curves.csv": curves,
     }
@@ -110,7 +143,7 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     path = folder / "runs.csv"
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
-    used = [*RUN_KEY, "function_class", "status", *_MEASURED, *_COVERAGE]
+    used = [*RUN_KEY, "transitions", "function_class", "status", *_MEASURED, *_COVERAGE]
     runs = Table(path, _RUN_COLUMNS if whole else used, RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
@@ -118,15 +151,25 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     for name in ("task", "behavior", "agent", "setting", "function_class"):
         names = runs.rows[name]
         runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
-    numbers = [*NUMERIC_SWEEPS, "seed", *_MEASURED, *(["transitions", "gamma"] if whole else [])]
-    return runs.with_numbers(numbers, unbounded=_COVERAGE)
+    numbers = [*NUMERIC_SWEEPS, "seed", "transitions", *_MEASURED, *(["gamma"] if whole else [])]
+    table = runs.with_numbers(numbers, unbounded=_COVERAGE)
+    others = runs.others.assign(setting=table["setting"])
+    saved = [POLICY] if whole and POLICY in others else []
+    return table.join(others[saved]).join(others[grid_columns(others)].apply(_numbers_if_all))
+
+
+def _numbers_if_all(texts: "pd.Series[str]") -> "pd.Series[Any]":
+    numbers = pd.to_numeric(texts, errors="coerce")
+    return numbers if (numbers.notna() | (texts == "")).all() else texts
 
 
 def read_curves(folder: Path) -> pd.DataFrame | None:
     if not (path := folder / "curves.csv").is_file():
         return None
     curves = Table(path, [*RUN_KEY, "step", "return", "score"], [*RUN_KEY, "step"])
-    return curves.with_numbers([*NUMERIC_SWEEPS, "seed", "step", "return", "score"])
+    table = curves.with_numbers([*NUMERIC_SWEEPS, "seed", "step", "return", "score"])
+    metrics = curves.others.drop(columns="value_estimate", errors="ignore")
+    return table.join(metrics.apply(pd.to_numeric, errors="coerce").add_prefix(METRIC))
 
 
 class Table:
@@ -139,7 +182,8 @@ class Table:
             rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
         except ValueError as error:
             raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
-        rows.columns = rows.columns.str.strip().str.lower()
+        names = rows.columns.str.strip()
+        rows.columns = names.where(~names.str.lower().isin(needed), names.str.lower())
         if missing := [name for name in needed if name not in {*rows, *_LEFT_OUT}]:
             raise InputError(
                 f"{path} has no column {missing[0]!r}. "
@@ -147,9 +191,12 @@ class Table:
             )
         if not isinstance(rows.index, pd.RangeIndex):
             raise InputError(f"{path}: its rows have more fields than its header")
+        others = rows.loc[:, ~rows.columns.isin(needed)].fillna("")
         rows = pd.DataFrame({n: rows[n].fillna("").str.strip() for n in needed if n in rows})
         left_out = {name: _LEFT_OUT[name] for name in needed if name not in rows}
         self.rows = rows = rows[(rows != "").any(axis=1)].assign(**left_out)
+        #: The file's other columns.
+        self.others = others.loc[rows.index]
         if rows.empty:
             raise InputError(f"{path} holds no runs")
         for name in key:

@@ -9,7 +9,16 @@ from pathlib import Path
 
 _HEAD_BYTES = 4096
 _RUN_TABLE = rb"task,size,behavior,sampling,expert_share,"
-_FIGURES = ("score_vs_*", "study_*", "curves", "profiles", "budget", "audit")
+_FIGURES = (
+    "score_vs_*",
+    "cvar_vs_*",
+    "study_*",
+    "*curves",
+    "losses",
+    "profiles",
+    "budget",
+    "audit",
+)
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
     "runs.csv": _RUN_TABLE,
@@ -21,11 +30,12 @@ _BEGINNINGS = {
     "audit.csv": rb"task,agent,validity,",
     "budget.csv": rb"task,agent,tried,",
     "claims.csv": rb"claim,predicted,measured,ci_low,",
+    "cvar.csv": rb"protocol,task,sweep,held,",
     "improvement.csv": rb"protocol,group,agent,rival,",
     "leaderboard.csv": rb"protocol,group,agent,iqm,",
     "profiles.csv": rb"protocol,group,agent,threshold,",
     "selection.csv": rb"selector,group,agent,regret,",
-    "settings.csv": rb"task,agent,setting,mean\s",
+    "settings.csv": rb"task,agent,setting,mean[\s,]",
     "leaderboard.md": rb"# .*\nA range of ranks is a tie",
     "leaderboard.tex": rb"% Needs \\usepackage{booktabs}. A range of ranks is a tie",
     "report.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",

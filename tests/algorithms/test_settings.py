@@ -24,7 +24,7 @@ CHANGED = {
     **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
     **{"learning_rate": 0.1, "actor_rate": 0.1, "max_norm": 0.01, "threshold": 0.9},
     **{"anneal": False, "mixture": True, "step_rule": "theory", "bonus": "variance"},
-    **{"error": "minimax", "layer_norm": True},
+    **{"error": "minimax", "layer_norm": True, "baseline": "known"},
 }
 #: Settings that switch others off.
 SWITCHES = ("lam", "beta", "eps", "alpha", "slack", "error")

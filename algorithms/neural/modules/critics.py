@@ -11,7 +11,9 @@ from .module import Module, Network
 
 def at(values: Tensor, actions: Tensor) -> Tensor:
     """The entries of `values` (…, M, B, A) at `actions` (M, B). Shape (…, M, B)."""
-    return values.gather(-1, actions.expand(values.shape[:-1])[..., None]).squeeze(-1)
+    if values.ndim > 3:
+        actions = actions.expand(values.shape[:-1])
+    return values.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
 
 def repeated(states: Tensor, times: int) -> Tensor:
@@ -76,4 +78,4 @@ class DiscreteCritics(Critics, stored_as="discrete-critics"):
 
     def of_every_action(self, states: Tensor) -> Tensor:
         """Shape (K, M, B, A)."""
-        return self.level[..., None] + self.gain[..., None] * self.network(states)
+        return self.level.unsqueeze(-1) + self.gain.unsqueeze(-1) * self.network(states)

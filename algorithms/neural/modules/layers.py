@@ -6,7 +6,8 @@ than on one with few rows, and in this layout a narrow layer has few rows.
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -21,10 +22,24 @@ _LAYER_NORM_EPSILON = 1e-5
 
 def unpacked(weights: Tensor, widths: Sequence[int]) -> list[Tensor]:
     """Views of flat `weights` (N, P): each layer's matrix (N, out, in) and bias (N, out, 1)."""
+    layout = _layout(tuple(widths))
+    if TRACING.get() or weights.requires_grad:  # the quicker views below are slow to differentiate
+        sizes = [rows * columns for _, rows, columns in layout]
+        parts = weights.split_with_sizes([*sizes, weights.shape[1] - sum(sizes)], dim=1)
+        return [part.view(-1, *shape) for part, (_, *shape) in zip(parts, layout, strict=False)]
+    count, stride, start = weights.shape[0], weights.stride(0), weights.storage_offset()
+    return [
+        weights.as_strided((count, rows, columns), (stride, columns, 1), start + first)
+        for first, rows, columns in layout
+    ]
+
+
+@cache
+def _layout(widths: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """Where each matrix and bias starts among the flat weights, and its rows and columns."""
     shapes = [shape for size, out in pairwise(widths) for shape in ((out, size), (out, 1))]
-    sizes = [rows * columns for rows, columns in shapes]
-    parts = weights.split_with_sizes([*sizes, weights.shape[1] - sum(sizes)], dim=1)
-    return [part.view(-1, *shape) for part, shape in zip(parts, shapes, strict=False)]
+    firsts = accumulate((rows * columns for rows, columns in shapes), initial=0)
+    return [(first, *shape) for first, shape in zip(firsts, shapes, strict=False)]
 
 
 def perceptron(weights: Tensor, inputs: Tensor, widths: Sequence[int], layer_norm: bool) -> Tensor:
@@ -45,15 +60,15 @@ def _activations(
     layers: Sequence[Tensor], inputs: Tensor, layer_norm: bool = False
 ) -> list[Tensor]:
     """The input of each layer (N, width, B), and then the output (N, B, width)."""
-    seen = [inputs.mT]
+    seen, tracing = [inputs.mT], TRACING.get()
     for weight, bias in zip(layers[::2], layers[1::2], strict=True):
         if len(seen) > 1:
             seen[-1] = normalised(seen[-1].relu_(), 1) if layer_norm else seen[-1].relu_()
-        if TRACING.get() or weight.shape[1] == 1:
+        if tracing or weight.shape[1] == 1:
             seen.append(_product(weight, seen[-1]) + bias)
         else:
             seen.append(torch.baddbmm(bias, weight, seen[-1]))
-    seen[-1] = seen[-1].mT if TRACING.get() else seen[-1].mT.contiguous()
+    seen[-1] = seen[-1].mT if tracing else seen[-1].mT.contiguous()
     return seen
 
 

@@ -12,7 +12,7 @@ from .compiler import CantCompile, Program, compiled, wants_compiling
 from .config import Settings
 from .flat_step import FlatStep, in_phase
 from .learner import Learner, Metrics
-from .replay import Batch
+from .replay import Batch, each_batch
 from .stack import Stack
 from .tree import member_of, tree_leaves, tree_map, with_leaves
 
@@ -30,10 +30,6 @@ def executor_for(learner: Learner[Any], stack: Stack, steps: int) -> Executor:
     return _Eager(learner)
 
 
-def _each_step(batches: Batch) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(leaf.unbind() for leaf in tree_leaves(batches)), strict=True))
-
-
 def _by_member(leaves: Sequence[Tensor], axis: int) -> list[tuple[Tensor, ...]]:
     return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
 
@@ -48,10 +44,10 @@ class _Eager:
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> tuple[Any, Metrics]:
         latest: Metrics = {}
+        by_phase = {phase: in_phase(settings, phase) for phase in set(phases)}
         with torch.enable_grad():
-            for leaves, phase in zip(_each_step(batches), phases, strict=True):
-                batch = with_leaves(batches, leaves)
-                state, metrics = self._learner.step(state, batch, in_phase(settings, phase))
+            for batch, phase in zip(each_batch(batches), phases, strict=True):
+                state, metrics = self._learner.step(state, batch, by_phase[phase])
                 latest |= metrics
         return tree_map(Tensor.detach, (state, latest))
 
@@ -132,7 +128,7 @@ class _Captured:
     def __call__(
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> tuple[Any, Metrics]:
-        steps = _each_step(batches)
+        steps = [tree_leaves(batch) for batch in each_batch(batches)]
         given = tree_leaves(state), steps[0], tree_leaves(settings)
         self._buffers = self._buffers or [[x.detach().clone() for x in part] for part in given]
         held_state, held_batch, held_settings = self._buffers

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,16 @@ class Batch(NamedTuple):
     def td_target(self, next_values: Tensor) -> Tensor:
         """r + γ V(s′), with V clipped to the value range. From (…, M, B) to the same shape."""
         return self.rewards + self.discounts * next_values.clamp(*self.value_range)
+
+
+def each_batch(batches: Batch) -> Iterator[Batch]:
+    """The batches one by one, from what `Replay.batches` gives."""
+    ranges = zip(*(end.unbind() for end in batches.value_range), strict=True)
+    fields = [
+        field.unbind() if isinstance(field, Tensor) else repeat(None) if field is None else ranges
+        for field in batches
+    ]
+    return map(Batch._make, zip(*fields, strict=False))
 
 
 class Draws(NamedTuple):

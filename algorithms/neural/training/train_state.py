@@ -94,9 +94,9 @@ def step_together(
 ) -> list[Any]:
     """What `step` gives for each of several modules, from one backward pass."""
     weights = [state.module.parameters for state in states]
-    gradients = torch.autograd.grad(loss.sum(), weights, retain_graph=True)
+    gradients = torch.autograd.grad(loss, weights, torch.ones_like(loss), retain_graph=True)
     return [s.apply_gradient(g, learning_rate) for s, g in zip(states, gradients, strict=True)]
 
 
 def _column(setting: Tensor | float) -> Tensor | float:
-    return setting[:, None] if isinstance(setting, Tensor) else setting
+    return setting.unsqueeze(1) if isinstance(setting, Tensor) else setting

@@ -88,6 +88,7 @@ def test_actions_on_the_bound_leave_every_loss_finite(label):
         assert (np.abs(policy.act(data.observations, rng)) <= 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*target_rate=1.0 has no effect")
 @pytest.mark.parametrize("label", [label for label in AGENTS if label != "bc"])
 def test_a_timeout_is_not_a_terminal(label):
     actions = np.random.default_rng(2).uniform(-1, 1, (400, 1))

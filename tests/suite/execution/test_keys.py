@@ -16,6 +16,7 @@ from pessibench.envs import make_task
 from pessibench.suite.config.experiment_file import experiment_from
 from pessibench.suite.execution.jobs import Training, run_stack
 from pessibench.suite.execution.keys import RunKeys
+from pessibench.suite.execution.learning_curves import Member
 from pessibench.suite.execution.selection_job import score_candidates
 from pessibench.suite.paper import STUDIES
 
@@ -61,11 +62,11 @@ def entries(name, task):
 @pytest.mark.parametrize(("name", "kind"), CASES)
 def test_an_edit_to_any_file_that_a_run_calls_changes_its_key(name, kind, tmp_path):
     agent, entry = entries(name, TASKS[kind])
-    training, data = Training("cpu", False, tmp_path / "stack"), entry.task.dataset(size=60)
+    training, data = Training("cpu", tmp_path / "stack"), entry.task.dataset(size=60)
     options = {key: value for key, value in TASKS[kind].items() if key != "name"}
     called = modules_called(
         lambda: run_stack(
-            make_task(TASKS[kind]["name"], **options), [data], agent, {0: 0}, training
+            make_task(TASKS[kind]["name"], **options), [data], [Member(0, agent, 0)], training
         )
     )
     assert {type(agent).__module__, entry.builder.__module__} < called

@@ -191,6 +191,13 @@ def test_a_stack_stopped_midway_resumes_to_the_same_tables(run, tmp_path, monkey
     assert not list(out.glob(".cells/stack-*"))
 
 
+def test_a_missing_compiler_is_said_once(run, monkeypatch, capsys):
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "always")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    run(GRID + 'curves = false\nagents = [{name = "bc", steps = 2}, {name = "cql", steps = 2}]')
+    assert capsys.readouterr().err.count("no working C++ compiler") == 1
+
+
 def test_a_grid_follows_each_tasks_kind_of_action(tmp_path):
     text = 'agents = [{name = "bcq", grid = true}]\ntasks = ["cartpole", "pendulum"]'
     (tmp_path / "e.toml").write_text(text)

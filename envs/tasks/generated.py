@@ -1,0 +1,128 @@
+"""A task in a Gymnasium environment, whose data is collected by policies that come with it."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..coverage.levels import Level
+from ..data import columns
+from ..data.dataset import Dataset
+from ..errors import InputError
+from ..policy import Policy, TablePolicy
+from ..streams import stream
+from .behaviors import Behavior, behavior_policies, uniform_behavior
+from .simulator import SimulatedTask, Simulator
+from .task import Score, checked_options
+
+_REFERENCE_EPISODES = 100
+
+
+@dataclass(kw_only=True, eq=False)
+class GeneratedTask(SimulatedTask):
+    """`policies` holds each behaviour, among them `random`."""
+
+    policies: Mapping[str, Policy]
+    default_behavior: str
+    #: The policy that scores 100. With none, results are raw returns.
+    best: Policy | None
+    reward_range: tuple[float, float] | None
+    can_terminate: bool = True
+    #: The returns that score 0 and 100, where those are given and not measured.
+    known_reference: tuple[float, float] | None = None
+
+    default_size = 10_000
+
+    def __post_init__(self) -> None:
+        self.behaviors = tuple(self.policies)
+
+    @cached_property
+    def reference(self) -> tuple[float, float] | None:
+        if self.known_reference or self.best is None:
+            return self.known_reference
+        uniform, best = self.behavior_return("random"), self._mean_return(self.best)
+        if best <= uniform:
+            raise InputError(
+                f"{self.name}: the expert earns {best:g}, which is no more than the uniform "
+                f"policy's {uniform:g}. Give reference, or call it something else"
+            )
+        return uniform, best
+
+    def behavior_return(self, behavior: str) -> float:
+        return self._mean_return(self.policies[behavior])
+
+    def _mean_return(self, policy: Policy) -> float:
+        return self._played(policy, _REFERENCE_EPISODES, stream(0, "reference")).episode_return
+
+    def _collect(self, level: Level, seed: int) -> Dataset:
+        policy = self.policies[level.behavior]
+        rng = stream(seed, "data", self.simulator.env_id, level.behavior)
+        is_table = isinstance(policy, TablePolicy) and policy.sampled
+        with closing(self.make_env()) as env:
+            return Dataset.from_arrays(
+                **self.simulator.collect(policy, level.size, rng),
+                observation_space=env.observation_space,
+                action_space=env.action_space,
+                reward_range=self.reward_range,
+                can_terminate=self.can_terminate,
+                max_episode_steps=env.spec.max_episode_steps if env.spec else None,
+                behavior_probs=vars(policy)["table"] if is_table else None,
+            )
+
+
+def simulated_task(
+    env: str,
+    *,
+    behaviors: Mapping[str, Behavior] | None = None,
+    gamma: float = 0.99,
+    max_episode_steps: int | None = None,
+    episodes: int = 20,
+    reference: tuple[float, float] | None = None,
+    reward_range: tuple[float, float] | None = None,
+    score: Score = "return",
+) -> GeneratedTask:
+    """A task in a Gymnasium environment, with new data for each seed.
+
+    Args:
+        env: The environment's id.
+        behaviors: Policies to collect data with, by name, besides `random`. The first is the
+            default. Each is a `Policy`, a table (states, actions), or a function of a batch of
+            observations. With discrete actions it returns probabilities or actions. With
+            continuous ones it also gets a NumPy generator, and its actions are clipped.
+        gamma: The discount.
+        max_episode_steps: The step limit, by default the environment's own.
+        episodes: How many episodes a policy is scored on.
+        reference: The results that score 0 and 100. By default they are those of `random` and of a
+            behaviour called `expert`. With neither, results are not normalised.
+        reward_range: The lowest and highest possible reward, by default each dataset's own.
+        score: "return" scores an episode's total reward, and "discounted" the discounted value.
+
+    Raises:
+        InputError: The environment can't be made or has no step limit, or an option is invalid.
+    """
+    checked_options(
+        gamma=gamma, max_episode_steps=max_episode_steps, score=score, episodes=episodes
+    )
+    if reference is not None and not reference[0] < reference[1]:
+        raise InputError(f"reference must be [uniform return, higher return], not {reference}")
+    simulator = Simulator(env, max_episode_steps)
+    with closing(simulator.make_env()) as made:
+        if made.spec is None or made.spec.max_episode_steps is None:
+            raise InputError(f"{env} has no step limit, so set max_episode_steps")
+        actions = columns.checked_space("action_space", made.action_space)
+        given = dict(behaviors or {})
+        given.setdefault("random", uniform_behavior(actions))
+        policies = behavior_policies(given, made.observation_space, actions)
+    task = GeneratedTask(
+        name=env,
+        gamma=gamma,
+        simulator=simulator,
+        episodes=episodes,
+        policies=policies,
+        default_behavior=next(iter(policies)),
+        best=policies.get("expert"),
+        reward_range=reward_range,
+        known_reference=reference,
+    )
+    task.discounted = score == "discounted"
+    return task

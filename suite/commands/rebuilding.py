@@ -1,0 +1,58 @@
+"""One row of runs.csv, made again."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...algorithms import Agent
+from ...algorithms.registry import method_named
+from ...algorithms.settings import configured
+from ...envs.coverage.levels import Level
+from ...envs.data.dataset import Dataset
+from ...envs.errors import InputError, unknown
+from ...envs.policy import Mixture, Policy
+from ...envs.tasks.task import Task
+from ..config.experiment import Experiment, TaskEntry
+from ..execution.conditions import job_conditions
+
+_NEEDED = ("task", "size", "behavior", "seed", "method", "params", "data_hash")
+
+
+class Rebuilt(NamedTuple):
+    """The parts of one run."""
+
+    task: Task
+    data: Dataset
+    agent: Agent
+    policy: Policy | Mixture
+
+
+def rebuilt(experiment: Experiment, row: Mapping[Any, Any], device: str) -> Rebuilt:
+    if missing := [name for name in _NEEDED if name not in row]:
+        raise InputError(f"the row has no {missing[0]!r}. Give one whole row of runs.csv")
+    entries = {entry.label: entry for entry in experiment.tasks}
+    if (label := str(row["task"])) not in entries:
+        raise InputError(f"{experiment.name}: {unknown('task', label, entries)}")
+    agent = configured(method_named(str(row["method"])), json.loads(row["params"]))
+    task, seed = entries[label].open(), int(row["seed"])
+    with job_conditions():
+        data = task.dataset_at(_level(entries[label], row), seed)
+    if data.content_hash != row["data_hash"]:
+        message = f"the data has the hash {data.content_hash}, but the row has {row['data_hash']}"
+        warnings.warn(f"{message}: the task, its log or the machine has changed", stacklevel=3)
+    with job_conditions():
+        policy = agent.fit(data, gamma=task.gamma, seed=seed, device=device)
+    return Rebuilt(task, data, agent, policy)
+
+
+def _level(entry: TaskEntry, row: Mapping[Any, Any]) -> Level:
+    """The row's level, with the digits that runs.csv rounded away taken from the experiment."""
+    values = {}
+    for name, example in entry.levels[0]._asdict().items():
+        value = type(example)(row.get(name, Level._field_defaults.get(name)))
+        if isinstance(value, float):
+            given = (getattr(level, name) for level in entry.levels)
+            value = next((exact for exact in given if f"{exact:.8g}" == f"{value:.8g}"), value)
+        values[name] = value
+    return Level(**values)

@@ -1,0 +1,38 @@
+"""What is known of one run, as a record from which the rows of the tables are made."""
+
+import json
+from functools import partial
+from typing import Any
+
+from ...envs.tasks.task import normalised
+from ..config.experiment import AgentEntry
+from .cell_groups import CellGroup
+from .jobs import Cell, DataSummary, RunResult
+
+Record = dict[str, Any]
+
+
+def run_record(
+    group: CellGroup, cell: Cell, summary: DataSummary, entry: AgentEntry, result: RunResult
+) -> Record:
+    score, agent = partial(normalised, reference=group.reference), entry.agent
+    return {
+        **cell.level._asdict(),
+        **summary._asdict(),
+        **summary.coverage,
+        **vars(result),
+        "seed": cell.seed,
+        "task": group.task.label,
+        "gamma": group.task.task.gamma,
+        "agent": entry.label,
+        "setting": entry.setting,
+        "varied": agent.model_dump(mode="json", include=set(entry.varied)),
+        "method": agent.name,
+        "params": json.dumps(agent.model_dump(mode="json", exclude_defaults=True)),
+        "message": " ".join(result.message.split()),
+        "return": result.episode_return,
+        "score": score(result.episode_return),
+        "discounted_score": normalised(result.true_value, group.discounted_reference),
+        "behavior_score": score(summary.behavior_return),
+        "curve": [point | {"score": score(point["return"])} for point in result.curve],
+    }
