@@ -1,3 +1,4 @@
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from cases import ROOT
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs.tasks.registry import TASKS
 
@@ -29,6 +31,8 @@ def private_data_folders(monkeypatch, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def private_registries():
-    """What a test registers is forgotten after it."""
-    with patch.dict(AGENTS), patch.dict(TASKS):
+    """What a test registers is forgotten after it, with the examples that it has imported."""
+    with patch.dict(AGENTS), patch.dict(TASKS), patch.object(sys, "path", sys.path.copy()):
         yield
+    for example in (ROOT / "examples").glob("*.py"):
+        sys.modules.pop(example.stem, None)

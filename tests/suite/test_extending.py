@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 from cases import ROOT, pessibench
-from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError
 from pessibench.envs.policy import TablePolicy
 from pessibench.envs.tasks.array_task import array_task
@@ -48,11 +47,7 @@ gymnasium.register("Coin-v0", Coin, max_episode_steps=200)
 def examples(monkeypatch, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    agents = dict(AGENTS)
     yield
-    AGENTS.clear()
-    AGENTS.update(agents)
     for name, module in list(sys.modules.items()):
         if str(tmp_path) in str(vars(module).get("__file__")):
             del sys.modules[name]
