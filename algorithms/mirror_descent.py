@@ -1,7 +1,7 @@
 """The actor that BCP, PACLE and CPPO share: π ← π exp(η f), for a pessimistic critic f of π."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,18 +10,19 @@ from scipy.special import softmax
 
 from ..envs.policy import Mixture, Policy
 from ..envs.spaces import count
-from ..envs.types import Array, Count, Space
+from ..envs.types import Array, Count
 from .agent import Agent, Run
 from .linear.features import Features, LinearScores
-from .policies import SoftmaxPolicy
+from .policies import Clipped, Scores, SoftmaxPolicy
 from .scales import reward_unit
 
 _GROW, _SHRINK = 1.3, 0.5
+_LOGIT_STEP = 0.3  # the mean, over states, of the largest change between two actions' logits
 
 
 @dataclass(frozen=True)
 class Critic:
-    """f = V_min + φᵀθ."""
+    """f = prior + φᵀθ."""
 
     theta: Array
     start_value: float  # f(s₀, π)
@@ -37,8 +38,9 @@ class MirrorDescent(Agent):
 
     #: The number of policies that are tried, each with a critic of its own.
     steps: Count = 100
-    #: How the step size η is set: by backtracking, or as in the theory of Xie et al. (2021).
-    step_rule: Literal["backtracking", "theory"] = "backtracking"
+    #: How the step size η is set: by backtracking, as in the theory of Xie et al. (2021), or
+    #: "normalised", so that every step moves the logits equally far.
+    step_rule: Literal["backtracking", "theory", "normalised"] = "backtracking"
     #: Whether to return the uniform mixture of all the policies, as the theory does, or the last.
     mixture: bool = False
 
@@ -52,20 +54,28 @@ class MirrorDescent(Agent):
         features: Features,
         table: Callable[[Array], Array],
         critic_of: CriticOracle,
-        **metrics: float,
+        metrics: Mapping[str, float],
+        *,
+        prior: float,
+        clipped: bool = False,
     ) -> Policy | Mixture:
         """Run mirror descent, and return its last policy or the mixture of them all.
 
         Args:
-            run: The run, to which progress is reported with `metrics`.
+            run: The run, to which progress is reported.
             features: The features in which both logits and critics are linear.
             table: From θ to φᵀθ, at the states where `critic_of` needs the policy.
             critic_of: From the policy's probabilities at those states to its pessimistic critic.
+            metrics: What to report besides the critic's objective.
+            prior: The constant in each critic.
+            clipped: Whether a critic's values are clipped to the value range.
         """
-        low, space = run.data.value_range(run.gamma)[0], run.data.observation_space
-        iterates = []
+        space, iterates = run.data.observation_space, list[Policy]()
         for step, logits, critic in self._ascend(run, features, table, critic_of):
-            iterates.append(_policy(space, features, low, logits, critic))
+            q: Scores = LinearScores(features, critic.theta, prior)
+            q = Clipped(q, *run.data.value_range(run.gamma)) if clipped else q
+            scores, estimate = LinearScores(features, logits), critic.start_value
+            iterates.append(SoftmaxPolicy(space, scores, q, sampled=True, value_estimate=estimate))
             # Steps 1, 2, 4, …, as most of the gain comes early.
             if run.callback and (step.bit_count() == 1 or step == self.steps):
                 so_far = Mixture(iterates) if self.mixture else iterates[-1]
@@ -91,6 +101,8 @@ class MirrorDescent(Agent):
         else:
             eta = 1 / max(float(np.ptp(table(critic.theta), axis=1).max()), 1e-12)
         for step in range(2, self.steps + 1):
+            if self.step_rule == "normalised":
+                eta = _LOGIT_STEP / max(float(np.ptp(table(critic.theta), axis=1).mean()), 1e-12)
             proposal = logits + eta * critic.theta
             verdict = critic_of(softmax(table(proposal), axis=1))
             accepted = True
@@ -100,8 +112,3 @@ class MirrorDescent(Agent):
             if accepted:
                 logits, critic = proposal, verdict
             yield step, logits, critic
-
-
-def _policy(space: Space, features: Features, low: float, logits: Array, critic: Critic) -> Policy:
-    scores, q = LinearScores(features, logits), LinearScores(features, critic.theta, low)
-    return SoftmaxPolicy(space, scores, q, sampled=True, value_estimate=critic.start_value)

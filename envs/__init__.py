@@ -5,8 +5,8 @@ from .data.dataset import Dataset
 from .errors import InputError
 from .io.loading import load_dataset
 from .moves import forward_old_names
-from .tasks import control, gridworld, sepsis, synthetic  # noqa: F401 (importing registers)
 from .tasks.array_task import exact_task
+from .tasks.built_in import control, difficulties, gridworld, sepsis, synthetic  # noqa: F401 (importing registers)
 from .tasks.generated import simulated_task
 from .tasks.registry import make_task, register_task
 

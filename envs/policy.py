@@ -119,6 +119,38 @@ def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:
     return tuple(policy.members) if isinstance(policy, Mixture) else (policy,)
 
 
+class _Sampled(Policy):
+    sampled = True
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        return self._policy.act(observations, rng)
+
+    def probs(self, observations: ArrayLike) -> Array:
+        return self._policy.probs(observations)
+
+
+class _Greedy(_Sampled):
+    sampled = False
+
+
+class _GreedyWithTies(_Greedy, DiscretePolicy):
+    pass
+
+
+def scored_by(policy: Policy | Mixture, *, sampling: bool) -> Policy | Mixture:
+    """The same policy, to be scored by sampled actions, or else by its likeliest ones."""
+
+    def view(member: Policy) -> Policy:
+        if sampling:
+            return _Sampled(member)
+        return _GreedyWithTies(member) if isinstance(member, DiscretePolicy) else _Greedy(member)
+
+    return Mixture([*map(view, policy.members)]) if isinstance(policy, Mixture) else view(policy)
+
+
 def tabulated(policy: Policy, states: int, actions: int) -> TablePolicy:
     """Any policy on a finite task as a table, which is scored alike and has the same values."""
     every, q = np.arange(states), None

@@ -5,34 +5,22 @@ from functools import partial
 
 from ...envs.policy import Mixture, Policy
 from ...envs.spaces import Kind
-from ...envs.types import Array, Positive
+from ...envs.types import Positive
 from ..agent import Pessimism, Run
-from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import Default
 from ..settings import overridden
-from .base import LinearAgent
+from .actor_critic import LinearActorCritic
+from .critics.bounded import BoundedCritics
+from .critics.closed_form import pessimistic_critic
 from .iteration import backup_noise
 from .regression import Regression
 
 LAM_SCALE = Default(finite=3.0, vectors=1.0)
 
 
-def pessimistic_critic(regression: Regression, probs: Array, lam: float) -> Critic:
-    """argmin over f of f(s₀, π) + λ E(f, π), for π given as `probs` at the support.
-
-    E is the projected Bellman error (Bθ − b)ᵀ Λ⁻¹ (Bθ − b) / n, where b is the moment of
-    r + γ V_min − V_min. With w = B⁻ᵀ φ(s₀, π), the minimiser is θ = B⁻¹ (b − n Λw / 2λ).
-    """
-    moment = regression.floor_moment
-    weights, pressure, solve = regression.bellman_system(probs)
-    push = regression.n * pressure / (2 * lam)
-    unpenalised, penalty = regression.v_min + float(weights @ moment), float(weights @ push)
-    return Critic(solve(moment - push), unpenalised - penalty, unpenalised - penalty / 2)
-
-
 @register("bcp")
-class BCP(MirrorDescent, LinearAgent):
+class BCP(LinearActorCritic):
     """Bellman-consistent pessimism (Xie et al. 2021), in its regularised form.
 
     The actor takes mirror-descent steps. The critic of each policy π is the f that minimises
@@ -56,8 +44,11 @@ class BCP(MirrorDescent, LinearAgent):
     def train(self, run: Run) -> Policy | Mixture:
         regression = self.regression(run)
         lam = self.lam or LAM_SCALE.resolve(self.lam_scale, run.data) * _lam_unit(regression)
-        critic_of = partial(pessimistic_critic, regression, lam=lam)
-        return self.climb(run, regression.features, regression.q, critic_of, lam=lam)
+        prior = self.prior_value(regression)
+        critic_of = partial(pessimistic_critic, regression, lam=lam, prior=prior)
+        if self.bounded:
+            critic_of = partial(BoundedCritics(regression, prior).regularised, lam=lam)
+        return self.climb_on(run, regression, critic_of, lam=lam)
 
 
 def _lam_unit(regression: Regression) -> float:

@@ -6,19 +6,19 @@ from ...envs.policy import Mixture, Policy
 from ...envs.spaces import Kind
 from ...envs.types import NonNegative
 from ..agent import Run
-from ..mirror_descent import MirrorDescent
 from ..registry import register
 from ..scales import Default
 from ..settings import overridden
-from .base import LinearAgent
+from .actor_critic import EPS_GRID, LinearActorCritic
+from .critics.bounded import BoundedCritics
+from .critics.closed_form import constrained_critic
 from .iteration import sampling_error
-from .version_space import EPS_GRID, constrained_critic
 
 EPS_SCALE = Default(finite=0.3, vectors=3.0)
 
 
 @register("bcp-constrained")
-class ConstrainedBCP(MirrorDescent, LinearAgent):
+class ConstrainedBCP(LinearActorCritic):
     """Bellman-consistent pessimism (Xie et al. 2021), in its version-space form.
 
     The critic of each policy π is the f with the lowest f(s₀, π) among those with E(f, π) ≤ ε.
@@ -42,5 +42,8 @@ class ConstrainedBCP(MirrorDescent, LinearAgent):
         regression, eps = self.regression(run), self.eps
         if eps is None:
             eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
-        critic_of = partial(constrained_critic, regression, eps=eps)
-        return self.climb(run, regression.features, regression.q, critic_of, eps=eps)
+        prior = self.prior_value(regression)
+        critic_of = partial(constrained_critic, regression, eps=eps, prior=prior)
+        if self.bounded:
+            critic_of = partial(BoundedCritics(regression, prior).constrained, eps=eps)
+        return self.climb_on(run, regression, critic_of, eps=eps)

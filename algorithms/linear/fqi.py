@@ -3,8 +3,8 @@
 from ...envs.policy import Policy
 from ..agent import Run
 from ..registry import register
-from .base import LinearAgent
-from .iteration import fqi_solution, greedy_policy
+from .base import LinearAgent, Prior
+from .iteration import fqi_solution, greedy_policy, iterate
 
 
 @register("fqi")
@@ -18,9 +18,13 @@ class FQI(LinearAgent):
 
     paper = "Ernst, Geurts and Wehenkel 2005"
 
+    #: With "floor" it is the control for the prior alone, which `pevi` and `bcp` also have.
+    prior: Prior = "mean"
+
     def train(self, run: Run) -> Policy:
         regression = self.regression(run)
-        fixed = fqi_solution(regression)
+        prior = self.fixed_prior(regression)
+        fixed = fqi_solution(regression) if prior is None else iterate(regression, prior=prior)
         policy = greedy_policy(regression, fixed)
         run.report(fixed.backups, policy)
         return policy

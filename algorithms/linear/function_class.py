@@ -10,8 +10,9 @@ from ...envs.data.dataset import Dataset
 from ...envs.spaces import count
 from ..agent import Run
 from ..scales import Default
+from .dense_regression import FourierRegression, GivenRegression
 from .features import Fourier, Given, OneHot, feature_type
-from .regression import FourierRegression, GivenRegression, Regression, TabularRegression
+from .regression import Regression, TabularRegression
 
 # Shrinking toward V_min is itself pessimism, so counts get too little ridge to hide an agent's own.
 _RIDGE = Default(finite=0.003, vectors=0.1)

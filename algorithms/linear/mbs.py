@@ -12,7 +12,7 @@ from ..density import count_function, supported_scores
 from ..policies import Clipped, GreedyPolicy, Scores
 from ..registry import register
 from ..scales import Default
-from .base import LinearAgent
+from .base import LinearAgent, Prior
 from .features import LinearScores
 from .iteration import iterate
 
@@ -55,12 +55,14 @@ class MBS(LinearAgent):
     #: The count under which a pair is rare: the paper's b times n. On vectors, counts come from a
     #: kernel density. By default it is 2 on finite tasks, and 0.03 on vectors.
     min_count: NonNegative | None = None
+    #: What the ridge shrinks toward, as for `fqi`.
+    prior: Prior = "mean"
 
     def train(self, run: Run) -> Policy:
         regression, counts = self.regression(run), count_function(run.data, run.seed)
         least = MIN_COUNT.resolve(self.min_count, run.data)
         barred = np.where(counts(regression.support) >= least, 0.0, np.inf)
-        fixed = iterate(regression, prior=None, penalty=barred)
+        fixed = iterate(regression, prior=self.fixed_prior(regression), penalty=barred)
         fitted, low = LinearScores(regression.features, fixed.theta, fixed.prior), regression.v_min
         policy = GreedyPolicy(
             regression.observation_space,

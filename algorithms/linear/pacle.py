@@ -3,69 +3,23 @@
 import math
 from functools import partial
 
-import numpy as np
-from scipy.optimize import brentq
-
-from ...envs.errors import InputError
 from ...envs.policy import Mixture, Policy
 from ...envs.spaces import Kind
-from ...envs.types import Array, NonNegative, Positive
+from ...envs.types import NonNegative, Positive
 from ..agent import Run
-from ..mirror_descent import Critic, MirrorDescent
 from ..registry import register
 from ..scales import Default
 from ..settings import overridden
-from .base import LinearAgent
+from .actor_critic import EPS_GRID, LinearActorCritic
+from .critics.bounded import BoundedCritics
+from .critics.closed_form import cone_critic
 from .iteration import sampling_error
-from .regression import Regression
-from .version_space import EPS_GRID, constrained_critic
 
 EPS_SCALE = Default(finite=0.3, vectors=3.0)
-_MOST_DENSE_FEATURES = 4096
-_LOG_WEIGHTS = (-40.0, 16.0)  # of the ball against the ellipsoid's largest curvature
-
-
-def cone_critic(regression: Regression, probs: Array, eps: float, max_norm: float) -> Critic:
-    """argmin of f(s₀, π) over θ = Λ⁻¹Φᵀ(r + γ f(s′, π)) + ξ, with ‖ξ‖²_Λ ≤ nε and ‖θ‖ ≤ ρ.
-
-    Where no θ meets both bounds, it is the one in the ball with the smallest ξ.
-    """
-    unbounded = constrained_critic(regression, probs, eps)
-    if np.linalg.norm(unbounded.theta) <= max_norm:
-        return unbounded
-    if regression.features.size > _MOST_DENSE_FEATURES:
-        raise InputError(
-            f"pacle's ball binds, which it can solve for at most {_MOST_DENSE_FEATURES:,} "
-            "features. Raise max_norm"
-        )
-    start, system, reduced = regression.bellman_matrices(probs)
-    moment = regression.floor_moment
-    # In this basis, ‖ξ‖²_Λ − nε = Σ curvature θ² − 2 pull·θ − room.
-    curvature, basis = np.linalg.eigh(system.T @ reduced)
-    curvature, pull, cost = np.maximum(curvature, 0), moment @ reduced @ basis, start @ basis
-    room = regression.n * eps - moment @ regression.solve(moment)
-
-    def lowest(log_weight: float) -> Array:
-        """The minimiser over one ellipsoid: the first constraint plus a weight of the second."""
-        weight = curvature[-1] * math.exp(log_weight)
-        centre, descent = pull / (curvature + weight), cost / (curvature + weight)
-        reach = max(room + weight * max_norm**2 + pull @ centre, 0.0)
-        return np.asarray(centre - descent * math.sqrt(reach / (cost @ descent)))
-
-    def excess(log_weight: float) -> float:
-        return float(np.linalg.norm(lowest(log_weight))) - max_norm
-
-    least, most = _LOG_WEIGHTS
-    if excess(least) > 0 > excess(most):
-        theta = basis @ lowest(brentq(excess, least, most))
-    else:  # only one of the two binds
-        theta = basis @ lowest(most if excess(least) > 0 else least)
-    value = regression.v_min + float(start @ theta)
-    return Critic(theta, value, value)
 
 
 @register("pacle")
-class PACLE(MirrorDescent, LinearAgent):
+class PACLE(LinearActorCritic):
     """The pessimistic actor-critic for learning without exploration (Zanette et al. 2021).
 
     The critic perturbs each regression to give the lowest start value, within an ellipsoid.
@@ -94,5 +48,9 @@ class PACLE(MirrorDescent, LinearAgent):
             eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
         value_width = regression.reward_unit / (1 - run.gamma)
         max_norm = self.max_norm or value_width * math.sqrt(regression.features.size)
-        critic_of = partial(cone_critic, regression, eps=eps, max_norm=max_norm)
-        return self.climb(run, regression.features, regression.q, critic_of, eps=eps)
+        prior = self.prior_value(regression)
+        critic_of = partial(cone_critic, regression, eps=eps, max_norm=max_norm, prior=prior)
+        if self.bounded:
+            bounded = BoundedCritics(regression, prior)
+            critic_of = partial(bounded.constrained, eps=eps, max_norm=max_norm)
+        return self.climb_on(run, regression, critic_of, eps=eps)

@@ -65,9 +65,8 @@ class PEVI(LinearAgent):
         width = regression.width_function()
         if self.bonus == "variance":
             width = self._bernstein_width(run, regression)
-        fixed = iterate(
-            regression, prior=regression.v_min, penalty=beta * width(regression.support)
-        )
+        penalty = beta * width(regression.support)
+        fixed = iterate(regression, prior=self.fixed_prior(regression), penalty=penalty)
         policy = greedy_policy(regression, fixed, width, beta)
         run.report(fixed.backups, policy, beta=beta)
         return policy

@@ -165,5 +165,10 @@ class CPPO(MirrorDescent, TabularAgent):
             slack = self.slack_scale * math.sqrt(len(transitions.counts))
         features, adversary = OneHot(*transitions.shape), Adversary(transitions, slack)
         return self.climb(
-            run, features, lambda q: q.reshape(transitions.shape), adversary.critic_of, slack=slack
+            run,
+            features,
+            lambda q: q.reshape(transitions.shape),
+            adversary.critic_of,
+            {"slack": slack},
+            prior=run.data.value_range(run.gamma)[0],
         )

@@ -66,6 +66,8 @@ class Dataset:
     max_episode_steps: int | None = None
     #: The probabilities (states, actions) of the policy that made the data, if they are known.
     behavior_probs: Array | None = None
+    #: The declared lowest and highest discounted value, which `value_range` keeps within.
+    value_bounds: tuple[float, float] | None = None
 
     @classmethod
     def from_arrays(
@@ -87,6 +89,7 @@ class Dataset:
         max_episode_steps: int | None = None,
         terminals_end_episodes: bool | None = None,
         behavior_probs: ArrayLike | None = None,
+        value_range: tuple[float, float] | None = None,
     ) -> Self:
         """Check a log, whose rows are in time order, and split it into episodes.
 
@@ -109,6 +112,8 @@ class Dataset:
                 episodes in a log that marks them in no other way.
             terminals_end_episodes: False where an episode goes on past a terminal row.
             behavior_probs: The logging policy, as a table of shape (states, actions).
+            value_range: The lowest and highest discounted value of any state, action and policy,
+                where that is tighter than the rewards imply.
 
         Raises:
             InputError: The log is malformed or ambiguous. The message names the row and column.
@@ -190,6 +195,7 @@ class Dataset:
             fragments=~whole,
             max_episode_steps=max_episode_steps,
             behavior_probs=_checked_behavior(behavior_probs, state_space, choice_space),
+            value_bounds=None if value_range is None else _bounds("value_range", value_range),
         )
 
     def __post_init__(self) -> None:
@@ -224,17 +230,29 @@ class Dataset:
         """The mean undiscounted return of the whole episodes."""
         return float(self.episode_returns[self.whole_episodes].mean())
 
-    def value_range(self, gamma: float) -> tuple[float, float]:
-        """V_min and V_max: the bounds that the reward range puts on any discounted value."""
+    @property
+    def step_range(self) -> tuple[float, float]:
+        """The reward range, widened to the 0 that follows an episode's end."""
         low, high = self.reward_range
-        if self.can_terminate:
-            low, high = min(low, 0.0), max(high, 0.0)
-        return low / (1 - gamma), high / (1 - gamma)
+        return (min(low, 0.0), max(high, 0.0)) if self.can_terminate else (low, high)
+
+    def value_range(self, gamma: float) -> tuple[float, float]:
+        """V_min and V_max: what the reward range, and any declared bounds, leave for a value."""
+        low, high = (end / (1 - gamma) for end in self.step_range)
+        if self.value_bounds is None:
+            return low, high
+        if self.value_bounds[0] > high or self.value_bounds[1] < low:
+            raise InputError(
+                f"value_range is {self.value_bounds}, but at gamma {gamma} the rewards give values "
+                f"from {low:g} to {high:g}"
+            )
+        return max(low, self.value_bounds[0]), min(high, self.value_bounds[1])
 
     @cached_property
     def content_hash(self) -> str:
-        """A digest of the transitions, start states, spaces, reward range and features."""
-        digest = hashlib.sha256(repr((self.reward_range, self.can_terminate)).encode())
+        """A digest of the transitions, start states, spaces, declared ranges and features."""
+        declared = self.reward_range, self.can_terminate, *(self.value_bounds or ())
+        digest = hashlib.sha256(repr(declared).encode())
         arrays = [getattr(self, name) for name in ROW_FIELDS]
         arrays += [self.episode_ids, self.initial_observations]
         for space in (self.observation_space, self.action_space):
@@ -263,13 +281,17 @@ def _checked_ids(episode_ids: ArrayLike, rows: int) -> Array:
     return ids
 
 
+def _bounds(name: str, declared: tuple[float, float]) -> tuple[float, float]:
+    bounds = columns.scalars(name, declared)
+    if len(bounds) != 2 or bounds[0] > bounds[1]:
+        raise InputError(f"{name} must be (lowest, highest), not {declared}")
+    return float(bounds[0]), float(bounds[1])
+
+
 def _checked_range(declared: tuple[float, float] | None, rewards: Array) -> tuple[float, float]:
     if declared is None:
         return float(rewards.min()), float(rewards.max())
-    bounds = columns.scalars("reward_range", declared)
-    if len(bounds) != 2 or bounds[0] > bounds[1]:
-        raise InputError(f"reward_range must be (lowest, highest), not {declared}")
-    low, high = map(float, bounds)
+    low, high = _bounds("reward_range", declared)
     columns.within("rewards", rewards, low, high)
     return low, high
 

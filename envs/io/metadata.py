@@ -24,6 +24,7 @@ def metadata_json(data: Dataset, origin: str) -> str:
             "observation_space": _stored(data.observation_space),
             "action_space": _stored(data.action_space),
             "reward_range": data.reward_range,
+            "value_range": data.value_bounds,
             "can_terminate": data.can_terminate,
             "max_episode_steps": data.max_episode_steps,
             "features": None if data.features is None else data.features.tolist(),
@@ -39,8 +40,10 @@ def arguments_from_metadata(text: str | bytes) -> dict[str, Any]:
             raise ValueError("a newer pessibench wrote them. Upgrade to read it")
         spaces = {name: _space(stored[name]) for name in ("observation_space", "action_space")}
         facts = {name: stored[name] for name in ("reward_range", "can_terminate", "features")}
-        if limit := stored.get("max_episode_steps"):  # 1.0 didn't store it
+        if limit := stored.get("max_episode_steps"):  # 1.0 stored neither of these
             facts["max_episode_steps"] = int(limit)
+        if bounds := stored.get("value_range"):
+            facts["value_range"] = bounds
     except (ValueError, KeyError, TypeError, AssertionError, RecursionError) as error:
         raise InputError(f"its declarations can't be read: {error}") from error
     return spaces | facts | {"terminals_end_episodes": True}

@@ -19,7 +19,7 @@ from .exact import ExactTask
 from .mdp import FiniteMDP
 from .task import Score, checked_options
 
-_NAMES, _BEHAVIOR = ("transitions", "rewards", "initial", "terminal"), "behavior_"
+_NAMES, _BEHAVIOR = ("transitions", "rewards", "initial", "terminal", "coordinates"), "behavior_"
 _MOST_STATES, _MOST_ACTIONS, _SIZE = 2000, 100, 2000
 
 
@@ -29,6 +29,7 @@ def exact_task(
     rewards: ArrayLike,
     initial: ArrayLike | None = None,
     terminal: ArrayLike | None = None,
+    coordinates: ArrayLike | None = None,
     behaviors: Mapping[str, Behavior] | None = None,
     gamma: float = 0.95,
     max_episode_steps: int = 100,
@@ -41,6 +42,7 @@ def exact_task(
         rewards: r(s, a) of shape (S, A), or r(s, a, s′) of shape (S, A, S).
         initial: The chance of starting in each state. By default it is state 0.
         terminal: For each state, whether arriving there ends the episode.
+        coordinates: A vector for each state, for `observations="vector"`. By default, random ones.
         behaviors: Policies to collect data with, by name. The first is the default. Each is a
             table (S, A), a `Policy`, or a function from states to probabilities or to actions.
         gamma: The discount.
@@ -63,6 +65,9 @@ def exact_task(
     task = ExactTask(
         "exact", mdp, gamma=gamma, max_episode_steps=steps, default_size=_SIZE, logged=tables
     )
+    if coordinates is not None:
+        task.coordinates = columns.numbers("coordinates", coordinates, mdp.states)
+        task.coordinates = task.coordinates.reshape(mdp.states, -1)
     task.discounted = task.discounted if score is None else score == "discounted"
     return task
 
@@ -74,7 +79,6 @@ def array_task(
     arrays: str,
     gamma: Discount = 0.95,
     max_episode_steps: Count = 100,
-    score: Score | None = None,
 ) -> ExactTask:
     """The task in the file `arrays`, whose path starts from `folder`.
 
@@ -89,7 +93,7 @@ def array_task(
             raise InputError(f"has no {missing[0]}")
         given: dict[str, Any] = {key: loaded(file, key) for key in file}
         given["behaviors"] = {key.removeprefix(_BEHAVIOR): given.pop(key) for key in behaviors}
-        task = exact_task(**given, gamma=gamma, max_episode_steps=max_episode_steps, score=score)
+        task = exact_task(**given, gamma=gamma, max_episode_steps=max_episode_steps)
     task.name = name or path.stem
     return task
 

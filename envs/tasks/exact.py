@@ -33,7 +33,8 @@ class ExactTask(Task):
     """A task on a finite MDP, in which every value and every measure of coverage is solved.
 
     `logged` holds any behaviours that come with the problem, each an (S, A) table of
-    probabilities. The first of them is then the default.
+    probabilities. The first of them is then the default. `coordinates` (S, width) describes the
+    states, for the form of the task in which they are seen as vectors.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class ExactTask(Task):
         default_size: int,
         features: Array | None = None,
         logged: Mapping[str, Array] | None = None,
+        coordinates: Array | None = None,
     ) -> None:
         self.name = name
         self.mdp = mdp
@@ -53,6 +55,7 @@ class ExactTask(Task):
         self.max_episode_steps = max_episode_steps
         self.default_size = default_size
         self.features = features
+        self.coordinates = coordinates
         self._tables = {label: table[None] for label, table in (logged or {}).items()}
         self.discounted = not mdp.terminal.any()
         self.behaviors = tuple(dict.fromkeys([*EXPLORATION, *self._tables]))
@@ -86,6 +89,14 @@ class ExactTask(Task):
             episode_return=float(np.mean([self._return(table) for table in tables])),
             true_value=float(np.mean([self._value(table) for table in tables])),
         )
+
+    def declare_value_range(self, low: float, high: float) -> None:
+        super().declare_value_range(low, high)
+        least, most = self.mdp.value_bounds(self.gamma)
+        if low > least + 1e-9 or high < most - 1e-9:
+            raise InputError(
+                f"value_range is {[low, high]}, but true values run from {least:.6g} to {most:.6g}"
+            )
 
     def value_from(self, policy: Policy | Mixture, starts: Array) -> float:
         values = [self.mdp.values(table, self.gamma) for table in self._tables_of(policy)]
@@ -157,7 +168,7 @@ class ExactTask(Task):
 
     def _flawed_actions(self, score: float) -> Array:
         """The optimal actions, with wrong ones put in state by state until `score` is nearest."""
-        rng = stream(0, "flaws", self.name)
+        rng = stream(0, "flaws", self.stream_name or self.name)
         states, actions = self.mdp.success.shape
         wrong = (self._optimal_actions + rng.integers(1, actions, size=states)) % actions
         rank = rng.permutation(states)
@@ -200,7 +211,7 @@ class ExactTask(Task):
         return self._gathered(map(batch, itertools.count(0, _PAIRS_AT_ONCE)), size)
 
     def _collect(self, level: Level, seed: int) -> Dataset:
-        rng = stream(seed, "data", self.name, level.behavior)
+        rng = stream(seed, "data", self.stream_name or self.name, level.behavior)
         tables = self._behavior_tables(level.behavior)
         firsts = itertools.count(0, _EPISODES_AT_ONCE)
         batches = (self._episodes(tables, first, rng) for first in firsts)
@@ -235,6 +246,7 @@ class ExactTask(Task):
             observation_space=Discrete(self.mdp.states),
             action_space=Discrete(self.mdp.actions),
             reward_range=self.mdp.reward_range,
+            value_range=self.value_range,
             can_terminate=bool(self.mdp.terminal.any()),
             features=self.features,
             max_episode_steps=self.max_episode_steps,

@@ -64,6 +64,7 @@ class GeneratedTask(SimulatedTask):
                 observation_space=env.observation_space,
                 action_space=env.action_space,
                 reward_range=self.reward_range,
+                value_range=self.value_range,
                 can_terminate=self.can_terminate,
                 max_episode_steps=env.spec.max_episode_steps if env.spec else None,
                 behavior_probs=vars(policy)["table"] if is_table else None,

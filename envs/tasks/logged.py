@@ -123,6 +123,7 @@ def logged_task(
     episodes: Count | None = None,
     reference: tuple[Finite, Finite] | None = None,
     reward_range: tuple[Finite, Finite] | None = None,
+    value_range: tuple[Finite, Finite] | None = None,
     can_terminate: bool | None = None,
     terminals_end_episodes: bool | None = None,
 ) -> UnloadedTask:
@@ -151,6 +152,7 @@ def logged_task(
         declared={
             **declared,
             "reward_range": reward_range,
+            "value_range": value_range,
             "can_terminate": can_terminate,
             "terminals_end_episodes": terminals_end_episodes,
         },

@@ -1,7 +1,7 @@
 """A finite MDP: exact values, and sampled steps."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -109,6 +109,16 @@ class FiniteMDP:
             # The first near-best action, so that rounding doesn't choose among equals.
             first_best = (q >= q.max(axis=1, keepdims=True) - 1e-11).argmax(axis=1)
             actions = np.where(improvable, first_best, actions)
+
+    def value_bounds(self, gamma: float) -> tuple[float, float]:
+        """The lowest and the highest Q of any policy, at the states that aren't terminal."""
+        nothing = {"success": 0 * self.success, "arrival": 0 * self.arrival, "move_rewards": None}
+        opposite = replace(self, payment=-self.mean_rewards, **nothing)  # type: ignore[arg-type]
+        return -opposite._highest_q(gamma), self._highest_q(gamma)
+
+    def _highest_q(self, gamma: float) -> float:
+        best = np.eye(self.actions)[self.optimal_actions(gamma)]
+        return float(self.backup(self.values(best, gamma), gamma)[~self.terminal].max())
 
     def start(self, count: int, rng: np.random.Generator) -> Array:
         return rng.choice(self.states, size=count, p=self.initial)

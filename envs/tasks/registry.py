@@ -1,16 +1,16 @@
 """Tasks by name."""
 
 import inspect
-import json
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import ValidationError, validate_call
 
 from ..coverage.levels import Level
 from ..errors import InputError, explain, unknown
-from .task import Score, Task
+from .options import CommonOptions, finished, split_options
+from .task import Task
 
 _Built = TypeVar("_Built")
 _Builder = TypeVar("_Builder", bound=Callable[..., Task])
@@ -53,29 +53,28 @@ def make_task(name: str, /, **options: Any) -> Task:
 
     Args:
         name: One of those that `pessibench list` shows, with or without its version (`-v1`).
-        **options: The keyword arguments of the task's builder. Every built-in task takes `gamma`.
-            Any task takes `score`: "return" for an episode's total reward, or "discounted".
+        **options: The keyword arguments of the task's builder, among them `gamma` for every
+            built-in task, and these:
+
+            score: "return" scores an episode's total reward, and "discounted" its value.
+            value_range: Bounds on discounted values, if tighter than the rewards imply.
+            observations: "vector" shows an exact task's states as vectors. Values stay exact.
+            noise: How far a vector lies from its state's coordinates (0.25), in gaps between
+                neighbouring states.
+            distractors: The number of further columns that hold only noise (2).
+            views: The number of vectors that each state has (32).
 
     Raises:
         InputError: The name or an option is unknown, or an option's value is out of range.
     """
     plain = plain_name(name)
     builder, version = TASKS[plain]
-    parameters = inspect.signature(builder).parameters
-    score = None if "score" in parameters else options.pop("score", None)
-    changed = {
-        k: v for k, v in options.items() if k not in parameters or v != parameters[k].default
-    }
-    subject = f"task {plain}-v{version}"
-    if score not in (None, *get_args(Score)):
-        raise InputError(f"{subject}: {unknown('score', str(score), get_args(Score))}")
-    if not isinstance(task := build(builder, subject, **options), Task):
-        raise InputError(f"{subject} must be made by exact_task or simulated_task")
-    if score and task.discounted != (score == "discounted"):
-        task.discounted, changed["score"] = not task.discounted, score
-    listed = ", ".join(f"{k}={json.dumps(v, default=str)}" for k, v in sorted(changed.items()))
-    task.name = f"{plain}-v{version}" + (f"({listed})" if listed else "")
-    return task
+    parameters, name = inspect.signature(builder).parameters, f"{plain}-v{version}"
+    common, own = split_options(f"task {name}", options, parameters)
+    if not isinstance(task := build(builder, f"task {name}", **own), Task):
+        raise InputError(f"task {name} must be made by exact_task or simulated_task")
+    changed = {k: v for k, v in own.items() if k not in parameters or v != parameters[k].default}
+    return finished(task, name, changed, common)
 
 
 def plain_name(name: str) -> str:
@@ -101,4 +100,6 @@ def build(builder: Callable[..., _Built], subject: str, /, *given: Any, **option
         return checked(*given, **options)
     except ValidationError as error:
         keys = list(inspect.signature(builder).parameters)[len(given) :]
-        raise explain(error, subject, [*keys, *Level._fields]) from error
+        raise explain(
+            error, subject, [*keys, *CommonOptions.model_fields, *Level._fields]
+        ) from error

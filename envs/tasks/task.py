@@ -73,6 +73,8 @@ class Task(ABC):
 
     #: The name in the results, with a version that changes whenever results would.
     name: str
+    #: What its random streams are named after, if not `name`.
+    stream_name: str | None = None
     #: The discount that agents are given.
     gamma: float
     #: The names of the policies that can collect data.
@@ -85,6 +87,8 @@ class Task(ABC):
     log: Dataset | None = None
     #: Whether policies are scored by their discounted value, and not by an episode's return.
     discounted: bool = False
+    #: Bounds on discounted values that its datasets declare, if tighter than the rewards imply.
+    value_range: tuple[float, float] | None = None
 
     def dataset(
         self, *, size: int | None = None, behavior: str | None = None, seed: int = 0, **sweeps: Any
@@ -135,6 +139,12 @@ class Task(ABC):
     def coverage(self, data: Dataset) -> dict[str, float]:
         """Measures of how well `data` covers a good policy, by their columns in runs.csv."""
         return {ESTIMATED_MEASURE: estimated_width(data, self._good_rows)}
+
+    def declare_value_range(self, low: float, high: float) -> None:
+        """Give agents these bounds on every discounted value. An exact task checks them."""
+        if not low < high:
+            raise InputError(f"value_range must be [lowest, highest], not {[low, high]}")
+        self.value_range = low, high
 
     def value_from(self, policy: Policy | Mixture, starts: Array) -> float | None:
         """The exact discounted value, averaged over `starts`, if the task knows it."""

@@ -21,6 +21,7 @@ from ...envs.errors import InputError, explain, unknown
 from ...envs.spaces import kind_of
 from ...envs.tasks.array_task import array_task
 from ...envs.tasks.logged import UnloadedTask, logged_task
+from ...envs.tasks.options import finished, split_options
 from ...envs.tasks.registry import TASKS, build, make_task, plain_name
 from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
@@ -239,7 +240,9 @@ def _task(table: _TaskTable, folder: Path) -> tuple[Callable[..., Any], Task | U
     options = {key: value for key, value in (table.model_extra or {}).items() if key not in SWEEPS}
     if "arrays" in options:
         subject = f"task {options['arrays']}"
-        return array_task, build(array_task, subject, table.name, folder, **options)
+        common, own = split_options(subject, options)
+        task = build(array_task, subject, table.name, folder, **own)
+        return array_task, finished(task, task.name, {}, common)
     if table.name is None or options.keys() & {"data", "env"}:
         subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
         return logged_task, build(logged_task, subject, table.name, folder, **options)

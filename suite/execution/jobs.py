@@ -8,20 +8,22 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
-from ...envs.policy import DiscretePolicy, Mixture, Policy, members_of, tabulated
+from ...envs.policy import DiscretePolicy, Mixture, Policy, greedy, members_of, scored_by, tabulated
 from ...envs.spaces import count, kind_of
 from ...envs.storable import to_safetensors
+from ...envs.streams import stream
 from ...envs.tasks.task import Task
 from .conditions import job_conditions
 from .learning_curves import Member, Point, Recorder
 from .stacking import fit_stack
 
-_ROWS_CHECKED = 2000
+_ROWS_CHECKED, _ROWS_SAMPLED = 2000, 20
 
 
 class Cell(NamedTuple):
@@ -52,6 +54,9 @@ class RunResult:
     function_class: str = ""
     scored: str = ""
     episode_return: float | None = None
+    #: The same, from its likeliest actions and from sampled ones, if it has both.
+    greedy_return: float | None = None
+    sampled_return: float | None = None
     true_value: float | None = None
     value_estimate: float | None = None
     audited_value: float | None = None
@@ -149,6 +154,10 @@ def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Ru
     if np.isnan(peak):
         return RunResult("diverged", "the policy's outputs are not finite")
     evaluation = task.evaluate(policy, seed)
+    both: dict[bool, float] = {}
+    if any(_has_both_forms(member, data) for member in members_of(policy)):
+        other = task.evaluate(scored_by(policy, sampling=not policy.sampled), seed)
+        both = {policy.sampled: evaluation.episode_return, not policy.sampled: other.episode_return}
     low, high = data.value_range(task.gamma)
     # Values far below the range are pessimism. Far above it, they can only have run away.
     ran_away = peak > high + max(high - low, abs(high))
@@ -157,11 +166,25 @@ def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Ru
         message=f"Q reached {peak:.3g}, but no value can pass {high:.3g}" if ran_away else "",
         scored="sampled" if policy.sampled else "greedy",
         episode_return=evaluation.episode_return,
+        greedy_return=both.get(False),
+        sampled_return=both.get(True),
         true_value=evaluation.true_value,
         value_estimate=policy.value_estimate,
         audited_value=task.value_from(policy, data.initial_observations),
         evaluate_seconds=time.perf_counter() - began,
     )
+
+
+def _has_both_forms(policy: Policy, data: Dataset) -> bool:
+    """Whether sampling its actions differs from taking the likeliest, at some logged states."""
+    observations = data.observations[:: 1 + len(data) // _ROWS_CHECKED]
+    if not isinstance(data.action_space, Discrete):
+        sample = policy.act(observations[:_ROWS_SAMPLED], stream(0, "forms"))
+        return not np.array_equal(sample, policy.act(observations[:_ROWS_SAMPLED]))
+    if not (policy.sampled or isinstance(policy, DiscretePolicy)):
+        return False
+    probs = policy.probs(observations)
+    return not np.allclose(probs, greedy(probs), rtol=0, atol=1e-12)
 
 
 def _highest_value(policy: Policy, data: Dataset) -> float:

@@ -32,6 +32,8 @@ def run_record(
         "message": " ".join(result.message.split()),
         "return": result.episode_return,
         "score": score(result.episode_return),
+        "greedy_score": score(result.greedy_return),
+        "sampled_score": score(result.sampled_return),
         "discounted_score": normalised(result.true_value, group.discounted_reference),
         "behavior_score": score(summary.behavior_return),
         "curve": [point | {"score": score(point["return"])} for point in result.curve],

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from ...algorithms import Run
+from ...algorithms.linear.critics.closed_form import constrained_critic
 from ...algorithms.linear.function_class import LinearClass
 from ...algorithms.linear.iteration import sampling_error
 from ...algorithms.linear.regression import Regression
-from ...algorithms.linear.version_space import constrained_critic
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, scored_actions, scored_probs
 from ...envs.spaces import count
@@ -124,12 +124,8 @@ def _pairs(data: Dataset, states: Array, actions: Array) -> Array:
     return np.column_stack([states, actions]).astype(np.float32)
 
 
-def _moment(regression: Regression, prior: float) -> Array:
-    return regression.moment(np.full(len(regression.start), prior), prior)
-
-
 def _start_value(regression: Regression, weights: Array, prior: float) -> float:
-    value = prior + weights @ _moment(regression, prior)
+    value = prior + weights @ regression.prior_moment(prior)
     return float(np.clip(value, regression.v_min, regression.v_max))
 
 
@@ -141,7 +137,7 @@ def _estimate(data: Dataset, regression: Regression, probs: Array) -> Estimate:
     """
     weights, _, solve = regression.bellman_system(probs)
     prior, features = regression.typical_value, regression.features
-    theta, logged = solve(_moment(regression, prior)), (np.arange(len(data)), data.actions)
+    theta, logged = solve(regression.prior_moment(prior)), (np.arange(len(data)), data.actions)
     values = prior + (probs * regression.q(theta)).sum(axis=1)
     next_values = np.where(data.terminals, 0.0, values[regression.arrivals(data)])
     fitted = prior + features.values(data.observations, theta)[logged]

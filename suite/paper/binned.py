@@ -10,7 +10,7 @@ from ...algorithms import make_agent
 from ...envs.data.dataset import Dataset
 from ...envs.policy import TablePolicy, members_of
 from ...envs.streams import stream
-from ...envs.tasks.synthetic import random_mdp
+from ...envs.tasks.built_in.synthetic import random_mdp
 from .study import Row, Study
 
 _STATES, _BINS, _MOST_SEEDS = 20, 4, 10

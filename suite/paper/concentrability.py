@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from ...algorithms import make_agent
 from ...envs.coverage.measures import density_ratio
 from ...envs.streams import stream
-from ...envs.tasks.synthetic import random_mdp
+from ...envs.tasks.built_in.synthetic import random_mdp
 from ..reporting.style import legend, log_axis, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality
 

@@ -12,8 +12,8 @@ from ...algorithms.linear.function_class import LinearClass
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
 from ...envs.streams import stream
+from ...envs.tasks.built_in.synthetic import linear_mdp
 from ...envs.tasks.exact import ExactTask
-from ...envs.tasks.synthetic import linear_mdp
 from ..reporting.style import legend, log_axis, panels, styles_of
 from .study import (
     Claim,
@@ -63,7 +63,7 @@ def unclipped_bound(policy: Policy, data: Dataset, beta: float) -> float:
     regression = LinearClass().regression(Run(data=data, gamma=_GAMMA, seed=0))
     probs = policy.probs(regression.support)
     bonus = beta * (probs * regression.width_function()(regression.support)).sum(axis=1)
-    moment = regression.floor_moment - _GAMMA * regression.flow(bonus)
+    moment = regression.prior_moment(regression.v_min) - _GAMMA * regression.flow(bonus)
     weights = regression.bellman_system(probs)[0]
     return float(regression.v_min + weights @ moment - regression.start @ bonus)
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from ...algorithms import make_agent
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy, scored_probs
-from ...envs.tasks.gridworld import LAYOUT, MOVES, cells_of, gridworld
+from ...envs.tasks.built_in.gridworld import LAYOUT, MOVES, cells_of, gridworld
 from ..reporting.style import panels
 from .study import Claim, Row, Study, by_seed, mean_of
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from ...algorithms import make_agent
 from ...envs.streams import stream
+from ...envs.tasks.built_in.synthetic import endless_mdp, linear_mdp, sparse_distributions
 from ...envs.tasks.exact import ExactTask
-from ...envs.tasks.synthetic import endless_mdp, linear_mdp, sparse_distributions
 from ...envs.types import Array
 from ..reporting.style import legend, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality

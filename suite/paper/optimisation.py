@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import Run, make_agent
-from ...algorithms.linear.bcp import BCP, pessimistic_critic
+from ...algorithms.linear.bcp import BCP
+from ...algorithms.linear.critics.closed_form import pessimistic_critic
 from ...algorithms.linear.regression import Regression
 from ...envs.policy import Policy, members_of
-from ...envs.tasks.synthetic import random_mdp
+from ...envs.tasks.built_in.synthetic import random_mdp
 from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_curves, mean_of
 

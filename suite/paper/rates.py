@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from ...algorithms import Agent, make_agent
 from ...envs.streams import stream
+from ...envs.tasks.built_in.synthetic import endless_mdp, sparse_distributions
 from ...envs.tasks.exact import ExactTask
-from ...envs.tasks.synthetic import endless_mdp, sparse_distributions
 from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of
 from .study import (
     Claim,

@@ -10,8 +10,8 @@ from ...algorithms import make_agent
 from ...algorithms.linear.bcp import LAM_SCALE
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy
+from ...envs.tasks.built_in.synthetic import random_mdp
 from ...envs.tasks.mdp import FiniteMDP
-from ...envs.tasks.synthetic import random_mdp
 from ...envs.types import Array
 from ..reporting.style import REFERENCE, band, legend, log_axis, panels, styles_of
 from .study import Claim, Row, Study, by_seed, mean_of, of_means, suboptimality

@@ -27,14 +27,15 @@ RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
 SELECTORS = ["fqe", "bvft", "pessimistic_value"]
 _COVERAGE = [*EXACT_MEASURES, ESTIMATED_MEASURE]
 _VALUES = ["true_value", "value_estimate", "audited_value"]
+_FORMS = [f"{form}_{unit}" for unit in ("return", "score") for form in ("greedy", "sampled")]
 _RUN_COLUMNS = [
     *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
     *("params", "seed", "status", "message", "scored"),
     *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
-    "data_hash",
+    *("data_hash", *_FORMS),
 ]
 _CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
-_MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS]
+_MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_FORMS]
 POLICY = "policy"
 #: What `read_curves` puts before the name of each loss or other number that an agent reported.
 METRIC = "reported "
@@ -46,7 +47,7 @@ _TAKEN = {
 }
 #: What a column holds where a table leaves it out.
 _LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
-    ["setting", "transitions", *_VALUES, *SELECTORS, *_COVERAGE], ""
+    ["setting", "transitions", *_VALUES, *SELECTORS, *_COVERAGE, *_FORMS], ""
 )
 
 

@@ -24,7 +24,7 @@ CHANGED = {
     **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
     **{"learning_rate": 0.1, "actor_rate": 0.1, "max_norm": 0.01, "threshold": 0.9},
     **{"anneal": False, "mixture": True, "step_rule": "theory", "bonus": "variance"},
-    **{"error": "minimax", "layer_norm": True, "baseline": "known"},
+    **{"error": "minimax", "layer_norm": True, "baseline": "known", "bounded": True},
 }
 #: Settings that switch others off.
 SWITCHES = ("lam", "beta", "eps", "alpha", "slack", "error")
@@ -46,6 +46,7 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
     if method().refusal(data):
         pytest.skip("it doesn't take these spaces")
     fields = set(method.model_fields) - {"functions", "policies"}
+    changed = CHANGED | {"prior": "floor" if name in ("fqi", "mbs") else "mean"}
     small = {"steps": 6, "batch_size": 32, "fourier_features": 16}
     brief = {setting: value for setting, value in small.items() if setting in fields}
     switched = [{s: CHANGED[s]} for s in SWITCHES if s in fields]
@@ -55,7 +56,7 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
         inert = {
             setting
             for setting in (fields if not base else fields & unused) - set(base)
-            if behavior(method(**brief | base | {setting: CHANGED[setting]}), data) == plain
+            if behavior(method(**brief | base | {setting: changed[setting]}), data) == plain
         }
         assert inert >= unused & fields - set(base)
         # Rates fall only every 50 steps, and the rest can be slack on so little data.

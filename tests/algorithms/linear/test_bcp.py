@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from cases import rebuilt
 from pessibench.algorithms import Mixture, Run, make_agent
-from pessibench.algorithms.linear.bcp import pessimistic_critic
+from pessibench.algorithms.linear.critics.closed_form import pessimistic_critic
 from pessibench.envs import make_task
 
 GAMMA = 0.9

@@ -7,9 +7,11 @@ from scipy.special import softmax
 
 from cases import finite_log
 from pessibench.algorithms import Run, make_agent
-from pessibench.algorithms.linear.bcp import pessimistic_critic
-from pessibench.algorithms.linear.bcp_constrained import constrained_critic
-from pessibench.algorithms.linear.pacle import cone_critic
+from pessibench.algorithms.linear.critics.closed_form import (
+    cone_critic,
+    constrained_critic,
+    pessimistic_critic,
+)
 from pessibench.algorithms.tabular.bcp_finite import bellman_errors
 from pessibench.algorithms.tabular.model import TransitionCounts
 from pessibench.envs import InputError, make_task

@@ -8,8 +8,8 @@ import pytest
 from cases import finite_log
 from pessibench.envs import make_task, subsample
 from pessibench.envs.coverage.measures import estimated_width, policy_coverage
+from pessibench.envs.tasks.built_in.synthetic import endless_mdp
 from pessibench.envs.tasks.exact import ExactTask
-from pessibench.envs.tasks.synthetic import endless_mdp
 
 
 def two_states():

@@ -82,10 +82,14 @@ def test_a_bad_file_is_refused_with_its_cause(load, tmp_path, text, message):
         load(text)
 
 
-def test_full_runs_every_agent_and_task_and_gives_each_agent_its_grid():
+def test_full_runs_every_agent_and_general_task_and_gives_each_agent_its_grid():
     pairs = list(load_experiment("full").pairs())
     assert {agent.label for _, agent in pairs} == set(AGENTS)
-    assert {task.source["name"] for task, _ in pairs} == set(TASKS)
+    assert {task.source["name"] for task, _ in pairs} == set(TASKS) - {
+        "chain",
+        "many-actions",
+        "uneven-contexts",
+    }
     assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {"bc", "fqi"}
 
 

@@ -77,7 +77,11 @@ def test_an_edit_to_any_file_that_a_run_calls_changes_its_key(name, kind, tmp_pa
 def test_an_edit_to_another_agent_or_task_or_to_the_reports_does_not(name):
     agent, entry = entries(name, "gridworld")
     agents = {method.__module__ for method in AGENTS.values() if issubclass(method, Agent)}
-    others = {"pessibench.envs.tasks.sepsis", "pessibench.suite.ope.fqe", "pessibench.algorithms"}
+    others = {
+        "pessibench.envs.tasks.built_in.sepsis",
+        "pessibench.suite.ope.fqe",
+        "pessibench.algorithms",
+    }
     edited = {*agents, *others, "pessibench.suite.reporting.report"} & SOURCES.keys()
     changed = edits_that_change(lambda keys: keys.of_job(run_stack, entry, [agent]), edited)
     assert changed == {type(agent).__module__}

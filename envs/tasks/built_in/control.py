@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
-from ..policy import DiscretePolicy, Policy
-from ..types import Array, Count, Discount, Space
-from .generated import GeneratedTask
-from .registry import register_task
-from .simulator import Simulator
-from .task import EXPLORATION
+from ...policy import DiscretePolicy, Policy
+from ...types import Array, Count, Discount, Space
+from ..generated import GeneratedTask
+from ..registry import register_task
+from ..simulator import Simulator
+from ..task import EXPLORATION
 
 Controller = Callable[[Array], Array]
 _JITTER = 0.05  # of the action range, so that logged actions have a density

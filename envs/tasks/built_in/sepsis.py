@@ -5,10 +5,10 @@ from importlib.metadata import distribution
 import numpy as np
 from scipy import sparse
 
-from ..types import Discount
-from .exact import ExactTask
-from .mdp import FiniteMDP
-from .registry import register_task
+from ...types import Discount
+from ..exact import ExactTask
+from ..mdp import FiniteMDP
+from ..registry import register_task
 
 _DEATH, _SURVIVAL, _ABSORBED = 713, 714, 715
 
@@ -23,7 +23,7 @@ def icu_sepsis(*, gamma: Discount = 0.999) -> ExactTask:
     path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
     with np.load(str(path)) as dynamics:
         transitions, initial = dynamics["tx_mat"], dynamics["d_0"]
-        clinicians = dynamics["expert_policy"]
+        clinicians, patients = dynamics["expert_policy"], dynamics["state_cluster_centers"]
     states, actions = clinicians.shape
     terminal = np.isin(np.arange(states), [_DEATH, _SURVIVAL, _ABSORBED])
     clinicians[terminal] = 1 / actions
@@ -41,4 +41,5 @@ def icu_sepsis(*, gamma: Discount = 0.999) -> ExactTask:
         max_episode_steps=500,
         default_size=200_000,
         logged={"clinicians": clinicians},
+        coordinates=patients,
     )

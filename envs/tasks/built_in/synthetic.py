@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from ..errors import InputError
-from ..streams import stream
-from ..types import Array, Count, Discount, Index
-from .exact import ExactTask
-from .mdp import FiniteMDP
-from .registry import register_task
+from ...errors import InputError
+from ...streams import stream
+from ...types import Array, Count, Discount, Index
+from ..exact import ExactTask
+from ..mdp import FiniteMDP
+from ..registry import register_task
 
 _States = Annotated[Count, Field(ge=2, le=2000)]
 _Actions = Annotated[Count, Field(ge=2, le=100)]

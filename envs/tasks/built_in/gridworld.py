@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
-from ..types import Discount, Probability
-from .exact import ExactTask
-from .mdp import FiniteMDP
-from .registry import register_task
+from ...errors import InputError
+from ...types import Discount, Probability
+from ..exact import ExactTask
+from ..mdp import FiniteMDP
+from ..registry import register_task
 
 LAYOUT = (
     "........",
@@ -56,7 +56,14 @@ def gridworld(
         initial=(marks == "S") / (marks == "S").sum(),
         terminal=np.isin(marks, ["X", "G"]),
     )
-    return ExactTask("gridworld", mdp, gamma=gamma, max_episode_steps=100, default_size=2000)
+    return ExactTask(
+        "gridworld",
+        mdp,
+        gamma=gamma,
+        max_episode_steps=100,
+        default_size=2000,
+        coordinates=np.array([*cells]),
+    )
 
 
 def cells_of(layout: tuple[str, ...]) -> dict[tuple[int, int], str]:
