@@ -43,6 +43,8 @@ class MirrorDescent(Agent):
     step_rule: Literal["backtracking", "theory", "normalised"] = "backtracking"
     #: Whether to return the uniform mixture of all the policies, as the theory does, or the last.
     mixture: bool = False
+    #: Whether the policy is scored by sampling its actions, or by its likeliest ones.
+    scored: Literal["sampled", "greedy"] = "sampled"
 
     def first_logits(self, run: Run, features: Features) -> Array:
         """The weights of the first policy's logits. Zeros make it uniform."""
@@ -74,8 +76,9 @@ class MirrorDescent(Agent):
         for step, logits, critic in self._ascend(run, features, table, critic_of):
             q: Scores = LinearScores(features, critic.theta, prior)
             q = Clipped(q, *run.data.value_range(run.gamma)) if clipped else q
-            scores, estimate = LinearScores(features, logits), critic.start_value
-            iterates.append(SoftmaxPolicy(space, scores, q, sampled=True, value_estimate=estimate))
+            policy = SoftmaxPolicy(space, LinearScores(features, logits), q)
+            policy.sampled, policy.value_estimate = self.scored == "sampled", critic.start_value
+            iterates.append(policy)
             # Steps 1, 2, 4, …, as most of the gain comes early.
             if run.callback and (step.bit_count() == 1 or step == self.steps):
                 so_far = Mixture(iterates) if self.mixture else iterates[-1]

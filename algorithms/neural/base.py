@@ -14,7 +14,7 @@ from pydantic import Field, StrictBool
 
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Mixture, Policy
-from ...envs.spaces import Kind
+from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Positive, Probability
 from ..agent import Agent, Run
 from ..linear.features import Fourier, Given, OneHot, feature_type
@@ -135,6 +135,14 @@ class NeuralAgent(Agent):
         """How many actions a critic scores for each row of a batch, which limits a stack's size."""
         return 1
 
+    def needs_no_steps(self, kind: Kind) -> bool:
+        """Whether, on this kind of task, `solve` gives the policy, with no gradient steps."""
+        return False
+
+    def solve(self, run: Run) -> Policy:
+        """The policy, where `needs_no_steps`."""
+        raise NotImplementedError
+
     def train(self, run: Run) -> Policy | Mixture:
         return self.train_together([self], [run])[0]
 
@@ -153,10 +161,14 @@ class NeuralAgent(Agent):
     @classmethod
     def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
         """A policy for each agent and its run, in as few stacks as their shapes allow."""
-        settings = [agent.settings_for(run) for agent, run in zip(agents, runs, strict=True)]
-        learners = [agent.learner(run.data) for agent, run in zip(agents, runs, strict=True)]
+        policies: dict[int, Policy] = {}
+        settings, learners = {}, {}
         alike: dict[Hashable, list[int]] = defaultdict(list)
-        for k, run in enumerate(runs):
+        for k, (agent, run) in enumerate(zip(agents, runs, strict=True)):
+            if agent.needs_no_steps(kind_of(run.data.observation_space, run.data.action_space)):
+                policies[k] = agent.solve(run)
+                continue
+            settings[k], learners[k] = agent.settings_for(run), agent.learner(run.data)
             rule = type(learners[k]), repr(vars(learners[k])), structure(settings[k])
             alike[rule, _shapes(run.data), run.device, run.checkpoints].append(k)
         stacks = []
@@ -164,7 +176,6 @@ class NeuralAgent(Agent):
             room = agents[group[0]]._most_members(runs[group[0]], settings[group[0]])
             parts = math.ceil(len(group) / room)
             stacks += [group[k::parts] for k in range(parts)]
-        policies: dict[int, Policy] = {}
         for members in stacks:
             stack = Stack([runs[k] for k in members], [settings[k] for k in members])
             others_follow = members is not stacks[-1]
@@ -203,6 +214,25 @@ class NeuralAgent(Agent):
         width = max(settings["hidden"], default=_LINEAR_WIDTH)
         size = settings["batch_size"] * width * math.sqrt(self.actions_a_row(run.data))
         return max(int(_CACHED_NUMBERS / size), 1)
+
+
+class CountingAgent(NeuralAgent):
+    """An agent whose loss, with no hidden layer on a finite task, can be solved from counts.
+
+    It takes gradient steps there only if `steps` is given.
+    """
+
+    def needs_no_steps(self, kind: Kind) -> bool:
+        return kind == "finite" and self.steps is None and not self.hidden
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = super().unused_settings(kind)
+        if self.needs_no_steps(kind):
+            names = "batch_size", "learning_rate", "anneal", "target_rate"
+            unused |= dict.fromkeys(
+                names, "a finite task is solved from counts, unless steps is given"
+            )
+        return unused
 
 
 def _shapes(data: Dataset) -> Hashable:

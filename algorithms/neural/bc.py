@@ -3,11 +3,16 @@
 from typing import Any
 
 from gymnasium.spaces import Box, Discrete
+from scipy.special import softmax
 
+from ...envs.data.counts import pair_counts
 from ...envs.data.dataset import Dataset
+from ...envs.policy import Policy, TablePolicy
 from ...envs.spaces import Kind
+from ..agent import Run
 from ..registry import register
-from .base import NeuralAgent
+from ..tabular.softmax_fit import SoftmaxFit
+from .base import CountingAgent
 from .modules.actors import Actor, DeterministicActor, StochasticActor
 from .modules.losses import action_error
 from .training.config import Settings
@@ -46,7 +51,7 @@ class _ContinuousBC(Learner[TrainState[DeterministicActor]]):
 
 
 @register("bc")
-class BC(NeuralAgent):
+class BC(CountingAgent):
     """Behaviour cloning (Pomerleau 1988), the control that ignores rewards.
 
     It is scored by its likeliest or mean action, which removes the behaviour's exploration noise.
@@ -62,6 +67,14 @@ class BC(NeuralAgent):
             ("target_rate", "reward_scale", "layer_norm"), "it learns no values"
         )
         return super().unused_settings(kind) | valueless
+
+    def solve(self, run: Run) -> Policy:
+        counts = pair_counts(run.data)
+        logits = SoftmaxFit(counts, 0 * counts, 1.0, run.data.features).minimum(0 * counts)
+        # Rounding must not choose between actions that were logged equally often.
+        policy = TablePolicy(softmax(logits.round(6), axis=1), sampled=False)
+        run.report(1, policy)
+        return policy
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _ContinuousBC() if isinstance(data.action_space, Box) else _DiscreteBC()

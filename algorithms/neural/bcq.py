@@ -4,17 +4,22 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from ...envs.data.counts import pair_counts
 from ...envs.data.dataset import Dataset
+from ...envs.policy import Policy
 from ...envs.spaces import Kind
 from ...envs.types import Count, Probability
 from ..agent import Pessimism, Run
 from ..registry import register
 from ..scales import Default
-from .base import NeuralAgent, Widths
+from ..tabular.q_learning import solve_q_learning
+from ..tabular.softmax_fit import SoftmaxFit
+from .base import CountingAgent, Widths
 from .bcq_continuous import ContinuousBCQ
 from .modules.actors import Actor
 from .modules.critics import Critics, DiscreteCritics, at
@@ -94,7 +99,7 @@ class _DiscreteBCQ(Learner[_State]):
 
 
 @register("bcq")
-class BCQ(NeuralAgent):
+class BCQ(CountingAgent):
     """Batch-constrained Q-learning (Fujimoto et al. 2019), which backs up only likely actions.
 
     Discrete actions: https://arxiv.org/abs/1910.01708
@@ -128,6 +133,14 @@ class BCQ(NeuralAgent):
             return unused | {"threshold": "the actions are continuous"}
         names = "perturbation", "samples", "acting_samples", "vae_hidden"
         return unused | dict.fromkeys(names, "the actions are discrete")
+
+    def solve(self, run: Run) -> Policy:
+        """The same losses, but with a squared error, from which Huber's differs only far out."""
+        settings, counts = self.settings_for(run), pair_counts(run.data)
+        penalties = 2 * _LOGIT_PENALTY * counts.mean(axis=1, keepdims=True) + 0 * counts
+        logits = SoftmaxFit(counts, penalties, 1.0, run.data.features).minimum(0 * counts)
+        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return solve_q_learning(run, settings, allowed=shares >= settings["threshold"] - 1e-6)
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return ContinuousBCQ() if isinstance(data.action_space, Box) else _DiscreteBCQ()

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
+from ...envs.policy import Policy
 from ...envs.spaces import Kind
 from ...envs.types import Count, Finite, NonNegative, Positive, Probability
 from ..agent import Pessimism, Run
@@ -15,7 +16,8 @@ from ..linear.iteration import backup_noise
 from ..registry import register
 from ..scales import Default, rows_per_input
 from ..settings import overridden
-from .base import NeuralAgent
+from ..tabular.q_learning import solve_q_learning
+from .base import CountingAgent
 from .modules.actors import Actor, GreedyActor
 from .modules.critics import Critics, DiscreteCritics, at, repeated
 from .modules.losses import td_loss
@@ -124,7 +126,7 @@ class _ContinuousCQL(Learner[_State]):
 
 
 @register("cql")
-class CQL(NeuralAgent):
+class CQL(CountingAgent):
     """Conservative Q-learning (Kumar et al. 2020).
 
     It adds α (logsumexp Q(s, ·) − Q(s, a)) to the temporal-difference loss.
@@ -167,6 +169,10 @@ class CQL(NeuralAgent):
             unused = {name: why for name, why in unused.items() if name not in measured}
         names = "samples", "target_gap", "warm_start", "actor_rate"
         return unused | dict.fromkeys(names, "the actions are discrete")
+
+    def solve(self, run: Run) -> Policy:
+        settings = self.settings_for(run)
+        return solve_q_learning(run, settings, alpha=settings["alpha"])
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _ContinuousCQL() if isinstance(data.action_space, Box) else _DiscreteCQL()

@@ -1,15 +1,13 @@
 """What MOPO and MOReL share: planning in a pessimistic model, counted or learnt."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
-from ...envs.policy import Mixture, Policy
 from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Probability
 from ..agent import Run
@@ -54,9 +52,8 @@ class ModelBasedAgent(NeuralAgent):
             )
         return super().unused_settings(kind)
 
-    @abstractmethod
-    def plan_in_counts(self, run: Run) -> Policy:
-        """The policy on a finite task."""
+    def needs_no_steps(self, kind: Kind) -> bool:
+        return kind == "finite"
 
     def refusal(self, data: Dataset) -> str | None:
         if isinstance(data.observation_space, Discrete) and isinstance(data.action_space, Box):
@@ -76,17 +73,6 @@ class ModelBasedAgent(NeuralAgent):
             "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
             "can_end": float(run.data.can_terminate),
         }
-
-    @classmethod
-    def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
-        learnt = [k for k, run in enumerate(runs) if not _is_finite(run.data)]
-        policies = iter(
-            super().train_together([agents[k] for k in learnt], [runs[k] for k in learnt])
-        )
-        return [
-            agent.plan_in_counts(run) if _is_finite(run.data) else next(policies)
-            for agent, run in zip(agents, runs, strict=True)
-        ]
 
 
 def _is_finite(data: Dataset) -> bool:

@@ -64,7 +64,7 @@ class MOPO(ModelBasedAgent):
     #: the log, in widths of the reward range (0.003, or 0.01 with continuous actions).
     penalty_scale: NonNegative | None = None
 
-    def plan_in_counts(self, run: Run) -> Policy:
+    def solve(self, run: Run) -> Policy:
         regression = tabular_regression(run)
         model = TransitionCounts.of(run.data, run.gamma).maximum_likelihood(
             neutral_value(regression)

@@ -72,7 +72,7 @@ class MOReL(ModelBasedAgent):
             }
         return super().unused_settings(kind) | {"min_count": "the task is not finite"}
 
-    def plan_in_counts(self, run: Run) -> Policy:
+    def solve(self, run: Run) -> Policy:
         counts, floor = pair_counts(run.data), run.data.value_range(run.gamma)[0]
         model = TransitionCounts.of(run.data, run.gamma).maximum_likelihood(
             neutral_value(tabular_regression(run))

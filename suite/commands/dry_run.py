@@ -6,6 +6,7 @@ from time import perf_counter
 from ...algorithms import Agent, Run
 from ...algorithms.neural.base import NeuralAgent
 from ...envs.data.dataset import Dataset
+from ...envs.spaces import kind_of
 from ...envs.tasks.logged import UnloadedTask
 from ..config.experiment import Experiment, TaskEntry
 from ..execution.cell_groups import stacks_of
@@ -63,7 +64,8 @@ def _seconds_a_run(agent: Agent, data: Dataset, members: int, device: str) -> fl
 
     if agent.refusal(data):
         return 0.0
-    if not isinstance(agent, NeuralAgent):
+    kind = kind_of(data.observation_space, data.action_space)
+    if not isinstance(agent, NeuralAgent) or agent.needs_no_steps(kind):
         return timed(agent, 1)
 
     def stack_seconds(steps: int) -> float:

@@ -104,6 +104,8 @@ class Experiment:
     #: A results folder, whose runs on the same cells join the tables.
     beside: Path | None
     code: UserCode
+    #: The label of the agent over which every other's gain is reported.
+    control: str | None = None
 
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
@@ -170,6 +172,7 @@ class Experiment:
             "studies": self.studies,
             "time_limit": self.time_limit,
             "beside": self.beside and self.beside.name,
+            "control": self.control,
             "agents": [
                 {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
                 | a.agent.model_dump(mode="json")

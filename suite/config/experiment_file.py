@@ -57,6 +57,7 @@ class _File(BaseModel):
     time_limit: Annotated[Positive, Field(le=1e7)] | None = None
     extends: str | None = None
     beside: str | None = None
+    control: str | None = None
     agents: _OneOrMore[Any]
     tasks: _OneOrMore[Any]
 
@@ -134,6 +135,9 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     homes = [task.builder.__module__ for task in tasks]
     code += [code_behind(module) for module in homes if not is_ours(module)]
     _check_agent_labels(agents, tasks)
+    labels = dict.fromkeys(agent.label for agent in agents)
+    if file.control is not None and file.control not in labels and not file.beside:
+        raise InputError(f"control: {unknown('agent', file.control, labels)}")
     seeds = range(file.first_seed, file.first_seed + file.seeds)
     return Experiment(
         name=path.stem,
@@ -147,6 +151,7 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         time_limit=file.time_limit,
         beside=path.parent / file.beside if file.beside else None,
         code=UserCode.joined(code),
+        control=file.control,
     )
 
 

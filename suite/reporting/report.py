@@ -4,12 +4,14 @@ import gc
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 from rich.console import Console
 
 from ..analysis.audit import audit_table
+from ..analysis.gains import gain_table
 from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
 from ..analysis.protocols import (
     budget_table,
@@ -28,11 +30,11 @@ from .curve_figures import curve_figures
 from .documents import for_terminal, plain_section, render, sections_of
 from .figures import score_figures
 from .style import as_pdf, as_png, styles_of, themed
-from .table_figures import audit_figure, budget_figure, profile_figure
+from .table_figures import audit_figure, budget_figure, gain_figure, profile_figure
 
 Tables = Mapping[str, pd.DataFrame]
 #: The tables that the page shows after the leaderboard, each with its columns of names.
-_ON_THE_PAGE = {"claims": 2, "selection": 3, "audit": 2, "auc": 5}
+_ON_THE_PAGE = {"claims": 2, "gains": 3, "selection": 3, "audit": 2, "auc": 5}
 _FOLDERS_AT_ONCE = 5
 
 
@@ -43,7 +45,7 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
     protocols, grid = by_protocol(runs), grid_runs(runs)
     default = protocols.get("default", runs.head(0))
     grouped, detailed = _grouped(protocols)
-    tables = _tables_to_draw(default, detailed, grid, studies)
+    tables = _tables_to_draw(default, detailed, grid, studies, manifest)
     tables |= {
         "leaderboard": leaderboard(grouped),
         "improvement": improvement_table(detailed),
@@ -81,7 +83,7 @@ def _redraw(folder: Path) -> None:
     protocols = by_protocol(runs)
     default = protocols.get("default", runs.head(0))
     _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
-    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies)
+    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies, read_manifest(folder))
     drawn = _draw(OutputFolder(folder), runs, default, tables, studies)
     print(f"Drew {len(drawn)} figures in {folder}")
 
@@ -97,11 +99,16 @@ def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:
 
 
 def _tables_to_draw(
-    default: pd.DataFrame, detailed: Grouped, grid: pd.DataFrame, studies: Tables
+    default: pd.DataFrame,
+    detailed: Grouped,
+    grid: pd.DataFrame,
+    studies: Tables,
+    manifest: Mapping[str, Any],
 ) -> dict[str, pd.DataFrame]:
     binned = [studies["binned"].assign(level=0)] if "binned" in studies else []
     return {
         "profiles": profile_table(detailed),
+        "gains": gain_table(default, manifest),
         "budget": budget_table(grid),
         "audit": audit_table(pd.concat([default, *binned], ignore_index=True)),
     }
@@ -138,6 +145,7 @@ def _figures(
         yield file_stem(name), study.draw(studies[name]) if name in studies else None
     yield from score_figures(default, styles)
     yield from curve_figures(runs, curves, styles)
+    yield "gains", gain_figure(tables["gains"], styles)
     yield "profiles", profile_figure(tables["profiles"], styles)
     yield "budget", budget_figure(tables["budget"], styles)
     yield "audit", audit_figure(tables["audit"], styles)

@@ -1,4 +1,4 @@
-"""Figures of the report's own tables: profiles, the tuning budget, and the audit."""
+"""Figures of the report's own tables: profiles, the tuning budget, the audit, and gains."""
 
 from collections.abc import Iterable
 
@@ -60,6 +60,24 @@ def audit_figure(audit: pd.DataFrame, styles: Styles) -> Figure | None:
         )
         log_axis(axes, "x")
     return _with_legend(figure, styles, audit["agent"])
+
+
+def gain_figure(gains: pd.DataFrame, styles: Styles) -> Figure | None:
+    if gains.empty:
+        return None
+    title = f"Mean gain over {gains['control'].iloc[0]} on the same data, with 95% intervals"
+    figure, grid = panels(gains["task"].nunique(), title, across=2, width=4.4)
+    for axes, (task, rows) in zip(grid, gains.groupby("task"), strict=True):
+        places, colours = range(len(rows)), [styles[agent]["color"] for agent in rows["agent"]]
+        axes.barh(places, rows["gain"], color=colours, height=0.7)
+        axes.hlines(places, rows["ci_low"], rows["ci_high"], "black", linewidth=1)
+        axes.axvline(0, color="black", linewidth=0.8)
+        labels = [f"{row.agent} ({row.mean:.1f})" for row in rows.itertuples()]
+        axes.set_yticks(places, labels)
+        axes.invert_yaxis()
+        axes.yaxis.grid(False)
+        axes.set(title=wrapped(str(task)), xlabel="gain; each agent's own mean is in brackets")
+    return figure
 
 
 def _with_legend(figure: Figure, styles: Styles, agents: Iterable[str]) -> Figure:

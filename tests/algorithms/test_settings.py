@@ -24,7 +24,13 @@ CHANGED = {
     **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
     **{"learning_rate": 0.1, "actor_rate": 0.1, "max_norm": 0.01, "threshold": 0.9},
     **{"anneal": False, "mixture": True, "step_rule": "theory", "bonus": "variance"},
-    **{"error": "minimax", "layer_norm": True, "baseline": "known", "bounded": True},
+    **{
+        "error": "minimax",
+        "layer_norm": True,
+        "baseline": "known",
+        "bounded": True,
+        "scored": "greedy",
+    },
 }
 #: Settings that switch others off.
 SWITCHES = ("lam", "beta", "eps", "alpha", "slack", "error")
@@ -34,7 +40,9 @@ def behavior(agent, data):
     policy = agent.fit(data, gamma=0.9)
     members, rng = members_of(policy), np.random.default_rng(0)
     outputs = [m.probs if data.actions.ndim == 1 else m.act for m in members]
-    parts = [output(data.observations) for output in outputs] + [[policy.value_estimate or 0]]
+    parts = [output(data.observations) for output in outputs] + [
+        [policy.value_estimate or 0, policy.sampled]
+    ]
     return np.concatenate([*parts, members[-1].act(data.observations, rng)], axis=None).tobytes()
 
 

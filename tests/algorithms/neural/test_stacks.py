@@ -82,7 +82,8 @@ def test_without_hidden_layers_q_is_linear_in_the_features_of_bcp(name, task):
     assert residual.std() < 1e-4 * values.std()
 
 
-def test_tabular_cql_reaches_the_minimum_of_its_objective():
+@pytest.mark.parametrize("steps", [None, 3000])
+def test_tabular_cql_reaches_the_minimum_of_its_objective(steps):
     counts, means, alpha = np.array([150, 80, 26]), np.array([0.2, 0.5, 1.0]), 0.4
     rows = [(n, 0, a, r, 0, 1) for a, (n, r) in enumerate(zip(counts, means, strict=True))]
     data = finite_log(rows, states=1, actions=3, reward_range=(0, 1))
@@ -90,15 +91,16 @@ def test_tabular_cql_reaches_the_minimum_of_its_objective():
     def objective(q):
         return counts @ (0.5 * (q - means) ** 2 + alpha * (logsumexp(q) - q)) / counts.sum()
 
-    fitted = make_agent("cql", alpha=alpha).fit(data).q_values([0])[0]
+    fitted = make_agent("cql", alpha=alpha, steps=steps).fit(data).q_values([0])[0]
     assert fitted == pytest.approx(minimize(objective, means).x, abs=2e-3)
 
 
-def test_tabular_bcq_backs_up_only_through_common_actions():
+@pytest.mark.parametrize("steps", [None, 3000])
+def test_tabular_bcq_backs_up_only_through_common_actions(steps):
     rows = [(100, 0, 0, 0, 1, 0), (100, 1, 0, 0.2, 1, 1), (50, 1, 1, 0.5, 1, 1), (6, 1, 2, 1, 1, 1)]
     data = finite_log(rows, states=2, actions=3, reward_range=(0, 1))
     for threshold, best in [(0.0, 1.0), (0.3, 0.5), (0.9, 0.2)]:
-        policy = make_agent("bcq", threshold=threshold).fit(data, gamma=0.9)
+        policy = make_agent("bcq", threshold=threshold, steps=steps).fit(data, gamma=0.9)
         assert policy.q_values([0])[0, 0] == pytest.approx(0.9 * best, abs=5e-3)
 
 

@@ -109,3 +109,19 @@ def test_a_name_that_a_spreadsheet_would_run_is_refused(tmp_path):
     table(["=1+1"]).to_csv(tmp_path / "runs.csv", index=False)
     with pytest.raises(InputError, match=r"line 2: agent '=1\+1' must be one line that starts"):
         report(tmp_path)
+
+
+def test_gains_over_a_control_are_paired_by_cell(tmp_path):
+    table(["strong", "fair", "weak"]).to_csv(tmp_path / "runs.csv", index=False)
+    experiment = {"control": "fair", "agents": [{"label": "weak"}]}
+    (tmp_path / "manifest.json").write_text(
+        json.dumps({"format_version": 1, "experiment": experiment})
+    )
+    report(tmp_path)
+    gains = pd.read_csv(tmp_path / "gains.csv").query("task == 'a'")
+    assert gains[["agent", "mean", "gain", "ci_low", "ci_high"]].to_numpy().tolist() == [
+        ["weak", -30, -30, -30, -30],
+        ["fair", 0, 0, 0, 0],
+        ["strong", 30, 30, 30, 30],
+    ]
+    assert (tmp_path / "gains.png").exists()

@@ -1,0 +1,25 @@
+"""What each agent gains over a control, on the same data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from .scores import CELL, summarise
+from .statistics import mean
+
+_COLUMNS = ["task", "control", "agent", "mean", "gain", "ci_low", "ci_high", "runs"]
+
+
+def gain_table(runs: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:
+    """Each agent's mean result and paired gain over the experiment's `control`, in its order."""
+    experiment, rows = manifest.get("experiment", {}), []
+    control, listed = experiment.get("control"), [a["label"] for a in experiment.get("agents", ())]
+    for task, own in runs.groupby("task") if control else ():
+        results = own.pivot(index=CELL, columns="agent", values="result")
+        for agent in dict.fromkeys([*listed, *results.columns]) if control in results else ():
+            if agent in results and len(gains := (results[agent] - results[control]).dropna()):
+                summary = summarise(mean, gains.index.to_frame(), gains)
+                level = results[agent][gains.index].mean()
+                rows.append((task, control, agent, level, *summary, len(gains)))
+    return pd.DataFrame(rows, columns=_COLUMNS)
