@@ -31,7 +31,9 @@ OTHERS += [(name, "discrete") for name in ("bc", "atac", "bcp-neural")]
 CASES = [(*agent, width) for agent in WITH_PEER for width in (64, 256)]
 CASES += [(*agent, 64) for agent in OTHERS]
 CASES += [(name, "finite", 0) for name in ("cql", "bcq", "bc", "atac")]
-MEMBERS, ROUNDS, SECONDS_A_TURN = (1, 8), 5, 0.4
+MEMBERS, ROUNDS = (1, 8), 5
+# A run reports ten times, and in a shorter turn that takes a share which no real run has.
+SECONDS_A_TURN = dict.fromkeys(WITH_PEER[:3], 1.5)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -93,15 +95,16 @@ def measure(case, ours, release, peer):
     trial, floor = release(*case, 1, 10, "never"), floor_milliseconds(case)
     ours(*case, 1, 10, "always")  # compiles
     for members in MEMBERS:
-        # A run reports ten times, and td3bc's steps come in pairs.
-        steps = 20 * max(round(1000 * SECONDS_A_TURN / trial / members**0.6 / 20), 1)
+        # A multiple of 20, since td3bc's steps come in pairs between its ten reports.
+        seconds = SECONDS_A_TURN.get(case[:2], 0.4)
+        steps = 20 * max(round(1000 * seconds / trial / members**0.6 / 20), 1)
         rounds = []
         for _ in range(ROUNDS):
             times = {
                 "compiled_ms": ours(*case, members, steps, "always"),
                 "release_ms": release(*case, members, steps, "never"),
                 "eager_ms": ours(*case, members, steps, "never"),
-                "d3rlpy_ms": peer(*case, steps // 2) if case[:2] in WITH_PEER else float("nan"),
+                "d3rlpy_ms": peer(*case, min(steps, 40)) if case[:2] in WITH_PEER else float("nan"),
             }
             rounds.append(times)
         table = pd.DataFrame(rounds).eval(

@@ -13,10 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import products
 from .module import flattened
+from .products import Then
 
 #: Whether the step is being traced for the compiler, which fuses what eager code does in place.
 TRACING = ContextVar("tracing", default=False)
+#: Whether that compiler can build the kernel in products.py.
+OWN_PRODUCTS = ContextVar("own_products", default=False)
 _LAYER_NORM_EPSILON = 1e-5
 
 
@@ -60,20 +64,48 @@ def _activations(
     layers: Sequence[Tensor], inputs: Tensor, layer_norm: bool = False
 ) -> list[Tensor]:
     """The input of each layer (N, width, B), and then the output (N, B, width)."""
-    seen, tracing = [inputs.mT], TRACING.get()
-    for weight, bias in zip(layers[::2], layers[1::2], strict=True):
-        if len(seen) > 1:
-            seen[-1] = normalised(seen[-1].relu_(), 1) if layer_norm else seen[-1].relu_()
-        if tracing or weight.shape[1] == 1:
-            seen.append(_product(weight, seen[-1]) + bias)
-        else:
-            seen.append(torch.baddbmm(bias, weight, seen[-1]))
-    seen[-1] = seen[-1].mT if tracing else seen[-1].mT.contiguous()
+    seen, last = [inputs.mT], len(layers) - 2
+    for k in range(0, len(layers), 2):
+        outputs = _affine(layers[k], layers[k + 1], seen[-1], relu=k < last)
+        seen.append(normalised(outputs, 1) if layer_norm and k < last else outputs)
+    seen[-1] = seen[-1].mT if TRACING.get() else seen[-1].mT.contiguous()
     return seen
+
+
+def _affine(weight: Tensor, bias: Tensor, inputs: Tensor, *, relu: bool) -> Tensor:
+    if not TRACING.get() and weight.shape[1] > 1:
+        outputs = torch.baddbmm(bias, weight, inputs)
+    elif _fuses(weight, inputs, then := Then.ADD_BIAS_AND_RELU if relu else Then.ADD_BIAS):
+        return _fused(weight, inputs, bias, then)
+    else:
+        outputs = _product(weight, inputs) + bias
+    return outputs.relu_() if relu else outputs
+
+
+def _through_relu(weight: Tensor, flow: Tensor, activations: Tensor) -> Tensor:
+    """The gradient before a ReLU, from that after the layer which follows it."""
+    if _fuses(weight.mT, flow, Then.MASK):
+        return _fused(weight.mT, flow, activations.contiguous(), Then.MASK)
+    flow = _product(weight.mT, flow)
+    if TRACING.get():
+        return flow.where(activations > 0, 0.0)
+    torch.ops.aten.threshold_backward.grad_input(flow, activations, 0, grad_input=flow)
+    return flow
+
+
+def _fuses(left: Tensor, right: Tensor, then: Then) -> bool:
+    return OWN_PRODUCTS.get() and products.suits(left, right, then)
+
+
+def _fused(left: Tensor, right: Tensor, extra: Tensor, then: Then) -> Tensor:
+    result: Tensor = products.product(left, right, extra, int(then))
+    return result
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     (count, rows, inner), columns = left.shape, right.shape[2]
+    if _fuses(left, right, Then.NOTHING):
+        return _fused(left, right, left, Then.NOTHING)
     if inner == 1:
         return left * right
     if columns < rows and columns % 16:
@@ -108,11 +140,9 @@ class _Perceptron(torch.autograd.Function):
         for k in reversed(range(len(seen))):
             if needed[0]:
                 gradients[:0] = _product(flow, seen[k].mT), flow.sum(dim=2)
-            if k > 0 or needed[1]:
-                flow = _product(context.layers[2 * k].mT, flow)
-            if k > 0 and TRACING.get():
-                flow = flow.where(seen[k] > 0, 0.0)
-            elif k > 0:
-                torch.ops.aten.threshold_backward.grad_input(flow, seen[k], 0, grad_input=flow)
+            if k > 0:
+                flow = _through_relu(context.layers[2 * k], flow, seen[k])
+            elif needed[1]:
+                flow = _product(context.layers[0].mT, flow)
         of_inputs = flow.mT.contiguous() if needed[1] else None
         return flattened(gradients) if needed[0] else None, of_inputs, None

@@ -1,5 +1,6 @@
 """Compiling a step to machine code with PyTorch's Inductor, and keeping that for later runs."""
 
+import ctypes
 import hashlib
 import os
 import subprocess
@@ -15,7 +16,8 @@ from torch import Tensor
 
 from ....envs.errors import InputError, unknown
 from ....envs.files import draft_of
-from ..modules.layers import TRACING
+from ..modules import products
+from ..modules.layers import OWN_PRODUCTS, TRACING
 from .flat_step import FlatStep
 
 Program = Callable[[list[Tensor]], list[Tensor]]
@@ -47,11 +49,11 @@ def compiled(step: FlatStep) -> Program:
     Raises:
         CantCompile: There is no C++ compiler, or the step does something that can't be traced.
     """
-    toolchain = _toolchain(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    toolchain = _toolchain(_compiler())
     try:
         # PyTorch's own modules warn of each other's deprecations.
         with warnings.catch_warnings(action="ignore"):
-            graph = _traced(step)
+            graph = _traced(step, own_products=load_product_kernel())
             path = _cache_folder() / f"{_digest(graph, step.example, toolchain)}.pt2"
             with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
                 if not path.exists():
@@ -60,6 +62,30 @@ def compiled(step: FlatStep) -> Program:
     except Exception as error:
         summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
         raise CantCompile(f"a step can't be compiled ({summary})") from error
+
+
+def load_product_kernel() -> bool:
+    """Build and load our own matrix product, if this CPU can run it. Returns whether it can."""
+    toolchain = _toolchain(_compiler())
+    if sys.platform != "linux" or products.FEATURE not in toolchain:
+        return False
+    digest = hashlib.sha256(repr((products.KERNEL, toolchain, torch.__version__)).encode())
+    path, home = _cache_folder() / f"{digest.hexdigest()[:32]}.so", Path(torch.__file__).parent
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-std=c++17"
+            paths = f"-I{home / 'include'}", f"-L{home / 'lib'}", "-ltorch_cpu"
+            with draft_of(path) as draft:
+                command = [_compiler(), *flags, "-x", "c++", "-", *paths, "-o", str(draft)]
+                subprocess.run(
+                    command, input=products.KERNEL.encode(), capture_output=True, check=True
+                )
+    ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
+    return True
+
+
+def _compiler() -> str:
+    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
 
 
 @cache
@@ -73,14 +99,15 @@ def _toolchain(compiler: str) -> str:
     return "\n".join(sorted(macros.splitlines()))
 
 
-def _traced(step: FlatStep) -> torch.fx.GraphModule:
+def _traced(step: FlatStep, *, own_products: bool) -> torch.fx.GraphModule:
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    token = TRACING.set(True)
+    tokens = TRACING.set(True), OWN_PRODUCTS.set(own_products)
     try:
         graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
     finally:
-        TRACING.reset(token)
+        for token in tokens:
+            token.var.reset(token)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph
@@ -106,9 +133,13 @@ def _cache_folder() -> Path:
 def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
+    options: dict[str, object] = dict(_OPTIONS)
+    operator = torch.ops.pessibench.product.default
+    if graph.graph.find_nodes(op="call_function", target=operator):
+        options["aot_inductor.custom_ops_to_c_shims"] = {operator: [products.SIGNATURE]}
     with torch.no_grad(), draft_of(path) as draft:
         program = torch.export.export(graph, tuple(inputs), strict=False)
-        aoti_compile_and_package(program, package_path=str(draft), inductor_configs=dict(_OPTIONS))
+        aoti_compile_and_package(program, package_path=str(draft), inductor_configs=options)
 
 
 @cache

@@ -1,11 +1,16 @@
 """A compiled step gives what an eager one does, and keeps every promise about bits."""
 
+import ctypes
 import shutil
 from functools import cache
 
+import numpy as np
 import pytest
+import torch
+from torch._C import _aoti
 
 from pessibench.algorithms import make_agent
+from pessibench.algorithms.neural.modules import products
 from pessibench.algorithms.neural.training import checkpoint, compiler
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
@@ -67,3 +72,48 @@ def test_only_long_runs_are_compiled(monkeypatch):
     monkeypatch.setenv("PESSIBENCH_COMPILE", "yes")
     with pytest.raises(InputError, match=r"PESSIBENCH_COMPILE.*'yes'"):
         compiler.wants_compiling(1)
+
+
+def kernels_product(left, right, extra, then):
+    handles = _aoti.unsafe_alloc_void_ptrs_from_tensors([left, right, extra])
+    pointer_of, capsule_of = ctypes.pythonapi.PyCapsule_GetPointer, ctypes.pythonapi.PyCapsule_New
+    pointer_of.restype, capsule_of.restype = ctypes.c_void_p, ctypes.py_object
+    given = [ctypes.c_void_p(pointer_of(ctypes.py_object(handle), None)) for handle in handles]
+    out = ctypes.c_void_p()
+    assert (
+        ctypes.CDLL(None).aoti_torch_cpu_product(*given, ctypes.c_int64(then), ctypes.byref(out))
+        == 0
+    )
+    return _aoti.alloc_tensor_by_stealing_from_void_ptr(capsule_of(out, None, None))
+
+
+@needs_compiler
+def test_our_matrix_product_is_numpys_for_any_shape_and_layout():
+    if not compiler.load_product_kernel():
+        pytest.skip("this CPU has no AVX-512")
+    rng, tried = np.random.default_rng(0), 0
+
+    def drawn(*shape):
+        tensor = torch.tensor(rng.normal(size=shape), dtype=torch.float32)
+        wider = torch.cat([tensor, tensor], dim=2)[..., : shape[2]]
+        return [tensor, tensor.mT.contiguous().mT, wider][rng.integers(3)]
+
+    for _ in range(600):
+        rows, inner, columns = (rng.choice([1, 3, 14, 16, 32, 75, 96]) for _ in range(3))
+        left, right, then = (
+            drawn(2, rows, inner),
+            drawn(2, inner, columns),
+            rng.choice(products.Then),
+        )
+        if not products.suits(left, right, then := products.Then(then)):
+            continue
+        masks = then is products.Then.MASK
+        extra = drawn(2, rows, columns).contiguous() if masks else drawn(2, rows, 1)
+        plain, more = left.double().numpy() @ right.double().numpy(), extra.numpy()
+        expected = [plain, plain + more, np.maximum(plain + more, 0), plain * (more > 0)][then]
+        np.testing.assert_allclose(kernels_product(left, right, extra, then), expected, atol=1e-4)
+        np.testing.assert_allclose(
+            products.product(left, right, extra, int(then)), expected, atol=1e-4
+        )
+        tried += 1
+    assert tried > 150

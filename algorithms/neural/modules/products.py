@@ -1,0 +1,172 @@
+"""A matrix product for compiled steps on CPUs with AVX-512, with what follows it in a layer.
+
+BLAS repacks both matrices, clears the result and goes through PyTorch's dispatcher, which at these
+sizes takes a third of the time. On some CPUs it also leaves AVX-512 unused.
+"""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+#: The CPU feature that the kernel needs, as the compiler's macros name it.
+FEATURE = "__AVX512F__"
+_LANES = 16
+
+
+class Then(IntEnum):
+    """What is done to a product before it is stored."""
+
+    NOTHING = 0
+    ADD_BIAS = 1
+    ADD_BIAS_AND_RELU = 2
+    #: ReLU's gradient: 0 wherever the extra tensor is not positive.
+    MASK = 3
+
+
+def suits(left: Tensor, right: Tensor, then: Then) -> bool:
+    """Whether the kernel takes these tensors: it works in whole vectors, and has no gradient."""
+    if left.requires_grad or right.requires_grad or left.dtype != torch.float32:
+        return False
+    along_inner = left.stride(2) == right.stride(1) == 1 and left.shape[2] % _LANES == 0
+    return right.shape[2] % (2 * _LANES) == 0 or (along_inner and then is Then.NOTHING)
+
+
+@torch.library.custom_op("pessibench::product", mutates_args=())
+def product(left: Tensor, right: Tensor, extra: Tensor, then: int) -> Tensor:
+    """(N, R, K) times (N, K, C). `extra` is a bias (N, R, 1), or a contiguous mask (N, R, C).
+
+    This body runs only while a step is traced. The compiled step calls `KERNEL` in its place.
+    """
+    result = torch.bmm(left, right)
+    if then == Then.MASK:
+        return result.where(extra > 0, 0.0)
+    result = result if then == Then.NOTHING else result + extra
+    return result.relu() if then == Then.ADD_BIAS_AND_RELU else result
+
+
+@product.register_fake
+def _shape_of_product(left: Tensor, right: Tensor, extra: Tensor, then: int) -> Tensor:
+    return left.new_empty(*left.shape[:2], right.shape[2])
+
+
+#: The C function that Inductor calls for the operator.
+SIGNATURE = """AOTITorchError aoti_torch_cpu_product(
+    AtenTensorHandle left, AtenTensorHandle right, AtenTensorHandle extra, int64_t then,
+    AtenTensorHandle* out)"""
+#: Its source, which is here so that a run's key covers it. Each sum has one fixed order.
+KERNEL = r"""
+#include <immintrin.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <algorithm>
+#include <vector>
+
+typedef float Lanes __attribute__((vector_size(64), aligned(4)));
+#define UNROLLED _Pragma("GCC unroll 8")
+
+struct Matrix {
+  float* data;
+  int64_t row, column;  // strides
+  float& at(int64_t i, int64_t j) const { return data[i * row + j * column]; }
+  Lanes& lanes(int64_t i, int64_t j) const { return *(Lanes*)&at(i, j); }
+};
+
+// R rows by 32 columns of the result, summed in registers. The rows of b are contiguous.
+template <int R>
+static inline void by_rows(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t inner,
+                           int64_t then, int64_t i, int64_t j) {
+  Lanes sums[R][2] = {}, zero = {};
+  for (int64_t k = 0; k < inner; k++) {
+    Lanes first = b.lanes(k, 0), second = b.lanes(k, 16);
+    UNROLLED for (int r = 0; r < R; r++) {
+      sums[r][0] += a.at(i + r, k) * first;
+      sums[r][1] += a.at(i + r, k) * second;
+    }
+  }
+  UNROLLED for (int r = 0; r < R; r++) UNROLLED for (int c = 0; c < 2; c++) {
+    Lanes sum = sums[r][c];
+    if (then == 1 || then == 2) sum += extra.at(i + r, 0);
+    if (then == 2) sum = sum < zero ? zero : sum;  // which keeps a NaN
+    if (then == 3) sum = extra.lanes(i + r, j + 16 * c) > zero ? sum : zero;
+    out.lanes(i + r, j + 16 * c) = sum;
+  }
+}
+
+// R by C dot products, where a's rows and b's columns are contiguous.
+template <int R, int C>
+static inline void by_dots(Matrix a, Matrix b, Matrix out, int64_t inner, int64_t i, int64_t j) {
+  Lanes sums[R][C] = {};
+  for (int64_t k = 0; k < inner; k += 16)
+    UNROLLED for (int r = 0; r < R; r++) UNROLLED for (int c = 0; c < C; c++)
+      sums[r][c] += a.lanes(i + r, k) * b.lanes(k, j + c);
+  UNROLLED for (int r = 0; r < R; r++) UNROLLED for (int c = 0; c < C; c++)
+    out.at(i + r, j + c) = _mm512_reduce_add_ps((__m512)sums[r][c]);
+}
+
+// Columns j to j + 32 of b, as contiguous rows, which then stay in the first cache.
+static void gather(Matrix b, Matrix panel, int64_t inner, int64_t j) {
+  int64_t k = 0;
+  for (; b.row == 1 && k + 16 <= inner; k += 16)
+    for (int c = 0; c < 32; c += 16) {  // four rounds of interleaving transpose 16 by 16
+      Lanes x[16], y[16];
+      _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) x[n] = b.lanes(k, j + c + n);
+      UNROLLED for (int round = 0; round < 4; round++) {
+        UNROLLED for (int n = 0; n < 8; n++) {
+          const __m512i low = _mm512_setr_epi32(0,16,1,17,2,18,3,19,4,20,5,21,6,22,7,23);
+          const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+          y[2 * n] = _mm512_permutex2var_ps(x[n], low, x[n + 8]);
+          y[2 * n + 1] = _mm512_permutex2var_ps(x[n], high, x[n + 8]);
+        }
+        _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) x[n] = y[n];
+      }
+      _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) panel.lanes(k + n, c) = x[n];
+    }
+  for (; k < inner; k++)
+    if (b.column == 1) for (int c = 0; c < 32; c += 16) panel.lanes(k, c) = b.lanes(k, j + c);
+    else for (int c = 0; c < 32; c++) panel.at(k, c) = b.at(k, j + c);
+}
+
+static void multiply(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t rows, int64_t inner,
+                     int64_t columns, int64_t then) {
+  bool along_inner = a.column == 1 && b.row == 1 && inner % 16 == 0 && then == 0;
+  if (along_inner && (columns % 32 || rows < 8)) {
+    for (int64_t j = 0; j < columns; j++) {
+      int64_t i = 0;
+      for (; i + 8 <= rows; i += 8) by_dots<8, 1>(a, b, out, inner, i, j);
+      for (; i < rows; i++) by_dots<1, 1>(a, b, out, inner, i, j);
+    }
+    return;
+  }
+  static thread_local std::vector<float> room;
+  room.resize(std::max<size_t>(room.size(), 32 * inner + 16));
+  Matrix packed{(float*)(((uintptr_t)room.data() + 63) & ~uintptr_t(63)), 32, 1};
+  for (int64_t j = 0; j < columns; j += 32) {
+    Matrix panel{&b.at(0, j), b.row, 1};
+    if (b.column != 1 || (inner > 64 && rows > 8)) gather(b, panel = packed, inner, j);
+    int64_t i = 0;
+    for (; i + 8 <= rows; i += 8) by_rows<8>(a, panel, extra, out, inner, then, i, j);
+    for (; i < rows; i++) by_rows<1>(a, panel, extra, out, inner, then, i, j);
+  }
+}
+
+static Matrix slice(AtenTensorHandle tensor, int64_t n) {
+  void* data;
+  int64_t* strides;
+  aoti_torch_get_data_ptr(tensor, &data);
+  aoti_torch_get_strides(tensor, &strides);
+  return {(float*)data + n * strides[0], strides[1], strides[2]};
+}
+
+extern "C" SIGNATURE {
+  int64_t *a, *b;
+  aoti_torch_get_sizes(left, &a);
+  aoti_torch_get_sizes(right, &b);
+  int64_t sizes[] = {a[0], a[1], b[2]}, strides[] = {a[1] * b[2], b[2], 1};
+  AOTITorchError error = aoti_torch_empty_strided(
+      3, sizes, strides, aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), 0, out);
+  for (int64_t n = 0; !error && n < a[0]; n++)
+    multiply(slice(left, n), slice(right, n), slice(extra, n), slice(*out, n),
+             a[1], a[2], b[2], then);
+  return error;
+}
+""".replace("SIGNATURE", SIGNATURE)
