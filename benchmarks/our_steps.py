@@ -25,10 +25,11 @@ NUMBERED_STATES = 100
 def log(actions, seed):
     rng = np.random.default_rng(seed)
     continuous, finite = actions == "continuous", actions == "finite"
+    states = rng.standard_normal((ROWS, STATE_WIDTH))
+    states = rng.integers(NUMBERED_STATES, size=ROWS) if finite else states
     return Dataset.from_arrays(
-        observations=rng.integers(NUMBERED_STATES, size=ROWS)
-        if finite
-        else rng.standard_normal((ROWS, STATE_WIDTH)),
+        observations=states,
+        initial_observations=states[:1],  # each report values these, which is not training
         actions=rng.uniform(-1, 1, (ROWS, ACTION_WIDTH))
         if continuous
         else rng.integers(CHOICES, size=ROWS),
