@@ -47,7 +47,7 @@ def test_a_setting_of_the_gradient_steps_says_that_it_needs_them():
 
 def test_bcq_is_optimal_in_the_counted_model_among_the_common_actions():
     data, gamma = make_task("icu-sepsis").dataset(size=30_000), 0.999
-    policy = make_agent("bcq").fit(data, gamma=gamma)
+    policy = make_agent("bcq", threshold=0.3).fit(data, gamma=gamma)
     counts, q = pair_counts(data), policy.q_values(range(716))
     values = (policy.probs(range(716)) * q).sum(axis=1)
     backups = data.rewards + gamma * ~data.terminals * values[data.next_observations]

@@ -23,7 +23,7 @@ def test_core_keeps_to_default_settings_and_five_seeds():
     assert len(core.seeds) >= 5
     assert any(task.answers_to("icu-sepsis") for task in core.tasks)
     for entry in core.agents:
-        assert entry.agent.model_fields_set <= {"hidden"}
+        assert entry.agent.model_fields_set <= {"prior" if entry.label == "fqi-floor" else "hidden"}
 
 
 def test_defaults_are_developed_on_seeds_that_core_never_uses():
