@@ -11,7 +11,6 @@ from ..registry import register
 from ..scales import Default
 from ..settings import overridden
 from .actor_critic import LinearActorCritic
-from .critics.bounded import BoundedCritics
 from .critics.closed_form import pessimistic_critic
 from .iteration import backup_noise
 from .regression import Regression
@@ -30,7 +29,11 @@ class BCP(LinearActorCritic):
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
-    pessimism = Pessimism("lam_scale", (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3))
+    pessimism = Pessimism(
+        "lam_scale",
+        (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3),
+        vectors=Pessimism("lam_scale", (3000.0, 500.0, 100.0, 30.0, 10.0, 2.0, 0.3)),
+    )
 
     #: λ, with the objective in reward units. A smaller λ is more pessimistic.
     lam: Positive | None = None
@@ -47,7 +50,7 @@ class BCP(LinearActorCritic):
         prior = self.prior_value(regression)
         critic_of = partial(pessimistic_critic, regression, lam=lam, prior=prior)
         if self.bounded:
-            critic_of = partial(BoundedCritics(regression, prior).regularised, lam=lam)
+            critic_of = partial(self.bounded_critics(run, regression).regularised, lam=lam)
         return self.climb_on(run, regression, critic_of, lam=lam)
 
 

@@ -10,7 +10,6 @@ from ..registry import register
 from ..scales import Default
 from ..settings import overridden
 from .actor_critic import EPS_GRID, LinearActorCritic
-from .critics.bounded import BoundedCritics
 from .critics.closed_form import constrained_critic
 from .iteration import sampling_error
 
@@ -45,5 +44,5 @@ class ConstrainedBCP(LinearActorCritic):
         prior = self.prior_value(regression)
         critic_of = partial(constrained_critic, regression, eps=eps, prior=prior)
         if self.bounded:
-            critic_of = partial(BoundedCritics(regression, prior).constrained, eps=eps)
+            critic_of = partial(self.bounded_critics(run, regression).constrained, eps=eps)
         return self.climb_on(run, regression, critic_of, eps=eps)

@@ -49,7 +49,7 @@ class MBS(LinearAgent):
     pessimism = Pessimism(
         "min_count",
         (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0),
-        vectors=Pessimism("min_count", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
+        vectors=Pessimism("min_count", (0.0001, 0.001, 0.01, 0.03, 0.1, 1.0, 10.0)),
     )
 
     #: The count under which a pair is rare: the paper's b times n. On vectors, counts come from a

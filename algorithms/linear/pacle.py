@@ -11,7 +11,6 @@ from ..registry import register
 from ..scales import Default
 from ..settings import overridden
 from .actor_critic import EPS_GRID, LinearActorCritic
-from .critics.bounded import BoundedCritics
 from .critics.closed_form import cone_critic
 from .iteration import sampling_error
 
@@ -51,6 +50,6 @@ class PACLE(LinearActorCritic):
         prior = self.prior_value(regression)
         critic_of = partial(cone_critic, regression, eps=eps, max_norm=max_norm, prior=prior)
         if self.bounded:
-            bounded = BoundedCritics(regression, prior)
+            bounded = self.bounded_critics(run, regression)
             critic_of = partial(bounded.constrained, eps=eps, max_norm=max_norm)
         return self.climb_on(run, regression, critic_of, eps=eps)

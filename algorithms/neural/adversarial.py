@@ -10,6 +10,7 @@ from torch import Tensor
 from ...envs.types import Positive, Probability
 from ..agent import Run
 from ..scales import Default
+from ..scoring import StochasticAgent
 from .base import NeuralAgent
 from .modules.actors import Actor
 from .modules.critics import Critics
@@ -32,7 +33,7 @@ def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> 
     return 0.5 * ((values - backups).square() + (values - target_backups).square()).mean(dim=-1)
 
 
-class AdversarialAgent(NeuralAgent):
+class AdversarialAgent(StochasticAgent, NeuralAgent):
     """An actor-critic whose critic is trained to be pessimistic about the actor."""
 
     action_spaces = (Discrete, Box)
@@ -119,11 +120,9 @@ def values_and_backups(state: AdversarialState, batch: Batch) -> tuple[Tensor, T
     return values, batch.td_target(next_values), next_actions
 
 
-def values_and_surrogate(state: AdversarialState, batch: Batch) -> tuple[Tensor, Tensor]:
-    """f(s, a) and ATAC's estimate of the Bellman error, for each critic."""
-    values, backups, next_actions = values_and_backups(state, batch)
-    next_values = state.critics.target.lowest(batch.next_observations, next_actions)
-    return values, surrogate_error(values, backups, batch.td_target(next_values))
+def target_backups(state: AdversarialState, batch: Batch, next_actions: Tensor) -> Tensor:
+    """r + γ f̄(s′, π), for the lower of the target networks f̄."""
+    return batch.td_target(state.critics.target.lowest(batch.next_observations, next_actions))
 
 
 def _noise(batch: Batch, draw: int) -> Tensor:

@@ -14,7 +14,9 @@ from .adversarial import (
     AdversarialAgent,
     AdversarialState,
     actions_at,
-    values_and_surrogate,
+    surrogate_error,
+    target_backups,
+    values_and_backups,
 )
 from .training.config import Settings
 from .training.learner import Learner
@@ -35,7 +37,8 @@ class _ATAC(AdversarialActorCritic):
     def critic_loss(
         self, state: AdversarialState, batch: Batch, settings: Settings
     ) -> tuple[AdversarialState, Tensor]:
-        logged, error = values_and_surrogate(state, batch)
+        logged, backups, next_actions = values_and_backups(state, batch)
+        error = surrogate_error(logged, backups, target_backups(state, batch, next_actions))
         if settings.phase == "warm":
             return state, settings.beta.clamp(max=1) * error.sum(dim=0)
         states = batch.observations
@@ -53,7 +56,11 @@ class ATAC(AdversarialAgent):
     """
 
     paper = "Cheng, Xie, Jiang and Agarwal 2022"
-    pessimism = Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625))
+    pessimism = Pessimism(
+        "beta",
+        (4096.0, 256.0, 64.0, 16.0, 4.0, 1.0, 0.25),
+        control=Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625)),
+    )
     actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
     #: β. At 0 rewards are ignored, and the actor imitates. By default it is 16, or 1 with

@@ -21,6 +21,7 @@ from ..linear.features import Fourier, Given, OneHot, feature_type
 from ..linear.function_class import LinearClass
 from ..linear.regression import Regression
 from ..scales import Default, horizon, reward_unit
+from ..scoring import StochasticAgent
 from .training.checkpoint import Checkpoint
 from .training.config import structure
 from .training.learner import Learner
@@ -107,6 +108,7 @@ class NeuralAgent(Agent):
             "learning_rate": self.learning_rate or rate,
             "target_rate": _TARGET_RATE.resolve(self.target_rate, data),
             "discount": float(run.gamma),
+            "sampled": isinstance(self, StochasticAgent) and self.is_sampled(data),
         }
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:

@@ -11,6 +11,7 @@ from ...envs.policy import Policy, TablePolicy
 from ...envs.spaces import Kind
 from ..agent import Run
 from ..registry import register
+from ..scoring import StochasticAgent
 from ..tabular.softmax_fit import SoftmaxFit
 from .base import CountingAgent
 from .modules.actors import Actor, DeterministicActor, StochasticActor
@@ -51,7 +52,7 @@ class _ContinuousBC(Learner[TrainState[DeterministicActor]]):
 
 
 @register("bc")
-class BC(CountingAgent):
+class BC(StochasticAgent, CountingAgent):
     """Behaviour cloning (Pomerleau 1988), the control that ignores rewards.
 
     It is scored by its likeliest or mean action, which removes the behaviour's exploration noise.
@@ -66,13 +67,15 @@ class BC(CountingAgent):
         valueless = dict.fromkeys(
             ("target_rate", "reward_scale", "layer_norm"), "it learns no values"
         )
+        if kind == "control":
+            valueless["scored"] = "its actor is deterministic"
         return super().unused_settings(kind) | valueless
 
     def solve(self, run: Run) -> Policy:
         counts = pair_counts(run.data)
         logits = SoftmaxFit(counts, 0 * counts, 1.0, run.data.features).minimum(0 * counts)
         # Rounding must not choose between actions that were logged equally often.
-        policy = TablePolicy(softmax(logits.round(6), axis=1), sampled=False)
+        policy = TablePolicy(softmax(logits.round(6), axis=1), sampled=self.is_sampled(run.data))
         run.report(1, policy)
         return policy
 

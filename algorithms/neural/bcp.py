@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import torch
+from pydantic import StrictBool
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
@@ -10,15 +11,16 @@ from ...envs.spaces import Kind
 from ...envs.types import Positive
 from ..agent import Pessimism, Run
 from ..registry import register
-from ..scales import Default, rows_per_input
+from ..scales import Default, horizon, rows_per_input
 from ..settings import overridden
 from .adversarial import (
     AdversarialActorCritic,
     AdversarialAgent,
     AdversarialState,
     actions_at,
+    surrogate_error,
+    target_backups,
     values_and_backups,
-    values_and_surrogate,
 )
 from .training.config import Settings
 from .training.learner import Learner
@@ -26,6 +28,9 @@ from .training.replay import Batch
 from .training.soft_actor import SoftActor
 from .training.stack import Stack
 from .training.train_state import TrainState
+
+LAM_SCALE = Default(finite=5.0, vectors=5.0, control=5.0)
+_SURROGATE_LAM_SCALE = 0.5
 
 
 def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
@@ -51,11 +56,11 @@ class _NeuralBCP(AdversarialActorCritic):
     def critic_loss(
         self, state: AdversarialState, batch: Batch, settings: Settings
     ) -> tuple[AdversarialState, Tensor]:
+        values, backups, next_actions = values_and_backups(state, batch)
+        errors = values - backups
         if state.residual is None:
-            error = values_and_surrogate(state, batch)[1]
+            error = surrogate_error(values, backups, target_backups(state, batch, next_actions))
         else:  # E at the present g, which also takes a step toward its own best
-            values, backups, _ = values_and_backups(state, batch)
-            errors = values - backups
             predicted = state.residual.module.outputs(batch.observations, batch.actions)
             shortfall = -minimax_error(errors.detach(), predicted)[0]
             state = state._replace(
@@ -64,12 +69,21 @@ class _NeuralBCP(AdversarialActorCritic):
             error = minimax_error(errors, predicted.detach())
         if settings.phase == "warm":
             return state, error.sum(dim=0)
-        starts = batch.initial_observations
-        assert starts is not None
-        start_values = state.critics.module(starts, actions_at(state, starts, batch, 2))
-        # The class ends at V_min, so nothing is gained by going below it.
-        bounded = torch.maximum(start_values, batch.value_range[0])
-        return state, (bounded.mean(dim=-1) / settings.lam + error).sum(dim=0)
+        horizon = settings.horizon[:, None]
+        if settings.pessimistic_at == "start":
+            starts = batch.initial_observations
+            assert starts is not None
+            start_values = state.critics.module(starts, actions_at(state, starts, batch, 2))
+            # The class ends at V_min, so nothing is gained by going below it.
+            lowered = torch.maximum(start_values, batch.value_range[0]).mean(dim=-1)
+        else:
+            # Along an episode f(s, π) − γ f(s′, π) sums to f(s₀, π) + (1 − γ) Σ f(s′, π).
+            states = batch.observations
+            chosen = state.critics.module(states, actions_at(state, states, batch, 0))
+            lowered = (horizon * (chosen - backups + batch.rewards)).mean(dim=-1)
+        if settings.raised_reward:  # (δ − c)² is δ² − 2cδ, plus a constant
+            lowered = lowered - (horizon * errors).mean(dim=-1)
+        return state, (lowered / settings.lam + error).sum(dim=0)
 
 
 @register("bcp-neural")
@@ -82,15 +96,25 @@ class NeuralBCP(AdversarialAgent):
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
-    pessimism = Pessimism("lam_scale", (15.0, 5.0, 1.5, 0.5, 0.15, 0.05, 0.015))
+    pessimism = Pessimism(
+        "lam_scale",
+        (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
+        control=Pessimism("lam_scale", (400.0, 120.0, 40.0, 12.0, 4.0, 1.2, 0.4)),
+    )
     actor_share = Default(finite=1.0, vectors=0.1, control=0.001)
 
     #: λ, for rewards divided by the width of their range. A smaller λ is more pessimistic.
     lam: Positive | None = None
-    #: If `lam` is left out, λ is this times √(n/d), for d inputs.
-    lam_scale: Positive = 0.5
-    #: How the Bellman error E is estimated: by the paper's minimax, or by ATAC's surrogate.
-    error: Literal["minimax", "surrogate"] = "surrogate"
+    #: If `lam` is left out, λ is this times √(n/d), for d inputs. See `LAM_SCALE` for the default.
+    lam_scale: Positive | None = None
+    #: How the Bellman error E is estimated: by the paper's minimax, or by ATAC's surrogate, with
+    #: which pessimism fades at a discount of γ/2.
+    error: Literal["minimax", "surrogate"] = "minimax"
+    #: Where f is pushed down: at the start states, as in the paper, or at all the logged states.
+    pessimistic_at: Literal["start", "logged"] = "start"
+    #: Whether every logged reward is raised by H/2λ, for the horizon H. Together with "logged" and
+    #: "surrogate", that gives ATAC's objective, with β = λ/H.
+    raised_reward: StrictBool = False
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         unused = super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
@@ -102,5 +126,9 @@ class NeuralBCP(AdversarialAgent):
         return _NeuralBCP()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        lam = self.lam or self.lam_scale * rows_per_input(run.data) ** 0.5
-        return super().settings_for(run) | {"lam": lam}
+        scale = LAM_SCALE.resolve(self.lam_scale, run.data)
+        if self.error == "surrogate":
+            scale = self.lam_scale or _SURROGATE_LAM_SCALE
+        lam = self.lam or scale * rows_per_input(run.data) ** 0.5
+        own = {"lam": lam, "lam_scale": scale, "horizon": horizon(run.data, run.gamma)}
+        return super().settings_for(run) | own

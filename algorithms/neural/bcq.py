@@ -110,6 +110,7 @@ class BCQ(CountingAgent):
     pessimism = Pessimism(
         "threshold",
         (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7),
+        vectors=Pessimism("threshold", (0.001, 0.005, 0.02, 0.1, 0.2, 0.4, 0.7)),
         control=Pessimism("perturbation", (0.8, 0.4, 0.2, 0.1, 0.05, 0.02, 0.0)),
     )
     action_spaces = (Discrete, Box)

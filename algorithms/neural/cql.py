@@ -138,7 +138,7 @@ class CQL(CountingAgent):
     pessimism = Pessimism(
         "alpha_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
-        vectors=Pessimism("alpha_scale", (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)),
+        vectors=Pessimism("alpha_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 30.0)),
         control=Pessimism("alpha_scale", (0.2, 0.5, 2.0, 5.0, 10.0, 30.0, 100.0)),
     )
     action_spaces = (Discrete, Box)

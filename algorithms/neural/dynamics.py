@@ -133,6 +133,18 @@ class _Fit(Learner[TrainState[Dynamics]]):
 
 def fit_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
     """The elites, and what they predict for logged rows that they weren't trained on."""
+    keys = [
+        (run.data, run.seed, own["reward_unit"])
+        for run, own in zip(stack.runs, stack.member_settings, strict=True)
+    ]
+    # The points of a grid have the same data and seed, and so the same models.
+    firsts = [keys.index(key) for key in dict.fromkeys(keys)]
+    distinct = Stack([stack.runs[k] for k in firsts], [stack.member_settings[k] for k in firsts])
+    places = [firsts.index(keys.index(key)) for key in keys]
+    return tree_map(lambda leaf: leaf[places], _fitted(distinct))
+
+
+def _fitted(stack: Stack) -> tuple[Dynamics, Prediction]:
     training, held_out = zip(*map(_split, stack.runs), strict=True)
     settings = Settings(
         **vars(stack.settings) | {"steps": stack.settings.model_steps, "anneal": True}

@@ -11,6 +11,7 @@ from ...envs.data.dataset import Dataset
 from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Probability
 from ..agent import Run
+from ..scoring import StochasticAgent
 from .base import NeuralAgent, Widths
 from .dynamics import Dynamics, Prediction, fit_dynamics
 from .modules.actors import Actor
@@ -24,7 +25,7 @@ from .training.stack import Stack
 from .training.train_state import TrainState
 
 
-class ModelBasedAgent(NeuralAgent):
+class ModelBasedAgent(StochasticAgent, NeuralAgent):
     """An agent that plans in a pessimistic model of the task.
 
     On a finite task it plans exactly in the counted model. Elsewhere it learns an ensemble of

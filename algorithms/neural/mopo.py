@@ -24,7 +24,7 @@ from .training.learner import Learner
 
 PENALTY_SCALE = Default(finite=1.0, vectors=0.003, control=0.01)
 _UNSEEN_COUNT = 0.25
-_LEARNT_GRID = Pessimism("penalty_scale", (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0))
+_LEARNT_GRID = Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0))
 
 
 class _MOPO(SoftActorCriticInModel):

@@ -23,7 +23,7 @@ from .training.config import Settings
 from .training.learner import Learner
 
 THRESHOLD = Default(finite=0.0, vectors=64.0, control=16.0)
-_LEARNT_GRID = Pessimism("threshold", (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0))
+_LEARNT_GRID = Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0))
 
 
 class _MOReL(SoftActorCriticInModel):

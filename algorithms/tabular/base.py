@@ -3,7 +3,7 @@
 from gymnasium.spaces import Discrete
 
 from ...envs.data.dataset import Dataset
-from ...envs.policy import Policy, TablePolicy
+from ...envs.policy import Policy, TablePolicy, greedy
 from ...envs.types import Array
 from ..agent import Agent, Run
 from .model import Model
@@ -18,9 +18,9 @@ class TabularAgent(Agent):
         return "tabular"
 
 
-def table_policy(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool = True) -> Policy:
+def table_policy(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool) -> Policy:
     """Wrap the (S, A) tables `probs` and `q` as a policy, and report it as the run's only step."""
-    estimate = float(model.start @ (probs * q).sum(axis=1))
+    estimate = float(model.start @ ((probs if sampled else greedy(probs)) * q).sum(axis=1))
     policy = TablePolicy(probs, q, sampled=sampled, value_estimate=estimate)
     run.report(1, policy)
     return policy

@@ -14,6 +14,7 @@ from ..agent import Pessimism, Run
 from ..linear.function_class import tabular_regression
 from ..linear.iteration import fqi_solution, sampling_error
 from ..registry import register
+from ..scoring import StochasticAgent
 from ..settings import overridden
 from .base import TabularAgent, table_policy
 from .model import Model, TransitionCounts, behavior_of
@@ -45,7 +46,7 @@ def bellman_errors(transitions: TransitionCounts, functions: Array, probs: Array
 
 
 @register("bcp-finite")
-class FiniteBCP(TabularAgent):
+class FiniteBCP(StochasticAgent, TabularAgent):
     """Bellman-consistent pessimism (Xie et al. 2021), solved exactly over finite classes.
 
     It returns the policy with the highest min f(s₀, π) over the functions with E(f, π) ≤ ε.
@@ -109,7 +110,7 @@ class FiniteBCP(TabularAgent):
             return float(starts.min()), probs, version_space[starts.argmin()]
 
         _, probs, q = max(map(worst_case, policies), key=lambda case: case[0])
-        return table_policy(run, models[0], probs, q)
+        return table_policy(run, models[0], probs, q, sampled=self.is_sampled(run.data))
 
     def _models(self, run: Run, transitions: TransitionCounts) -> list[Model]:
         """A pair that a resample lacks is worth the lowest backup in the data."""

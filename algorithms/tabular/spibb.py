@@ -12,12 +12,13 @@ from ...envs.types import Array
 from ..agent import Pessimism, Run
 from ..linear.function_class import tabular_regression
 from ..registry import register
+from ..scoring import StochasticAgent
 from .base import TabularAgent, table_policy
 from .model import TransitionCounts, behavior_of, neutral_value
 
 
 @register("spibb")
-class SPIBB(TabularAgent):
+class SPIBB(StochasticAgent, TabularAgent):
     """Safe policy improvement with baseline bootstrapping, Π_b-SPIBB (Laroche et al. 2019).
 
     It plans in the counted model, but rare pairs keep the behaviour's probability.
@@ -52,4 +53,6 @@ class SPIBB(TabularAgent):
             best = greedy(np.where(rare, -np.inf, q), model.tolerance)
             return np.where(rare, behavior, free * best)
 
-        return table_policy(run, model, *model.plan(improve))
+        (probs, q), sampled = model.plan(improve), self.is_sampled(run.data)
+        q = q if sampled else model.evaluate(greedy(probs))[0]
+        return table_policy(run, model, probs, q, sampled=sampled)

@@ -14,21 +14,25 @@ from .bounded_table import TableSolver
 from .closed_form import constrained_critic, pessimistic_critic
 from .penalised import Fit, PenalisedSolver
 
-_ERROR_TOLERANCE, _MOST_TRIALS = 1e-3, 25
+#: How near E must come to ε, in logarithms, and the gain at which a dense solve stops, in value
+#: ranges: when solving closely, and roughly.
+_CLOSE, _ROUGH = (1e-3, 1e-5), (5e-2, 1e-3)
+_MOST_TRIALS = 25
 _LOG_BALL_WEIGHTS = (-25.0, 25.0)
 
 
 class BoundedCritics:
     """The critics of one run. Where no bound binds, each is the closed form's."""
 
-    def __init__(self, regression: Regression, prior: float) -> None:
+    def __init__(self, regression: Regression, prior: float, *, roughly: bool = False) -> None:
+        self._tolerance, least_gain = _ROUGH if roughly else _CLOSE
         self._regression, self._prior = regression, prior
         self._solve: PenalisedSolver
         if isinstance(regression, TabularRegression):
             self._solve = TableSolver(regression, prior)
         else:
             assert isinstance(regression, DenseRegression)
-            self._solve = DenseSolver(regression, prior)
+            self._solve = DenseSolver(regression, prior, least_gain)
         #: The κ at which the last search met its ε.
         self._kappa: float | None = None
 
@@ -70,20 +74,25 @@ class BoundedCritics:
         floor = regression.v_min + 1e-9 * (regression.v_max - regression.v_min)
         kappa, lower, upper, slope = self._kappa or unit / 10, 0.0, math.inf, 2.0
         last: tuple[float, float] | None = None
+        within: Fit | None = None
         for _ in range(_MOST_TRIALS):
             fit, self._kappa = self._solve(probs, kappa, mu), kappa
             shortfall = math.log(eps / max(fit.error, 1e-12 * eps))
             if shortfall >= 0 and fit.start_value <= floor:
                 return self._critic(fit, regression.v_min)
             lower, upper = (kappa, upper) if shortfall > 0 else (lower, kappa)
-            if abs(shortfall) < _ERROR_TOLERANCE or not 1e-9 < kappa / unit < 1e9:
+            if abs(shortfall) < self._tolerance or not 1e-9 < kappa / unit < 1e9:
                 break
+            within = fit if shortfall > 0 else within
+            if within and upper < lower * (1 + self._tolerance / 4):
+                # E jumps past ε here, from one local minimum to another.
+                return self._critic(within, within.start_value)
             if last:  # a secant step in logarithms. With no bound, E grows as κ²
                 slope = min(max((last[1] - shortfall) / math.log(kappa / last[0]), 0.02), 4.0)
             last = kappa, shortfall
             kappa *= math.exp(min(max(shortfall / slope, -4.0), 4.0))
             kappa = kappa if lower < kappa < upper else math.sqrt(lower * upper)
-        if abs(shortfall) >= _ERROR_TOLERANCE:
+        if abs(shortfall) >= self._tolerance:
             self._kappa = None
             return self._critic(fit, fit.start_value)
         # The multiplier's term removes what the search's tolerance would add to the objective.

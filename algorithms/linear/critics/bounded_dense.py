@@ -9,8 +9,8 @@ from ....envs.types import Array
 from ..dense_regression import DenseRegression
 from .penalised import Fit, PenalisedSolver
 
-#: The width of the clip's rounded corners, and the gain at which to stop, in value ranges.
-CORNER, _TOLERANCE = 0.01, 1e-5
+#: The width of the clip's rounded corners, in value ranges.
+CORNER = 0.01
 _MOST_STEPS, _MOST_HALVINGS = 30, 25
 
 
@@ -30,7 +30,9 @@ class DenseSolver(PenalisedSolver):
     price is a problem that is not convex, of which Gauss–Newton steps find a local minimum.
     """
 
-    def __init__(self, regression: DenseRegression, prior: float) -> None:
+    def __init__(self, regression: DenseRegression, prior: float, least_gain: float = 1e-5) -> None:
+        """It stops once a step would gain less than `least_gain` value ranges."""
+        self._least_gain = least_gain
         self._regression, self._prior = regression, prior
         self._low, self._high = regression.v_min - prior, regression.v_max - prior
         self._corner = CORNER * (self._high - self._low) or 1.0
@@ -43,7 +45,7 @@ class DenseSolver(PenalisedSolver):
         regression = self._regression
         point = self._point(self._theta, regression.q(self._theta), probs, kappa, mu)
         noise = 1e-12 * regression.n * regression.reward_unit**2
-        enough = _TOLERANCE * kappa * (self._high - self._low) + noise
+        enough = self._least_gain * kappa * (self._high - self._low) + noise
         for _ in range(_MOST_STEPS):
             direction, slope = self._newton_direction(point, probs, kappa, mu)
             change, before = regression.q(direction), point

@@ -18,7 +18,7 @@ from .module import flattened
 from .products import Then
 
 #: Whether the step is being traced for the compiler, which fuses what eager code does in place.
-TRACING = ContextVar("tracing", default=False)
+COMPILING = ContextVar("compiling", default=False)
 #: Whether that compiler can build the kernel in products.py.
 OWN_PRODUCTS = ContextVar("own_products", default=False)
 _LAYER_NORM_EPSILON = 1e-5
@@ -27,7 +27,7 @@ _LAYER_NORM_EPSILON = 1e-5
 def unpacked(weights: Tensor, widths: Sequence[int]) -> list[Tensor]:
     """Views of flat `weights` (N, P): each layer's matrix (N, out, in) and bias (N, out, 1)."""
     layout = _layout(tuple(widths))
-    if TRACING.get() or weights.requires_grad:  # the quicker views below are slow to differentiate
+    if COMPILING.get() or weights.requires_grad:  # the views below are slow to differentiate
         sizes = [rows * columns for _, rows, columns in layout]
         parts = weights.split_with_sizes([*sizes, weights.shape[1] - sum(sizes)], dim=1)
         return [part.view(-1, *shape) for part, (_, *shape) in zip(parts, layout, strict=False)]
@@ -68,12 +68,12 @@ def _activations(
     for k in range(0, len(layers), 2):
         outputs = _affine(layers[k], layers[k + 1], seen[-1], relu=k < last)
         seen.append(normalised(outputs, 1) if layer_norm and k < last else outputs)
-    seen[-1] = seen[-1].mT if TRACING.get() else seen[-1].mT.contiguous()
+    seen[-1] = seen[-1].mT if COMPILING.get() else seen[-1].mT.contiguous()
     return seen
 
 
 def _affine(weight: Tensor, bias: Tensor, inputs: Tensor, *, relu: bool) -> Tensor:
-    if not TRACING.get() and weight.shape[1] > 1:
+    if not COMPILING.get() and weight.shape[1] > 1:
         outputs = torch.baddbmm(bias, weight, inputs)
     elif _fuses(weight, inputs, then := Then.ADD_BIAS_AND_RELU if relu else Then.ADD_BIAS):
         return _fused(weight, inputs, bias, then)
@@ -87,7 +87,7 @@ def _through_relu(weight: Tensor, flow: Tensor, activations: Tensor) -> Tensor:
     if _fuses(weight.mT, flow, Then.MASK):
         return _fused(weight.mT, flow, activations.contiguous(), Then.MASK)
     flow = _product(weight.mT, flow)
-    if TRACING.get():
+    if COMPILING.get():
         return flow.where(activations > 0, 0.0)
     torch.ops.aten.threshold_backward.grad_input(flow, activations, 0, grad_input=flow)
     return flow
@@ -110,7 +110,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
         return left * right
     if columns < rows and columns % 16:
         return _product(right.mT, left.mT).mT
-    if TRACING.get():
+    if COMPILING.get():
         return torch.mm(left[0], right[0])[None] if count == 1 else torch.bmm(left, right)
     if rows == 1:  # for which a stack of one would take another routine, that rounds differently
         return torch.bmm(torch.cat([left, left], dim=1), right)[:, :1]

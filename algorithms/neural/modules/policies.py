@@ -22,7 +22,13 @@ _START_STATES = 1000  # at most, for the value estimate with continuous actions
 
 
 def network_policy(
-    data: Dataset, scaling: Scaling, reward_unit: float, actor: Actor, critics: Critics | None
+    data: Dataset,
+    scaling: Scaling,
+    reward_unit: float,
+    actor: Actor,
+    critics: Critics | None,
+    *,
+    sampled: bool,
 ) -> Policy:
     """The policy of a stack of one, with the critics' value of its start states."""
     space, starts = data.observation_space, data.initial_observations
@@ -34,7 +40,11 @@ def network_policy(
     else:
         policy = ContinuousPolicy(space, scaling, actor, critics, reward_unit)
         starts = starts[:: 1 + len(starts) // _START_STATES]
-    if critics is not None:
+    policy.sampled = sampled
+    if critics is not None and sampled and isinstance(policy, SoftmaxPolicy):
+        values = (policy.probs(starts) * policy.q_values(starts)).sum(axis=1)
+        policy.value_estimate = float(values.mean())
+    elif critics is not None:
         policy.value_estimate = float(policy.action_values(starts, policy.act(starts)).mean())
     return policy
 

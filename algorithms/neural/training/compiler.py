@@ -5,8 +5,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import warnings
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -17,51 +15,46 @@ from torch import Tensor
 from ....envs.errors import InputError, unknown
 from ....envs.files import draft_of
 from ..modules import products
-from ..modules.layers import OWN_PRODUCTS, TRACING
-from .flat_step import FlatStep
+from ..modules.layers import COMPILING, OWN_PRODUCTS
+from .flat_step import CantRecord, FlatStep, Program
+from .tracing import graph_of
 
-Program = Callable[[list[Tensor]], list[Tensor]]
 MODE_VARIABLE, CACHE_VARIABLE = "PESSIBENCH_COMPILE", "PESSIBENCH_CACHE_DIR"
-#: Compiling takes about 20 s, and saves one member about 2 ms a step.
-FEWEST_STEPS = 10_000
-_MODES = ("auto", "always", "never")
+#: Compiling takes about 20 s, and tracing under 1 s. They save one member 1 to 3 ms a step.
+FEWEST_COMPILED_STEPS, FEWEST_TRACED_STEPS = 10_000, 300
+_MODES = ("auto", "always", "trace", "never")
 _OPTIONS = {"cpp.threads": 1, "compile_threads": 1}
 
 
-class CantCompile(Exception):
-    """The message says why."""
-
-
-def wants_compiling(steps: int) -> bool:
-    """Whether a run of this many steps is long enough to repay compiling.
+def compile_mode(steps: int) -> str:
+    """What repays itself in a run of this many steps: to compile "always", to "trace", or "never".
 
     The size of the stack and the state of the cache play no part. Compiled code rounds differently,
     and a run's result must not depend on either.
     """
     if (mode := os.environ.get(MODE_VARIABLE) or "auto") not in _MODES:
         raise InputError(f"{MODE_VARIABLE}: {unknown('value', mode, _MODES)}")
-    return mode == "always" or (mode == "auto" and steps >= FEWEST_STEPS)
+    if mode != "auto":
+        return mode
+    if steps >= FEWEST_COMPILED_STEPS:
+        return "always"
+    return "trace" if steps >= FEWEST_TRACED_STEPS else "never"
 
 
 def compiled(step: FlatStep) -> Program:
     """The step as machine code, from the cache if any process has compiled the same arithmetic.
 
     Raises:
-        CantCompile: There is no C++ compiler, or the step does something that can't be traced.
+        CantRecord: There is no C++ compiler, or the step does something that can't be traced.
     """
     toolchain = _toolchain(_compiler())
-    try:
-        # PyTorch's own modules warn of each other's deprecations.
-        with warnings.catch_warnings(action="ignore"):
-            graph = _traced(step, own_products=load_product_kernel())
-            path = _cache_folder() / f"{_digest(graph, step.example, toolchain)}.pt2"
-            with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
-                if not path.exists():
-                    _compile(graph, step.example, path)
-            return _load(path)
-    except Exception as error:
-        summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        raise CantCompile(f"a step can't be compiled ({summary})") from error
+    with CantRecord.explaining("compiled"):
+        graph = _graph_to_compile(step, own_products=load_product_kernel())
+        path = _cache_folder() / f"{_digest(graph, step.example, toolchain)}.pt2"
+        with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
+            if not path.exists():
+                _compile(graph, step.example, path)
+        return _load(path)
 
 
 def load_product_kernel() -> bool:
@@ -95,22 +88,17 @@ def _toolchain(compiler: str) -> str:
     try:
         macros = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
-        raise CantCompile(f"there is no working C++ compiler ({compiler})") from error
+        raise CantRecord(f"there is no working C++ compiler ({compiler})") from error
     return "\n".join(sorted(macros.splitlines()))
 
 
-def _traced(step: FlatStep, *, own_products: bool) -> torch.fx.GraphModule:
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    tokens = TRACING.set(True), OWN_PRODUCTS.set(own_products)
+def _graph_to_compile(step: FlatStep, *, own_products: bool) -> torch.fx.GraphModule:
+    tokens = COMPILING.set(True), OWN_PRODUCTS.set(own_products)
     try:
-        graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
+        return graph_of(step)
     finally:
         for token in tokens:
             token.var.reset(token)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph
 
 
 def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -> str:

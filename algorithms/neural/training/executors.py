@@ -1,6 +1,7 @@
-"""Three ways to execute a learner's step: eagerly, compiled for the CPU, or as a CUDA graph."""
+"""The ways to execute a learner's step: eagerly, traced, compiled, or as a CUDA graph."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 
 from ...settings import EagerTrainingWarning
-from .compiler import CantCompile, Program, compiled, wants_compiling
+from .compiler import compile_mode, compiled
 from .config import Settings
-from .flat_step import FlatStep, in_phase
+from .flat_step import CantRecord, FlatStep, Program, in_phase
 from .learner import Learner, Metrics
 from .replay import Batch, each_batch
 from .stack import Stack
+from .tracing import traced
 from .tree import member_of, tree_leaves, tree_map, with_leaves
 
 #: From a state, T batches, the settings and T phases, to the new state and the latest metrics.
@@ -25,13 +27,10 @@ def executor_for(learner: Learner[Any], stack: Stack, steps: int) -> Executor:
     """The choice never depends on the size of the stack, since it decides how sums are rounded."""
     if stack.device.type == "cuda":
         return _Captured(learner)
-    if stack.device.type == "cpu" and wants_compiling(steps):
+    mode = compile_mode(steps) if stack.device.type == "cpu" else "never"
+    if mode == "always":
         return _Compiled(learner)
-    return _Eager(learner)
-
-
-def _by_member(leaves: Sequence[Tensor], axis: int) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
+    return _Traced(learner) if mode == "trace" else _Eager(learner)
 
 
 class _Eager:
@@ -52,28 +51,40 @@ class _Eager:
         return tree_map(Tensor.detach, (state, latest))
 
 
-class _Compiled:
-    """One member at a time, so that its weights stay in the cache, and one program serves any M."""
+class _Recorded(ABC):
+    """Each phase's step is recorded as a program when it is first due, and replayed after that."""
+
+    #: Whether a program takes one member, or the whole stack.
+    by_member: bool
 
     def __init__(self, learner: Learner[Any]) -> None:
         self._learner = learner
         self._programs: dict[str, tuple[FlatStep, Program]] = {}
         self._fallback: Executor | None = None
 
+    @abstractmethod
+    def record(self, step: FlatStep) -> Program:
+        """The step as a program, or else `CantRecord`."""
+
+    @abstractmethod
+    def fall_back(self, cause: CantRecord) -> Executor:
+        """What to use in its place."""
+
     def __call__(
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> tuple[Any, Metrics]:
-        self._compile_new_phases(state, batches, settings, phases)
+        self._record_new_phases(state, batches, settings, phases)
         if self._fallback:
             return self._fallback(state, batches, settings, phases)
         state_leaves = [leaf.detach().contiguous() for leaf in tree_leaves(state)]
+        one_input = (0, 0) if self.by_member else 0
         batch_leaves = [
-            x if x[0, 0].is_contiguous() else x.contiguous() for x in tree_leaves(batches)
+            x if x[one_input].is_contiguous() else x.contiguous() for x in tree_leaves(batches)
         ]
         members = zip(
-            _by_member(state_leaves, 0),
-            _by_member(batch_leaves, 1),
-            _by_member(tree_leaves(settings), 0),
+            self._parts(state_leaves, 0),
+            self._parts(batch_leaves, 1),
+            self._parts(tree_leaves(settings), 0),
             strict=True,
         )
         states, reports = zip(*(self._run(*own, phases) for own in members), strict=True)
@@ -82,6 +93,11 @@ class _Compiled:
         metrics = {name: torch.cat([own[name] for own in reports]) for name in reports[0]}
         return with_leaves(state, state_leaves), metrics
 
+    def _parts(self, leaves: Sequence[Tensor], axis: int) -> list[Sequence[Tensor]]:
+        if not self.by_member:
+            return [leaves]
+        return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
+
     def _run(
         self,
         state: Sequence[Tensor],
@@ -89,7 +105,7 @@ class _Compiled:
         settings: Sequence[Tensor],
         phases: Sequence[str],
     ) -> tuple[list[Tensor], Metrics]:
-        """One member's steps."""
+        """The steps of one member, or of the whole stack."""
         state, latest = list(state), Metrics()
         for phase, *batch in zip(phases, *(leaf.unbind() for leaf in batches), strict=True):
             step, program = self._programs[phase]
@@ -99,19 +115,44 @@ class _Compiled:
             latest.update(zip(step.metric_names, outputs[len(step.changed) :], strict=True))
         return state, latest
 
-    def _compile_new_phases(
+    def _record_new_phases(
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> None:
         for phase in phases:
             if phase not in self._programs and not self._fallback:
                 example = state, tree_map(lambda leaf: leaf[0], batches), in_phase(settings, phase)
-                step = FlatStep(self._learner, *member_of(example, 0))
+                example = member_of(example, 0) if self.by_member else example
+                step = FlatStep(self._learner, *example)
                 try:
-                    self._programs[phase] = step, compiled(step)
-                except CantCompile as cause:
-                    message = f"{cause}, so training is not compiled, and takes longer"
-                    warnings.warn(message, EagerTrainingWarning, stacklevel=1)
-                    self._fallback = _Eager(self._learner)
+                    self._programs[phase] = step, self.record(step)
+                except CantRecord as cause:
+                    self._fallback = self.fall_back(cause)
+
+
+class _Traced(_Recorded):
+    """The whole stack's operators, with no Python between them. It needs no compiler."""
+
+    by_member = False
+
+    def record(self, step: FlatStep) -> Program:
+        return traced(step)
+
+    def fall_back(self, cause: CantRecord) -> Executor:
+        return _Eager(self._learner)
+
+
+class _Compiled(_Recorded):
+    """One member at a time, so that its weights stay in the cache, and one program serves any M."""
+
+    by_member = True
+
+    def record(self, step: FlatStep) -> Program:
+        return compiled(step)
+
+    def fall_back(self, cause: CantRecord) -> Executor:
+        message = f"{cause}, so training is not compiled, and takes longer"
+        warnings.warn(message, EagerTrainingWarning, stacklevel=1)
+        return _Traced(self._learner)
 
 
 class _Captured:

@@ -1,5 +1,8 @@
 """A learner's step as a function of plain tensors, which is what a compiler or a graph records."""
 
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +12,24 @@ from .config import Settings
 from .learner import Learner
 from .replay import Batch
 from .tree import tree_leaves, with_leaves
+
+#: A recorded `FlatStep`.
+Program = Callable[[list[Tensor]], list[Tensor]]
+
+
+class CantRecord(Exception):
+    """A step can't be traced or compiled. The message says why."""
+
+    @classmethod
+    @contextmanager
+    def explaining(cls, action: str) -> Iterator[None]:
+        """Turn any failure into this. PyTorch's warnings of its own deprecations are dropped."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+            raise cls(f"a step can't be {action} ({summary})") from error
 
 
 def in_phase(settings: Settings, phase: str) -> Settings:

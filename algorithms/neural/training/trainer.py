@@ -84,4 +84,5 @@ def _policy(learner: Learner[Any], stack: Stack, state: object, member: int) -> 
     parts = member_of((stack.scaling, *learner.policy(state)), member)
     scaling, actor, critics = tree_map(lambda leaf: leaf.to("cpu", copy=True), parts)
     unit = stack.member_settings[member]["reward_unit"]
-    return network_policy(stack.runs[member].data, scaling, unit, actor, critics)
+    data, sampled = stack.runs[member].data, stack.settings.sampled
+    return network_policy(data, scaling, unit, actor, critics, sampled=sampled)
