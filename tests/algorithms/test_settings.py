@@ -25,11 +25,12 @@ CHANGED = {
     **{"learning_rate": 0.1, "actor_rate": 0.1, "max_norm": 0.01, "threshold": 0.9},
     **{"anneal": False, "mixture": True, "step_rule": "theory", "bonus": "variance"},
     **{
-        "error": "minimax",
+        "error": "surrogate",
+        "pessimistic_at": "logged",
+        "raised_reward": True,
         "layer_norm": True,
         "baseline": "known",
-        "bounded": True,
-        "scored": "greedy",
+        "bounded": False,
     },
 }
 #: Settings that switch others off.
@@ -55,6 +56,8 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
         pytest.skip("it doesn't take these spaces")
     fields = set(method.model_fields) - {"functions", "policies"}
     changed = CHANGED | {"prior": "floor" if name in ("fqi", "mbs") else "mean"}
+    if "scored" in fields:
+        changed["scored"] = "greedy" if method().is_sampled(data) else "sampled"
     small = {"steps": 6, "batch_size": 32, "fourier_features": 16}
     brief = {setting: value for setting, value in small.items() if setting in fields}
     switched = [{s: CHANGED[s]} for s in SWITCHES if s in fields]

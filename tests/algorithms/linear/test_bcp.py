@@ -74,7 +74,7 @@ def test_the_policy_solves_the_quadratic_program(lam):
     program.solve(solver=cp.CLARABEL)
 
     reports = []
-    agent = make_agent("bcp", lam=lam, ridge=ridge, steps=2000)
+    agent = make_agent("bcp", lam=lam, ridge=ridge, steps=2000, bounded=False)
     policy = agent.fit(data, gamma=GAMMA, callback=reports.append)
     objectives = [report.metrics["objective"] for report in reports]
     assert objectives == sorted(objectives)
@@ -114,3 +114,14 @@ def test_an_experts_cartpole_data_gives_a_sound_policy():
     undeclared = rebuilt(data, reward_range=None, can_terminate=None)
     policy = make_agent("bcp").fit(undeclared, gamma=0.99)
     assert task.evaluate(policy).episode_return > 300  # the uniform policy gets 22
+
+
+def test_the_estimate_is_of_the_policy_that_is_scored():
+    task = make_task("random-mdp", states=6, actions=3, gamma=GAMMA)
+    data = task.dataset(size=50_000, behavior="random")
+    values = []
+    for scored in ("greedy", "sampled"):
+        policy = make_agent("bcp", lam=1e9, steps=2, scored=scored).fit(data, gamma=GAMMA)
+        values.append(task.evaluate(policy).true_value)
+        assert policy.value_estimate == pytest.approx(values[-1], abs=0.1)
+    assert values[0] > values[1] + 0.5

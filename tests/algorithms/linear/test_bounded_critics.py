@@ -10,6 +10,7 @@ from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.linear.critics.bounded import BoundedCritics
 from pessibench.algorithms.linear.critics.bounded_dense import CORNER
 from pessibench.algorithms.linear.critics.closed_form import constrained_critic, pessimistic_critic
+from pessibench.algorithms.linear.critics.penalised import Fit
 from pessibench.envs import make_task
 
 GAMMA, RIDGE = 0.9, 0.5
@@ -159,7 +160,7 @@ def test_no_estimate_leaves_the_value_range(name, setting, kind):
     data = Problem(kind).data
     low, high = data.value_range(GAMMA)
     for value in (1e-6, 1.0, 1e6):
-        policy = make_agent(name, bounded=True, steps=8, **{setting: value}).fit(data, gamma=GAMMA)
+        policy = make_agent(name, steps=8, **{setting: value}).fit(data, gamma=GAMMA)
         values = np.append(policy.q_values(data.observations), policy.value_estimate)
         assert low <= values.min() <= values.max() <= high
 
@@ -170,11 +171,20 @@ def test_with_no_pessimism_and_the_same_prior_every_linear_agent_is_the_control(
     task = make_task(task, gamma=0.95)
     data = task.dataset(size=1500)
     none = [("pevi", {"beta": 0.0}), ("mbs", {"min_count": 0.0})]
-    none += [("bcp", {"lam": 1e12, "bounded": True})]
-    none += [(name, {"eps": 0.0, "bounded": True}) for name in ("bcp-constrained", "pacle")]
+    none += [("bcp", {"lam": 1e12})]
+    none += [(name, {"eps": 0.0}) for name in ("bcp-constrained", "pacle")]
 
     def score(name, settings):
         policy = make_agent(name, prior=prior, **settings).fit(data, gamma=task.gamma)
         return task.score(task.evaluate(policy).episode_return)
 
     assert [score(*agent) for agent in none] == pytest.approx([score("fqi", {})] * 5, abs=1)
+
+
+def test_the_search_for_eps_ends_where_the_error_jumps_past_it():
+    problem, eps = Problem("given"), 0.01
+    theta = np.zeros(problem.d)
+    problem.critics._solve = lambda probs, kappa, mu: (
+        Fit(theta, 2.0, eps / 2) if kappa < 1 else Fit(theta, 1.0, 2 * eps)
+    )
+    assert problem.critics._at_error(problem.probs, eps, 0.0).start_value == 2.0

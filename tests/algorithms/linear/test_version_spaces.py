@@ -61,7 +61,7 @@ def test_the_constrained_critic_is_cvxpys_and_bcps_at_the_matching_lambda(kind):
 def test_the_constrained_policy_is_bcps_at_the_matching_lambda():
     """At bcp's solution the penalty λE is the gap between its objective and its start value."""
     data, lam, reports = make_task("random-mdp", states=8, actions=3).dataset(size=300), 20.0, []
-    settings = {"ridge": RIDGE, "steps": 1000}
+    settings = {"ridge": RIDGE, "steps": 1000, "scored": "sampled"}
     policy = make_agent("bcp", lam=lam, **settings).fit(data, gamma=GAMMA, callback=reports.append)
     eps = (reports[-1].metrics["objective"] - policy.value_estimate) / lam
     constrained = make_agent("bcp-constrained", eps=eps, **settings).fit(data, gamma=GAMMA)

@@ -41,7 +41,7 @@ def test_mopo_takes_lambda_over_the_root_of_the_count_off_each_reward():
 
 
 def test_spibb_moves_only_the_probability_of_well_counted_actions():
-    policy = make_agent("spibb", min_count=5).fit(LADDER, gamma=GAMMA)
+    policy = make_agent("spibb", min_count=5, scored="sampled").fit(LADDER, gamma=GAMMA)
     assert policy.probs([1])[0] == pytest.approx([0, 125 / 129, 4 / 129])
     assert policy.value_estimate == pytest.approx(GAMMA * (125 * 0.5 + 4) / 129)
 
@@ -111,7 +111,7 @@ def test_cppo_finds_what_a_grid_of_models_finds(slack):
         np.array([[0.7, 0.3], [1, 0]])
     )
     assert critic.start_value == pytest.approx(worst(0.3), abs=0.01)
-    policy = make_agent("cppo", slack=slack).fit(data, gamma=GAMMA)
+    policy = make_agent("cppo", slack=slack, scored="sampled").fit(data, gamma=GAMMA)
     best = max(map(worst, np.linspace(0, 1, 41)))
     assert policy.value_estimate == pytest.approx(best, abs=0.02)
     assert worst(policy.probs([0])[0, 1]) == pytest.approx(best, abs=0.02)

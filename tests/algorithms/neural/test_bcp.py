@@ -1,0 +1,57 @@
+"""Neural BCP minimises the paper's objective, and two changes turn it into ATAC."""
+
+import numpy as np
+import pytest
+
+from cases import finite_log
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.scales import horizon
+from pessibench.envs import make_task
+
+LENGTH, GAMMA, LAM = 8, 0.9, 20.0
+STEPS = np.arange(LENGTH)
+#: Both actions pay 1 and go on to the next state, so the policy stays uniform.
+CHAIN = finite_log(
+    [(16, s, a, 1, (s + 1) % LENGTH, s == LENGTH - 1) for s in STEPS for a in (0, 1)],
+    states=LENGTH,
+    actions=2,
+    reward_range=(0, 1),
+)
+
+
+def residuals(**settings):
+    """Tf − f at each state."""
+    policy = make_agent("bcp-neural", lam=LAM, **settings).fit(CHAIN, gamma=GAMMA)
+    values = policy.q_values(STEPS).mean(axis=1)
+    return 1 + GAMMA * np.append(values[1:], 0) - values
+
+
+def test_by_default_the_residuals_on_a_chain_are_the_theorys():
+    """Setting the gradient to 0 gives Tf − f = d / 2λμ, for the visits d = γᵏ and μ = 1/8."""
+    assert residuals() == pytest.approx(GAMMA**STEPS * LENGTH / (2 * LAM), abs=0.005)
+
+
+def test_with_the_surrogate_pessimism_fades_at_half_the_discount():
+    expected = (GAMMA / 2) ** STEPS * LENGTH / (2 * LAM)
+    assert residuals(error="surrogate") == pytest.approx(expected, abs=0.01)
+
+
+def test_at_logged_states_pessimism_is_even_and_the_raised_reward_cancels_it():
+    """The actor's visits are then the log's own, times the horizon."""
+    even = horizon(CHAIN, GAMMA) / (2 * LAM)
+    assert residuals(pessimistic_at="logged") == pytest.approx([even] * LENGTH, abs=0.005)
+    assert residuals(pessimistic_at="logged", raised_reward=True) == pytest.approx(0, abs=0.005)
+
+
+@pytest.mark.parametrize("task", ["cartpole", "pendulum"])
+def test_with_both_changes_and_the_surrogate_it_is_atac(task):
+    data, beta = make_task(task).dataset(size=300), 2.0
+    both = {"steps": 40, "batch_size": 64, "actor_rate": 1e-3}
+    changes = {"pessimistic_at": "logged", "raised_reward": True, "error": "surrogate"}
+    agents = [
+        make_agent("atac", beta=beta, **both),
+        make_agent("bcp-neural", lam=beta * horizon(data, GAMMA), **changes, **both),
+    ]
+    pairs = data.observations, data.actions
+    atac, bcp = (agent.fit(data, gamma=GAMMA).action_values(*pairs) for agent in agents)
+    assert bcp == pytest.approx(atac, abs=1e-3 * atac.std())
