@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEER ?= build/d3rlpy
 
-.PHONY: help bench bench-full bench-d4rl paper speed test lint figures
+.PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -14,14 +14,18 @@ bench: $(INSTALLED) ## Run the core experiment into results/core (resumes; ARGS=
 bench-full: $(INSTALLED) ## Run every agent on every task, with grids, into results/full
 	$(BIN)/pessibench run full --out results/full $(ARGS)
 
-bench-d4rl: $(INSTALLED) ## Run D4RL's standard grid, for a GPU or a cluster (ARGS=--dry-run sizes it)
-	$(BIN)/pessibench run d4rl --out results/d4rl --device auto $(ARGS)
+bench-d4rl: $(INSTALLED) ## Run D4RL's standard grid on a GPU (ARGS=--dry-run sizes it)
+	$(BIN)/pessibench run d4rl --out results/d4rl --device cuda $(ARGS)
+
+gpu-check: $(INSTALLED) ## Run the CUDA tests, and time each neural agent, into results/gpu-check.json
+	$(BIN)/python benchmarks/gpu_check.py results/gpu-check.json $(ARGS)
 
 paper: $(INSTALLED) ## Test the paper's claims, into results/paper
 	$(BIN)/pessibench run paper --out results/paper $(ARGS)
 
 speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against 1.0's and d3rlpy's, into results/speed
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
+	$(BIN)/python benchmarks/traced_speed.py results/speed
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)

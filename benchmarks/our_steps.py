@@ -38,15 +38,21 @@ def log(actions, seed):
     )
 
 
-def fit(name, actions, width, members, steps, callback=None):
+def fit(name, actions, width, members, steps, callback=None, device="cpu"):
     settings = {"hidden": (width, width) if width else (), "steps": steps, "batch_size": 256}
     # Cloning first, measuring the data's noise, and fitting a model are set-up, and not the step.
     settings |= {"alpha": 1.0} if name == "cql" else {}
+    settings |= {"error": "surrogate"} if name == "bcp-neural" else {}  # the same in each release
     settings |= {"model_steps": 1} if name in ("mopo", "morel") else {}
-    if name in ("atac", "bcp-neural", "mopo", "morel") or (name, actions) == ("cql", "continuous"):
+    if name in ("atac", "bcp-neural", "mopo", "morel", "msg") or (name, actions) == (
+        "cql",
+        "continuous",
+    ):
         settings["warm_start"] = 0.0
     logs = [log(actions, seed) for seed in range(members)]
-    make_agent(name, **settings).fit_many(logs, seeds=range(members), callback=callback)
+    make_agent(name, **settings).fit_many(
+        logs, seeds=range(members), callback=callback, device=device
+    )
 
 
 def milliseconds(name, actions, width, members, steps, mode):

@@ -103,13 +103,13 @@ def measure(case, ours, release, peer):
             times = {
                 "compiled_ms": ours(*case, members, steps, "always"),
                 "release_ms": release(*case, members, steps, "never"),
-                "traced_ms": ours(*case, members, steps, "trace"),
+                "eager_ms": ours(*case, members, steps, "never"),
                 "d3rlpy_ms": peer(*case, min(steps, 40)) if case[:2] in WITH_PEER else float("nan"),
             }
             rounds.append(times)
         table = pd.DataFrame(rounds).eval(
             """compiled_speedup = release_ms / compiled_ms
-            traced_speedup = release_ms / traced_ms
+            eager_speedup = release_ms / eager_ms
             speedup_over_d3rlpy = d3rlpy_ms / compiled_ms"""
         )
         name, actions, width = case

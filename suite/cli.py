@@ -53,6 +53,10 @@ def run(
     tensorboard: Annotated[
         Path | None, Option(help="Write live curves and losses to this folder.")
     ] = None,
+    stop_after: Annotated[
+        float | None,
+        Option(min=0.001, max=1e8, help="Seconds after which to save, and exit with status 3."),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check it, and give its size and likely time.")
     ] = False,
@@ -71,7 +75,13 @@ def run(
     where = workers, address, device.value
     raise typer.Exit(
         running.run(
-            chosen, out, *where, command, save_policies=save_policies, tensorboard=tensorboard
+            chosen,
+            out,
+            *where,
+            command,
+            save_policies=save_policies,
+            tensorboard=tensorboard,
+            stop_after=stop_after,
         )
     )
 
@@ -91,6 +101,17 @@ def report(
         return
     for folder in folders:
         report(folder, quiet=len(folders) > 1)
+
+
+@app.command()
+def merge(
+    folders: Annotated[list[Path], Argument(help="Results folders, as from several machines.")],
+    out: Annotated[Path, Option(help="The folder for the joined results.")],
+) -> None:
+    """Join the runs of several results folders, and report them."""
+    from .commands.merging import merge_folders
+
+    merge_folders(folders, out, shlex.join(["pessibench", *sys.argv[1:]]))
 
 
 @app.command("list")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Discrete
 
 from pessibench.algorithms import Run
@@ -14,7 +13,7 @@ from pessibench.algorithms.neural import Stack
 from pessibench.envs import Dataset
 
 ROOT = Path(__file__).parents[1]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+needs_gpu = pytest.mark.gpu
 
 
 def real_data(name):

@@ -18,6 +18,11 @@ torch.set_num_threads(1)
 threadpool_limits(1)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
 @pytest.fixture(autouse=True)
 def private_data_folders(monkeypatch, tmp_path_factory):
     """No test reads the user's caches, or can reach D4RL's host."""

@@ -11,7 +11,7 @@ from ...envs.spaces import Kind
 from ...envs.types import Positive
 from ..agent import Pessimism, Run
 from ..registry import register
-from ..scales import Default, horizon, rows_per_input
+from ..scales import Default, horizon, reward_unit, rows_per_input
 from ..settings import overridden
 from .adversarial import (
     AdversarialActorCritic,
@@ -103,7 +103,7 @@ class NeuralBCP(AdversarialAgent):
     )
     actor_share = Default(finite=1.0, vectors=0.1, control=0.001)
 
-    #: λ, for rewards divided by the width of their range. A smaller λ is more pessimistic.
+    #: λ, for rewards as `reward_scale` leaves them. A smaller λ is more pessimistic.
     lam: Positive | None = None
     #: If `lam` is left out, λ is this times √(n/d), for d inputs. See `LAM_SCALE` for the default.
     lam_scale: Positive | None = None
@@ -129,6 +129,9 @@ class NeuralBCP(AdversarialAgent):
         scale = LAM_SCALE.resolve(self.lam_scale, run.data)
         if self.error == "surrogate":
             scale = self.lam_scale or _SURROGATE_LAM_SCALE
-        lam = self.lam or scale * rows_per_input(run.data) ** 0.5
+        settings = super().settings_for(run)
+        # Larger rewards make E grow faster than f(s₀, π), so a `reward_scale` needs a smaller λ.
+        units = settings["reward_unit"] / reward_unit(run.data)
+        lam = self.lam or scale * rows_per_input(run.data) ** 0.5 * units
         own = {"lam": lam, "lam_scale": scale, "horizon": horizon(run.data, run.gamma)}
-        return super().settings_for(run) | own
+        return settings | own

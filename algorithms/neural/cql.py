@@ -152,6 +152,7 @@ class CQL(CountingAgent):
     #: The number of continuous actions drawn from each of uniform, π(s) and π(s′).
     samples: Count = 10
     #: If given, α is a Lagrange multiplier that holds the penalty to this. Continuous actions only.
+    #: The authors' `lagrange_thresh` τ, at their `min_q_weight` w, is τ/w − log(3 `samples`) here.
     target_gap: Finite | None = None
     #: The share of the steps, at the start, in which the actor clones the log. Continuous actions
     #: only.

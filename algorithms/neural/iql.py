@@ -3,22 +3,25 @@
 import math
 from typing import Annotated, Any, NamedTuple
 
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from pydantic import Field
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
+from ...envs.spaces import Kind
 from ...envs.types import Finite, NonNegative
 from ..agent import Pessimism
 from ..registry import register
+from ..scoring import StochasticAgent
 from .base import NeuralAgent
 from .modules.actors import (
     LOG_STD_RANGE,
     Actor,
     DeterministicActor,
+    StochasticActor,
     normal_log_density,
 )
-from .modules.critics import Critics, StateValues
+from .modules.critics import Critics, DiscreteCritics, StateValues
 from .modules.losses import td_loss
 from .modules.module import Parameter
 from .training.config import Settings
@@ -83,8 +86,42 @@ class _IQL(Learner[_State]):
         return state.actor.frozen, state.critics.frozen
 
 
+class _DiscreteState(NamedTuple):
+    actor: TrainState[StochasticActor]
+    #: V is the mean of its outputs, so that it has the same features as Q.
+    value: TrainState[DiscreteCritics]
+    critics: TrainState[Critics]
+
+
+class _DiscreteIQL(Learner[_DiscreteState]):
+    def init(self, stack: Stack) -> _DiscreteState:
+        return _DiscreteState(
+            actor=TrainState.of(stack.stochastic_actor()),
+            value=TrainState.of(stack.discrete_critics(None, "value")),
+            critics=TrainState.of(stack.critics(2), target=True),
+        )
+
+    def step(
+        self, state: _DiscreteState, batch: Batch, settings: Settings
+    ) -> tuple[_DiscreteState, Metrics]:
+        (actor, value, critics), states, actions = state, batch.observations, batch.actions
+        values = value.module.of_every_action(states).mean(dim=-1)
+        advantages = critics.target.lowest(states, actions) - values
+        next_values = value.frozen.of_every_action(batch.next_observations).mean(dim=-1)
+        critic_loss = td_loss(critics.module(states, actions), batch.td_target(next_values))
+        log_probs = actor.module.log_prob(states, actions)
+        actor_loss = weighted_cloning_loss(log_probs, advantages.detach(), settings.beta)
+        loss = expectile_loss(advantages, settings.expectile) + critic_loss + actor_loss
+        actor, value, critics = step_together(state, loss, settings.learning_rate)
+        state = _DiscreteState(actor, value, critics.polyak_update(settings.target_rate))
+        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, state: _DiscreteState) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
+
+
 @register("iql")
-class IQL(NeuralAgent):
+class IQL(StochasticAgent, NeuralAgent):
     """Implicit Q-learning (Kostrikov, Nair and Levine 2021).
 
     V is an upper expectile of Q at logged actions. The actor clones with weights exp(β (Q − V)).
@@ -94,12 +131,16 @@ class IQL(NeuralAgent):
 
     paper = "Kostrikov, Nair and Levine 2021"
     pessimism = Pessimism("beta", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
-    action_spaces = (Box,)
+    action_spaces = (Discrete, Box)
 
     #: How sharply cloning favours good actions. At 0 it is plain cloning.
     beta: NonNegative = 3.0
     #: The paper's τ. At 0.5, V is the behaviour's value. Near 1, it is the best logged action's.
     expectile: Annotated[Finite, Field(gt=0, lt=1)] = 0.7
 
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        noiseless = {"scored": "its actor is deterministic"} if kind == "control" else {}
+        return super().unused_settings(kind) | noiseless
+
     def learner(self, data: Dataset) -> Learner[Any]:
-        return _IQL()
+        return _IQL() if isinstance(data.action_space, Box) else _DiscreteIQL()

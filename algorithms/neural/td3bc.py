@@ -19,7 +19,7 @@ from .training.replay import Batch
 from .training.stack import Stack
 from .training.train_state import TrainState
 
-_TARGET_NOISE, _NOISE_CLIP, _DELAY = 0.2, 0.5, 2
+_DELAY = 2
 
 
 def td3bc_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, alpha: Tensor) -> Tensor:
@@ -46,8 +46,7 @@ class _TD3BC(Learner[_State]):
 
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         (actor, critics), states, next_states = state, batch.observations, batch.next_observations
-        jitter = (_TARGET_NOISE * batch.noise).clamp(-_NOISE_CLIP, _NOISE_CLIP)
-        next_actions = (actor.target(next_states) + jitter).clamp(-1, 1)
+        next_actions = actor.target.smoothed(next_states, batch.noise)
         targets = batch.td_target(critics.target(next_states, next_actions).amin(dim=0))
         critic_loss = td_loss(critics.module(states, batch.actions), targets)
         critics = critics.step(critic_loss, settings.learning_rate)

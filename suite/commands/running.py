@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ...algorithms.neural.training.checkpoint import Stopped
 from ...envs.errors import InputError
 from ..analysis.discounting import discounting_warnings
 from ..analysis.earlier_runs import earlier_runs, on_same_cells
@@ -21,6 +22,7 @@ from ..execution.board import require_tensorboard
 from ..execution.keys import RunKeys, package_versions
 from ..execution.pool import open_pool
 from ..execution.runner import Advance, Runner, RunOptions
+from ..execution.stopping import stoppable
 from ..execution.store import POLICIES, Store
 from ..paper.tables import run_studies, table_name
 from ..reporting.report import report
@@ -29,6 +31,7 @@ from ..storage.results import RUN_FILES, read_manifest, run_tables, write_result
 from .dry_run import training_seconds
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_STOPPED_STATUS = 3
 
 
 def run(
@@ -41,8 +44,13 @@ def run(
     *,
     save_policies: bool = False,
     tensorboard: Path | None = None,
+    stop_after: float | None = None,
 ) -> int:
-    """Run or resume an experiment, and report it. Returns the exit status."""
+    """Run or resume an experiment, and report it. Returns the exit status.
+
+    Only a `command` takes over SIGTERM, and heeds `stop_after`: a caller's signals are its own.
+    """
+    began = monotonic()
     device = _resolved_device(device, on_cluster=address is not None)
     options = RunOptions(device, save_policies, tensorboard and tensorboard.resolve())
     if tensorboard:
@@ -64,13 +72,25 @@ def run(
         "packages": package_versions(),
     }
     store, keys = Store(out), RunKeys(warn)
+    uses_device = any(entry.agent.uses_device for entry in experiment.agents)
+    if uses_device:
+        print(f"Gradient-trained agents run on: {_device_name(device, address)}", flush=True)
+    needs_gpu = uses_device and device == "cuda"
     with store.locked():
-        with open_pool(workers, address, experiment.code) as pool:
-            with _progress(experiment, console) as advance:
-                records = Runner(experiment, pool, store, keys, options, advance, warn).run()
-            studies = run_studies(
-                experiment.studies, experiment.seeds, pool, store, keys, console.print
-            )
+        with open_pool(workers, address, experiment.code, needs_gpu=needs_gpu) as pool:
+            left = stop_after and stop_after - (monotonic() - began)
+            try:
+                # After the pool has opened, since Ray sets a handler of its own.
+                with stoppable(store.stop_flag, left) if command else nullcontext():
+                    with _progress(experiment, console) as advance:
+                        runner = Runner(experiment, pool, store, keys, options, advance, warn)
+                        records = runner.run()
+                    studies = run_studies(
+                        experiment.studies, experiment.seeds, pool, store, keys, console.print
+                    )
+            except Stopped:
+                console.print(f"Stopped, with the work so far in {out}. The same command goes on")
+                return _STOPPED_STATUS
         others = None if earlier is None else on_same_cells(earlier, records, warn)
         output = OutputFolder(out)
         write_results(output, run_tables(records, others) | studies, manifest)
@@ -110,6 +130,11 @@ def _roughly(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def _device_name(device: str, address: str | None) -> str:
+    is_here = device == "cuda" and address is None
+    return f"cuda ({torch.cuda.get_device_name()})" if is_here else device
 
 
 def _resolved_device(device: str, *, on_cluster: bool) -> str:

@@ -96,11 +96,17 @@ def _call(_: UserCode, deadline: float | None, job: Callable[..., Any], *argumen
 
 
 class _OnRay(Pool):
-    def __init__(self, code: UserCode) -> None:
+    def __init__(self, code: UserCode, needs_gpu: bool) -> None:
         import ray
 
+        if needs_gpu and not ray.cluster_resources().get("GPU"):  # its jobs would wait for ever
+            raise InputError(
+                "--device cuda was asked for, but no node of this Ray cluster has a GPU"
+            )
         self._ray = ray
         self._remote: Any = ray.remote(_call)
+        # A worker that has used a GPU holds its memory, so it is retired after the one call.
+        self._on_gpu: Any = ray.remote(num_gpus=_GPU_SHARE, max_calls=1)(_call)
         self._code = ray.put(code)
         self.workers = max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
@@ -114,7 +120,7 @@ class _OnRay(Pool):
         self, job: Callable[..., Any], *arguments: Any, gpu: bool, deadline: float | None
     ) -> Any:
         # With no retries of its own, Ray can't retry forever a job that runs out of memory.
-        once = self._remote.options(num_gpus=_GPU_SHARE * gpu, max_retries=0)
+        once = (self._on_gpu if gpu else self._remote).options(max_retries=0)
         return once.remote(self._code, deadline, job, *arguments)
 
     def submit_pair(self, job: Callable[..., tuple[Any, Any]], *arguments: Any) -> tuple[Any, Any]:
@@ -146,7 +152,11 @@ class _OnRay(Pool):
 
 @contextmanager
 def open_pool(
-    workers: int | None, address: str | None, code: UserCode | None = None
+    workers: int | None,
+    address: str | None,
+    code: UserCode | None = None,
+    *,
+    needs_gpu: bool = False,
 ) -> Iterator[Pool]:
     """`workers` of 0 never imports Ray. None means one for each core."""
     if address is None and workers == 0:
@@ -154,4 +164,4 @@ def open_pool(
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with local_ray(workers or cores or 1) if address is None else joined_ray(address):
-        yield _OnRay(code or UserCode())
+        yield _OnRay(code or UserCode(), needs_gpu)

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...algorithms.neural.training.checkpoint import Stopped
 from ..config.experiment import AgentEntry, Experiment
 from .board import Board, run_folder
 from .cell_groups import CellGroup, Warn, cell_groups, even_parts
@@ -65,19 +66,26 @@ class Runner:
     warn: Warn
 
     def run(self) -> list[Record]:
+        """A record of every run. It raises `Stopped` if the store's flag cuts it short."""
         self._records: dict[tuple[Any, ...], Record] = defaultdict(dict)
-        self._jobs = Scheduler(self.pool)
+        self._jobs = Scheduler(self.pool, self.store.stop_flag)
         self._seconds_a_run: dict[tuple[str, str], float] = {}
         self._said: set[str] = set()
         groups = deque(cell_groups(self.experiment, self.pool, self.warn))
-        while groups or self._jobs:
-            while groups and len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers:
+        while True:
+            has_room = len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers
+            if groups and has_room and not self.store.stop_flag.exists():
                 group = groups.popleft()
                 datasets, summaries = self.pool.submit_pair(
                     make_data, group.shared_task, group.cells
                 )
                 self._jobs.watch(summaries, partial(self._start_agents, group, datasets))
-            self._jobs.finish_one()
+            elif self._jobs:
+                self._jobs.finish_one()
+            else:
+                break
+        if groups or self._jobs.has_left_work:
+            raise Stopped
         return list(self._records.values())
 
     def _start_agents(self, group: CellGroup, datasets: Any, handle: Any) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...algorithms.neural.training.checkpoint import Stopped, stopping_when
 from .pool import JobLost, Pool
 
 _TRIES = 3
@@ -35,8 +37,10 @@ class Stack:
 
 
 class Scheduler:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, pool: Pool, stop_flag: Path) -> None:
+        self._pool, self._stop_flag = pool, stop_flag
+        #: Whether some stack was left unfinished, because the run was asked to stop.
+        self.has_left_work = False
         self._waiting: dict[Any, Callable[[Any], None]] = {}
 
     def __len__(self) -> int:
@@ -48,7 +52,7 @@ class Scheduler:
     def start(self, stack: Stack, tries: int = _TRIES) -> None:
         seconds = stack.seconds and stack.seconds * len(stack.keys)
         handle = self._pool.attempt(
-            partial(_guarded, stack.job, seconds),
+            partial(_guarded, stack.job, seconds, self._stop_flag),
             *stack.arguments(stack.keys),
             gpu=stack.gpu,
             deadline=seconds and seconds + _GRACE_SECONDS,
@@ -63,12 +67,17 @@ class Scheduler:
         try:
             answers = self._pool.result(handle)
         except JobLost as error:
+            if self._stop_flag.exists():
+                self.has_left_work = True
+                return
             if tries_left:
                 self.start(stack, tries_left)
                 return
             or_hung = ", or was ended at the time limit" if stack.seconds else ""
             answers = Failure(f"{error}{or_hung} ({_TRIES} tries)")
-        if not isinstance(answers, Failure):
+        if answers is None:
+            self.has_left_work = True
+        elif not isinstance(answers, Failure):
             stack.finish(stack.keys, answers)
         elif len(stack.keys) == 1:
             stack.finish(stack.keys, [answers])
@@ -81,10 +90,15 @@ class _OutOfTime(BaseException):
     """Not an Exception, which an agent might catch."""
 
 
-def _guarded(job: Callable[..., Any], seconds: float | None, *arguments: Any) -> Any:
+def _guarded(
+    job: Callable[..., Any], seconds: float | None, stop_flag: Path, *arguments: Any
+) -> Any:
+    """The job's answers, a Failure, or None if it was stopped."""
     try:
-        with _time_limit(seconds):
-            return job(*arguments)
+        with _time_limit(seconds), stopping_when(stop_flag.exists):
+            return None if stop_flag.exists() else job(*arguments)
+    except Stopped:
+        return None
     except _OutOfTime:
         return Failure(f"it passed the time limit of {seconds:g} s")
     except (Exception, SystemExit) as error:

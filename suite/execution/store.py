@@ -23,6 +23,8 @@ class Store:
         self._results = results.resolve()
         self._folder = self._results / ".cells"
         self._folder.mkdir(parents=True, exist_ok=True)
+        #: A file whose presence asks every job to stop.
+        self.stop_flag = self._folder / "stop"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -34,6 +36,7 @@ class Store:
                 f"another run is using {self._folder.parent}. Wait for it, or choose another --out"
             ) from error
         with held:
+            self.stop_flag.unlink(missing_ok=True)
             for folder in (self._folder, self._results, self._results / POLICIES):
                 drop_drafts(folder)
             if not (self._folder / ".gitignore").exists():
@@ -61,12 +64,16 @@ class Store:
         """Write a policy's file, and give its name. That holds a digest, so none is replaced."""
         plain = re.sub(r"[^\w-]+", "_", method)[:50]
         name = f"{POLICIES}/{plain}-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+        self.add_policy(name, content)
+        return name
+
+    def add_policy(self, name: str, content: bytes) -> None:
+        """Write a policy's file under the name that `save_policy` gave it."""
         if not self.has_policy(name):
             path = self._results / name
             path.parent.mkdir(exist_ok=True)
             require_absent(path)
             write_atomically(path, content)
-        return name
 
     def has_policy(self, name: str) -> bool:
         """Whether the file is there, with the content that it was named after."""

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import make_agent
 from ...envs.coverage.measures import density_ratio
 from ...envs.streams import stream
 from ...envs.tasks.built_in.synthetic import random_mdp
 from ..reporting.style import legend, log_axis, panels, styles_of
-from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality
+from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, papers_agent, suboptimality
 
 _SIZE = 5000
 _AGENTS = ("bcp", "bcp-constrained", "pevi", "mbs", "spibb", "mopo", "morel", "fqi")
@@ -34,7 +33,7 @@ def _measure(rarity: float, seeds: range) -> Iterator[Row]:
         }
         uniform, best = task.reference
         for name in _AGENTS:
-            policy = make_agent(name).fit(data, gamma=task.gamma, seed=seed)
+            policy = papers_agent(name).fit(data, gamma=task.gamma, seed=seed)
             lost = 100 * suboptimality(task, policy) / (best - uniform)
             yield {"agent": name, "rarity": rarity, "seed": seed, "points_lost": lost, **ratios}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import Run, make_agent
+from ...algorithms import Run
 from ...algorithms.linear.function_class import LinearClass
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
@@ -24,6 +24,7 @@ from .study import (
     mean_curves,
     mean_of,
     of_means,
+    papers_agent,
     suboptimality,
     uniform_pairs,
 )
@@ -50,8 +51,9 @@ def _theory_radius(agent: str, d: int, actions: int) -> float:
 
 def _outcome(agent: str, radius: float, task: ExactTask, data: Dataset) -> tuple[float, float]:
     """The true value less the agent's bound on it, and the suboptimality."""
-    setting = {"eps": radius**2 / _SIZE} if agent == _BCP else {"beta": radius}
-    policy = make_agent(agent, **setting).fit(data, gamma=_GAMMA)
+    # Neither bound is clipped at V_min, which would hide how far it falls.
+    setting = {"eps": radius**2 / _SIZE, "bounded": False} if agent == _BCP else {"beta": radius}
+    policy = papers_agent(agent, **setting).fit(data, gamma=_GAMMA)
     assert isinstance(policy, Policy)
     assert policy.value_estimate is not None
     bound = policy.value_estimate if agent == _BCP else unclipped_bound(policy, data, radius)

@@ -8,12 +8,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from ...algorithms import make_agent
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy, scored_probs
 from ...envs.tasks.built_in.gridworld import LAYOUT, MOVES, cells_of, gridworld
 from ..reporting.style import panels
-from .study import Claim, Row, Study, by_seed, mean_of
+from .study import Claim, Row, Study, by_seed, mean_of, papers_agent
 
 _SIZE = 5000
 _TICKS = (-100, -10, -1, -0.1, 0, 0.1, 1, 10, 100)
@@ -24,7 +23,7 @@ def _measure(name: str, seeds: range) -> Iterator[Row]:
     states, mdp = np.arange(task.mdp.states), task.mdp
     for seed in seeds:
         data = task.dataset(size=_SIZE, seed=seed)
-        policy = make_agent(name).fit(data, gamma=task.gamma, seed=seed)
+        policy = papers_agent(name).fit(data, gamma=task.gamma, seed=seed)
         assert isinstance(policy, Policy)
         probs, counts = scored_probs(policy, states, mdp.actions), pair_counts(data)
         errors = policy.q_values(states) - mdp.backup(mdp.values(probs, task.gamma), task.gamma)

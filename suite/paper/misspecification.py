@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import make_agent
 from ...envs.streams import stream
 from ...envs.tasks.built_in.synthetic import endless_mdp, linear_mdp, sparse_distributions
 from ...envs.tasks.exact import ExactTask
 from ...envs.types import Array
 from ..reporting.style import legend, panels, styles_of
-from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, suboptimality
+from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, papers_agent, suboptimality
 
 _D, _SIZE, _GAMMA = 16, 5000, 0.9
 _AGENTS = ("bcp", "bcp-constrained", "pevi", "fqi")
@@ -75,7 +74,7 @@ def _measure(degree: float, seeds: range) -> Iterator[Row]:
         data = task.draw_pairs((optimal + 1 / optimal.size) / 2, _SIZE, stream(seed, "data"))
         errors = class_errors(task, seed)
         for name in _AGENTS:
-            policy = make_agent(name).fit(data, gamma=_GAMMA, seed=seed)
+            policy = papers_agent(name).fit(data, gamma=_GAMMA, seed=seed)
             assert policy.value_estimate is not None
             yield {"agent": name, "broken": broken, "degree": degree, "seed": seed} | {
                 "suboptimality": suboptimality(task, policy),

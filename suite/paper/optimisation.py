@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import Run, make_agent
+from ...algorithms import Run
 from ...algorithms.linear.bcp import BCP
 from ...algorithms.linear.critics.closed_form import pessimistic_critic
 from ...algorithms.linear.regression import Regression
 from ...envs.policy import Policy, members_of
 from ...envs.tasks.built_in.synthetic import random_mdp
 from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of
-from .study import Claim, Row, Study, by_seed, mean_curves, mean_of
+from .study import Claim, Row, Study, by_seed, mean_curves, mean_of, papers_agent
 
 _SIZE, _LAM, _STEPS_TO_THE_BEST = 2000, 300.0, 1000
 _STEPS = (4, 16, 64, 256, 1024, 4096)
 _RULES = {"theory": "the theory's step", "backtracking": "backtracking"}
 _SMALLEST_SHOWN = 1e-6
+# With no bound, the objective of any policy has a closed form.
+_unbounded_bcp = partial(papers_agent, "bcp", lam=_LAM, bounded=False)
 
 
 def _objective(regression: Regression, policy: Policy) -> float:
@@ -32,10 +34,10 @@ def _measure(rule: str, seeds: range) -> Iterator[Row]:
         task = random_mdp(states=30, instance=seed)
         data, gamma = task.dataset(size=_SIZE, seed=seed), task.gamma
         objective = partial(_objective, BCP().regression(Run(data=data, gamma=gamma, seed=seed)))
-        longest = make_agent("bcp", lam=_LAM, steps=_STEPS_TO_THE_BEST).fit(data, gamma=gamma)
+        longest = _unbounded_bcp(steps=_STEPS_TO_THE_BEST).fit(data, gamma=gamma)
         best = objective(members_of(longest)[0])
         for steps in _STEPS:
-            agent = make_agent("bcp", lam=_LAM, steps=steps, step_rule=rule, mixture=True)
+            agent = _unbounded_bcp(steps=steps, step_rule=rule, mixture=True)
             errors = best - np.array([*map(objective, members_of(agent.fit(data, gamma=gamma)))])
             bound = 2 * math.sqrt(2 * math.log(task.mdp.actions) / steps) / (1 - gamma) ** 2
             for output, error in (("mixture", errors.mean()), ("last iterate", errors[-1])):

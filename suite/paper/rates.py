@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import Agent, make_agent
+from ...algorithms import Agent
 from ...envs.streams import stream
 from ...envs.tasks.built_in.synthetic import endless_mdp, sparse_distributions
 from ...envs.tasks.exact import ExactTask
@@ -21,6 +21,7 @@ from .study import (
     log_slope,
     mean_curves,
     of_means,
+    papers_agent,
     suboptimality,
     uniform_pairs,
 )
@@ -48,11 +49,11 @@ def _agents(size: int) -> dict[str, Agent]:
     # λ = (V_max / ((1 − γ)² ε²))^⅓, with ε = σ² d/n for the σ of a fair coin.
     eps = 0.25 * _STATES * _ACTIONS / size
     return {
-        "bcp": make_agent("bcp", steps=_STEPS),
-        _PAPERS_LAMBDA: make_agent("bcp", steps=_STEPS, lam=eps ** (-2 / 3) / (1 - _GAMMA)),
-        "bcp-constrained": make_agent("bcp-constrained", steps=_STEPS),
-        "pevi": make_agent("pevi"),
-        "fqi": make_agent("fqi"),
+        "bcp": papers_agent("bcp", steps=_STEPS),
+        _PAPERS_LAMBDA: papers_agent("bcp", steps=_STEPS, lam=eps ** (-2 / 3) / (1 - _GAMMA)),
+        "bcp-constrained": papers_agent("bcp-constrained", steps=_STEPS),
+        "pevi": papers_agent("pevi"),
+        "fqi": papers_agent("fqi"),
     }
 
 

@@ -9,6 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ...algorithms import Agent, make_agent
+from ...algorithms.registry import method_named
+from ...algorithms.scoring import StochasticAgent
 from ...envs.policy import Mixture, Policy
 from ...envs.tasks.exact import ExactTask
 from ...envs.types import Array
@@ -87,6 +90,12 @@ def suboptimality(task: ExactTask, policy: Policy | Mixture) -> float:
     """J(π*) − J(π), discounted."""
     best = (task.optimal_visits * task.mdp.mean_rewards).sum()
     return float(best - task.evaluate(policy).true_value)
+
+
+def papers_agent(name: str, **settings: Any) -> Agent:
+    """The agent that a theorem is about: a stochastic policy is scored by sampling."""
+    sampled = {"scored": "sampled"} if issubclass(method_named(name), StochasticAgent) else {}
+    return make_agent(name, **sampled, **settings)
 
 
 def uniform_pairs(task: ExactTask) -> Array:

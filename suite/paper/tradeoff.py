@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms import make_agent
 from ...algorithms.linear.bcp import LAM_SCALE
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy
@@ -14,7 +13,7 @@ from ...envs.tasks.built_in.synthetic import random_mdp
 from ...envs.tasks.mdp import FiniteMDP
 from ...envs.types import Array
 from ..reporting.style import REFERENCE, band, legend, log_axis, panels, styles_of
-from .study import Claim, Row, Study, by_seed, mean_of, of_means, suboptimality
+from .study import Claim, Row, Study, by_seed, mean_of, of_means, papers_agent, suboptimality
 
 _SIZE = 1000
 _GAP = "J(π*) − J(π)"
@@ -44,7 +43,7 @@ def _measure(scale: float, seeds: range) -> Iterator[Row]:
     for seed in seeds:
         task = random_mdp(instance=seed)
         mdp, data = task.mdp, task.dataset(size=_SIZE, seed=seed)
-        policy = make_agent("bcp", lam_scale=scale).fit(data, gamma=task.gamma)
+        policy = papers_agent("bcp", lam_scale=scale).fit(data, gamma=task.gamma)
         assert isinstance(policy, Policy)
         states, best = np.arange(mdp.states), np.eye(mdp.actions)[mdp.optimal_actions(task.gamma)]
         tables = best, policy.probs(states), policy.q_values(states), pair_counts(data) > 0

@@ -20,6 +20,7 @@ from ..analysis.protocols import (
     selection_table,
     settings_table,
 )
+from ..analysis.published import published_table
 from ..analysis.scores import groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
 from ..paper import STUDIES
@@ -34,7 +35,7 @@ from .table_figures import audit_figure, budget_figure, gain_figure, profile_fig
 
 Tables = Mapping[str, pd.DataFrame]
 #: The tables that the page shows after the leaderboard, each with its columns of names.
-_ON_THE_PAGE = {"claims": 2, "gains": 3, "selection": 3, "audit": 2, "auc": 5}
+_ON_THE_PAGE = {"published": 3, "claims": 2, "gains": 3, "selection": 3, "audit": 2, "auc": 5}
 _FOLDERS_AT_ONCE = 5
 
 
@@ -53,6 +54,7 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
         "cvar": cvar_table(protocols),
         "settings": settings_table(grid),
         "selection": selection_table(grid),
+        "published": published_table(default, manifest),
         "claims": claims_table(studies, tables["audit"]),
     }
     for name, table in tables.items():
@@ -69,6 +71,8 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
     page = output.write("report.html", render("report.html", sections, manifest, drawn))
     if not quiet:
         Console().print(for_terminal(tables["leaderboard"]))
+        if len(tables["published"]):
+            print(tables["published"].to_string(index=False, float_format="{:.1f}".format))
     print(f"Wrote the tables, {len(drawn)} figures and {page.name} in {folder}")
 
 

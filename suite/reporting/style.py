@@ -42,6 +42,11 @@ _AGENTS = {
     "td3bc": ("#EE8866", "2"),
     "fqi": ("#D55E00", "^"),
     "bc": ("#888888", "x"),
+    "rebrac": ("#BB5566", "3"),
+    "sac-n": ("#117733", "4"),
+    "msg": ("#004488", "+"),
+    "pbrl": ("#DDAA33", "|"),
+    "sac": ("#000000", "."),
 }
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _DPI = 110

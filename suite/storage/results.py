@@ -28,20 +28,20 @@ SELECTORS = ["fqe", "bvft", "pessimistic_value"]
 _COVERAGE = [*EXACT_MEASURES, ESTIMATED_MEASURE]
 _VALUES = ["true_value", "value_estimate", "audited_value"]
 _FORMS = [f"{form}_{unit}" for unit in ("return", "score") for form in ("greedy", "sampled")]
-_RUN_COLUMNS = [
+RUN_COLUMNS = [
     *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
     *("params", "seed", "status", "message", "scored"),
     *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
     *("data_hash", *_FORMS),
 ]
-_CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
+CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
 _MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_FORMS]
 POLICY = "policy"
 #: What `read_curves` puts before the name of each loss or other number that an agent reported.
 METRIC = "reported "
 #: The names in records and in reports' tables, which a grid's column can't have.
 _TAKEN = {
-    *(*_RUN_COLUMNS, POLICY, "curve", "varied", "digest", "coverage", "discounted_score"),
+    *(*RUN_COLUMNS, POLICY, "curve", "varied", "digest", "coverage", "discounted_score"),
     *("episode_return", "train_seconds", "evaluate_seconds", "level", "metric", "result"),
     *("baseline", "lowest", "settings", "mean", "best", "oracle", "correlation", "width"),
 }
@@ -89,10 +89,10 @@ def run_tables(
     curves = None
     if points:
         curves = pd.DataFrame(points).sort_values([*RUN_KEY, "step"])
-        metrics = sorted(set(curves.columns) - {*RUN_KEY, *_CURVE_COLUMNS})
-        curves = curves[[*RUN_KEY, *_CURVE_COLUMNS, *metrics]]
+        metrics = sorted(set(curves.columns) - {*RUN_KEY, *CURVE_COLUMNS})
+        curves = curves[[*RUN_KEY, *CURVE_COLUMNS, *metrics]]
     return {
-        "runs.csv": runs.reindex(columns=[*_RUN_COLUMNS, *saved, *grid_columns(runs)]),
+        "runs.csv": runs.reindex(columns=[*RUN_COLUMNS, *saved, *grid_columns(runs)]),
         "timings.csv": table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3),
         "curves.csv": curves,
     }
@@ -145,7 +145,7 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
     used = [*RUN_KEY, "transitions", "function_class", "status", *_MEASURED, *_COVERAGE]
-    runs = Table(path, _RUN_COLUMNS if whole else used, RUN_KEY)
+    runs = Table(path, RUN_COLUMNS if whole else used, RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
     runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")

@@ -36,6 +36,7 @@ _BEGINNINGS = {
     "improvement.csv": rb"protocol,group,agent,rival,",
     "leaderboard.csv": rb"protocol,group,agent,iqm,",
     "profiles.csv": rb"protocol,group,agent,threshold,",
+    "published.csv": rb"task,agent,source,mean,published",
     "selection.csv": rb"selector,group,agent,regret,",
     "settings.csv": rb"task,agent,setting,mean[\s,]",
     "leaderboard.md": rb"# .*\nA range of ranks is a tie",

@@ -19,6 +19,7 @@ CHANGED = {
     **dict.fromkeys(("alpha", "alpha_scale", "slack", "slack_scale", "penalty_scale"), 7.0),
     **dict.fromkeys(("eps", "eps_scale", "min_count", "reward_scale", "target_gap"), 7.0),
     **dict.fromkeys(("fourier_features", "steps", "batch_size", "samples", "acting_samples"), 3),
+    **{"critics": 3, "diversity": 7.0, "actor_penalty": 7.0, "critic_penalty": 7.0},
     **dict.fromkeys(("resamples", "model_steps", "horizon"), 1),
     **dict.fromkeys(("target_rate", "expectile", "perturbation", "warm_start", "real_share"), 0.6),
     **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
@@ -28,7 +29,6 @@ CHANGED = {
         "error": "surrogate",
         "pessimistic_at": "logged",
         "raised_reward": True,
-        "layer_norm": True,
         "baseline": "known",
         "bounded": False,
     },
@@ -58,6 +58,7 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
     changed = CHANGED | {"prior": "floor" if name in ("fqi", "mbs") else "mean"}
     if "scored" in fields:
         changed["scored"] = "greedy" if method().is_sampled(data) else "sampled"
+    changed["layer_norm"] = name != "rebrac"
     small = {"steps": 6, "batch_size": 32, "fourier_features": 16}
     brief = {setting: value for setting, value in small.items() if setting in fields}
     switched = [{s: CHANGED[s]} for s in SWITCHES if s in fields]

@@ -63,6 +63,15 @@ class Critics(Values, stored_as="critics"):
         """The least of the K values, shape (M, B)."""
         return self(states, actions).amin(dim=0)
 
+    def action_gradients(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Each critic's slope in a continuous action, (K, M, B, d). A loss on it trains them."""
+        network, members = self.network, len(states)
+        own = network.shared(actions).detach().requires_grad_()
+        inputs = torch.cat([network.shared(states), own], dim=-1)
+        outputs = network.forward(network.weights.view(len(own), -1), inputs)
+        (slopes,) = torch.autograd.grad(outputs.sum(), own, create_graph=True)
+        return self.gain[..., None] * slopes.view(members, -1, *own.shape[1:]).transpose(0, 1)
+
     def outputs(self, states: Tensor, actions: Tensor) -> Tensor:
         """What the networks give, before it is scaled to a value."""
         return self.network(torch.cat([states, actions], dim=-1)).squeeze(-1)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic
@@ -23,6 +23,21 @@ SECONDS_BETWEEN_SAVES = 60.0
 _FORMAT_VERSION = "2"
 _METRIC = "metric "
 _CONSTANTLY = ContextVar("saving_constantly", default=False)
+_MUST_STOP = ContextVar[Callable[[], bool]]("must_stop", default=lambda: False)
+
+
+class Stopped(BaseException):
+    """Work was stopped on request, with its state saved. No agent's `except Exception` hides it."""
+
+
+@contextmanager
+def stopping_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """Within this, a stack saves its state and raises `Stopped` soon after `condition` holds."""
+    token = _MUST_STOP.set(condition)
+    try:
+        yield
+    finally:
+        _MUST_STOP.reset(token)
 
 
 @contextmanager
@@ -78,10 +93,9 @@ class Checkpoint:
 
     def save_if_due(self, step: int, state: object, metrics: Metrics, *, last: bool) -> None:
         """A lone stack that ends before its first save is due writes nothing."""
-        if self._path is None:
-            return
+        stopping = not last and _MUST_STOP.get()()
         due = _CONSTANTLY.get() or monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
-        if due or (last and (self._always or self._path.exists())):
+        if self._path and (stopping or due or (last and (self._always or self._path.exists()))):
             named = {str(k): leaf for k, leaf in enumerate(tree_leaves(state))}
             named |= {_METRIC + name: values for name, values in metrics.items()}
             tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
@@ -89,3 +103,5 @@ class Checkpoint:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, save(tensors, about | {"metrics": json.dumps([*metrics])}))
             self._saved_at = monotonic()
+        if stopping:
+            raise Stopped

@@ -191,15 +191,22 @@ class _Captured:
             _copy([inputs[index] for index in step.changed], outputs)
             return dict(zip(step.metric_names, outputs[len(step.changed) :], strict=True))
 
-        for _ in range(_STEPS_BEFORE_CAPTURE):
-            step(*inputs)  # lets cuBLAS allocate its state. Being pure, it changes nothing
-        return cuda_graph(update)
+        return cuda_graph(update, warm_up=lambda: step(*inputs))  # being pure, it changes nothing
 
 
-def cuda_graph(update: Callable[[], Metrics]) -> Callable[[], Metrics]:
+def cuda_graph(
+    update: Callable[[], Metrics], warm_up: Callable[[], object]
+) -> Callable[[], Metrics]:
     """Record what `update` does, without doing it, and return a function that does it."""
+    # cuBLAS and autograd set up their state on first use, which must be off the default stream.
+    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(_STEPS_BEFORE_CAPTURE):
+            warm_up()
+    torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=side):
         metrics = update()
 
     def replay() -> Metrics:

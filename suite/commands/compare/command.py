@@ -10,6 +10,7 @@ from rich.console import Console
 
 from ....algorithms import Agent, Policy, make_agent
 from ....algorithms.distillation import distil
+from ....algorithms.neural.ensembles.base import EnsembleAgent
 from ....algorithms.provenance.user_code import UserCode, code_of
 from ....algorithms.registry import agent_names
 from ....algorithms.settings import pessimism_grid
@@ -120,6 +121,8 @@ def _agents(request: Request, data: Dataset) -> dict[str, Agent]:
         agent = make_agent(name)
         if (reason := agent.refusal(data)) and request.agents:
             raise InputError(reason)
+        if isinstance(agent, EnsembleAgent) and not request.agents:
+            continue  # each takes about as long as all the rest together
         if reason is None:
             agents[name] = agent
         if reason is None and request.grids and agent.pessimism:

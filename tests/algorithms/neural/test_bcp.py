@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cases import finite_log
-from pessibench.algorithms import make_agent
+from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.scales import horizon
 from pessibench.envs import make_task
 
@@ -55,3 +55,12 @@ def test_with_both_changes_and_the_surrogate_it_is_atac(task):
     pairs = data.observations, data.actions
     atac, bcp = (agent.fit(data, gamma=GAMMA).action_values(*pairs) for agent in agents)
     assert bcp == pytest.approx(atac, abs=1e-3 * atac.std())
+
+
+def test_the_default_lambda_means_the_same_under_any_reward_scale():
+    """The residuals are d / 2λμ in scaled rewards, so λ times the scale must stay the same."""
+    run = Run(data=CHAIN, gamma=GAMMA, seed=0)
+    plain, scaled = (
+        make_agent("bcp-neural", reward_scale=x).settings_for(run) for x in (None, 5.0)
+    )
+    assert 5 * scaled["lam"] == pytest.approx(plain["lam"])

@@ -21,6 +21,10 @@ AGENTS = {
     "atac": ("atac", {}),
     "bcp-surrogate": ("bcp-neural", {"error": "surrogate"}),
     "bcp-minimax": ("bcp-neural", {"error": "minimax"}),
+    "rebrac": ("rebrac", {}),
+    "edac": ("sac-n", {"critics": 3, "diversity": 0.001}),
+    "msg": ("msg", {"critics": 3}),
+    "pbrl": ("pbrl", {"critics": 3, "samples": 2}),
 }
 GAMES = ["atac", "bcp-surrogate", "bcp-minimax"]
 #: Little enough pessimism to leave the behaviour where the data shows a better action.
@@ -30,6 +34,10 @@ MILD = {
     "bcq": {"perturbation": 0.2},
     "iql": {"beta": 30.0},
     "td3bc": {},
+    "rebrac": {},
+    "sac-n": {},
+    "msg": {"alpha": 0.0},
+    "pbrl": {},
     "atac": {"beta": 100.0, "actor_rate": 3e-4},
     "bcp-neural": {"lam": 1e4, "actor_rate": 3e-4},
 }
@@ -200,7 +208,7 @@ def test_a_captured_step_does_what_a_plain_one_does(label, device, monkeypatch):
         return policies[1].act(drift(0).observations)
 
     if device == "cpu":  # which has no graphs, but can test the buffers around them
-        monkeypatch.setattr(executors, "cuda_graph", lambda update: update)
+        monkeypatch.setattr(executors, "cuda_graph", lambda update, warm_up: warm_up() and update)
     assert trained(executors._Captured) == pytest.approx(trained(executors._Eager), abs=1e-4)
 
 

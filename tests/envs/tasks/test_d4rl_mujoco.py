@@ -1,5 +1,7 @@
 """D4RL's bodies, against rows that were recorded with them."""
 
+from itertools import product
+
 import gymnasium
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ def median_replay_error(env_id, data):
     positions, errors = env.model.nq - 1, []
     for row in np.flatnonzero(~data.terminals)[::20]:
         state = data.observations[row]
-        if "Hopper" in env_id and np.abs(state[positions:]).max() >= CLIPPED_SPEED:
+        if "Cheetah" not in env_id and np.abs(state[positions:]).max() >= CLIPPED_SPEED:
             continue
         env.set_state(np.append(0, state[:positions]), state[positions:])
         reached, reward, *_ = env.step(data.actions[row])
@@ -27,8 +29,13 @@ def median_replay_error(env_id, data):
     return np.median(errors)
 
 
-@pytest.mark.parametrize("body", ["Hopper", "HalfCheetah"])
-@pytest.mark.parametrize("quality", ["medium", "medium-replay", "expert"])
+@pytest.mark.parametrize(
+    ("body", "quality"),
+    [
+        *product(["Hopper", "HalfCheetah"], ["medium", "medium-replay", "expert"]),
+        *product(["Walker2d"], ["medium", "medium-expert"]),
+    ],
+)
 def test_real_rows_replay_on_our_bodies_and_not_on_gymnasiums(body, quality, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs warnings to the working folder
     data = load_dataset(real_data(f"d4rl-10k/{body.lower()}-{quality}-v2.npz"))

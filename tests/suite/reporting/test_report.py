@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pessibench.envs import InputError
+from pessibench.suite.analysis.published import published_table
 from pessibench.suite.reporting.report import redraw, report
 
 
@@ -125,3 +126,11 @@ def test_gains_over_a_control_are_paired_by_cell(tmp_path):
         ["strong", 30, 30, 30, 30],
     ]
     assert (tmp_path / "gains.png").exists()
+
+
+def test_only_d4rl_is_shown_beside_published_scores():
+    runs = pd.DataFrame({"task": "hopper-medium-v2", "agent": ["iql", "iql", "mine"]})
+    runs["result"] = [50.0, 60.0, 70.0]
+    table = published_table(runs, {"experiment": {"name": "d4rl"}})
+    assert table.to_numpy().tolist() == [["hopper-medium-v2", "iql", "CORL", 55.0, 67.5]]
+    assert published_table(runs, {"experiment": {"name": "subsets"}}).empty

@@ -1,0 +1,149 @@
+"""What `pessibench merge` does: join results folders, and refuse any that contradict each other."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ...envs.coverage.levels import NUMERIC_SWEEPS
+from ...envs.errors import InputError
+from ..execution.store import POLICIES, Store
+from ..paper import STUDIES
+from ..paper.tables import read_studies, table_name
+from ..reporting.report import report
+from ..storage.output_folder import OutputFolder
+from ..storage.results import (
+    CURVE_COLUMNS,
+    LEVEL,
+    POLICY,
+    RUN_COLUMNS,
+    RUN_FILES,
+    RUN_KEY,
+    Table,
+    grid_columns,
+    read_manifest,
+    read_runs,
+    write_results,
+)
+
+_FOLDER = "(folder)"  # a column, with a name that no setting can have
+#: What the parts of one task may differ in. Its files lie elsewhere on each machine.
+_SLICED = ("seeds", "levels", "data", "arrays", "file")
+
+
+def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
+    """Write the runs of all the folders to `out`, with their curves, studies and policies."""
+    manifest = _joined_manifest({folder: read_manifest(folder) for folder in folders})
+    runs = _chosen_runs(folders)
+    saved = [POLICY] if POLICY in runs else []
+    tables = {
+        "runs.csv": runs[[*RUN_COLUMNS, *saved, *grid_columns(runs)]],
+        "timings.csv": _of_chosen(runs, "timings.csv", [], ["train_seconds", "evaluate_seconds"]),
+        "curves.csv": _of_chosen(runs, "curves.csv", CURVE_COLUMNS[:1], CURVE_COLUMNS[1:]),
+        **_joined_studies(folders),
+    }
+    studies = [name for name in STUDIES if tables[table_name(name)] is not None]
+    manifest["experiment"]["studies"] = studies
+    policies = _policy_files(runs) if saved else {}
+    OutputFolder(out).require_free([*RUN_FILES, *map(table_name, studies)])
+    store = Store(out)
+    with store.locked():
+        for name, path in policies.items():
+            store.add_policy(name, path.read_bytes())
+        output = OutputFolder(out)
+        write_results(output, tables, {"command": command, **manifest})
+        report(out, output=output)
+
+
+def _chosen_runs(folders: Sequence[Path]) -> pd.DataFrame:
+    """One row for each run. A finished one replaces a failure."""
+    runs = pd.concat(
+        [read_runs(folder, whole=True).assign(**{_FOLDER: str(folder)}) for folder in folders],
+        ignore_index=True,
+    )
+    _require_agreement(runs, ["task"], ["gamma"])
+    _require_agreement(runs, ["task", "agent", "setting"], ["method", "params"])
+    failed = runs["status"] == "failed"
+    _require_agreement(runs[~failed], RUN_KEY, ["status", "return"])
+    hashes = runs.groupby(["task", *LEVEL, "seed"])["data_hash"].transform("nunique")
+    for task in runs["task"][hashes > 1].unique():
+        print(f"warning: {task}: the folders had different data for one seed", file=sys.stderr)
+    return pd.concat([runs[~failed], runs[failed]]).drop_duplicates(RUN_KEY).sort_values(RUN_KEY)
+
+
+def _require_agreement(table: pd.DataFrame, key: Sequence[str], columns: Sequence[str]) -> None:
+    distinct = table.drop_duplicates([*key, *columns])
+    clashes = distinct[distinct.duplicated(key, keep=False)].sort_values(list(key), kind="stable")
+    if len(clashes):
+        first, second = clashes.head(2).to_dict("records")
+        subject = ", ".join(
+            f"{name} {first[name]}" for name in key if first[name] or name == "seed"
+        )
+        column = next(name for name in columns if str(first[name]) != str(second[name]))
+        raise InputError(
+            f"{subject}: {column} is {first[column]} in {first[_FOLDER]}, but {second[column]} in "
+            f"{second[_FOLDER]}. Leave it out of one of them, or give it another label"
+        )
+
+
+def _of_chosen(
+    runs: pd.DataFrame, name: str, places: Sequence[str], first: Sequence[str]
+) -> pd.DataFrame | None:
+    """The rows of the file `name` that belong to these runs, each from its run's own folder."""
+    parts, key = [], [*RUN_KEY, *places]
+    for folder in runs[_FOLDER].unique():
+        if (path := Path(folder, name)).is_file():
+            table = Table(path, key, key)
+            rows = table.with_numbers([*NUMERIC_SWEEPS, "seed", *places]).join(table.others)
+            parts.append(rows.merge(runs.loc[runs[_FOLDER] == folder, RUN_KEY]))
+    if not any(map(len, parts)):
+        return None
+    joined = pd.concat(parts).sort_values(key)
+    return joined.reindex(columns=[*key, *first, *sorted({*joined.columns} - {*key, *first})])
+
+
+def _joined_studies(folders: Sequence[Path]) -> dict[str, pd.DataFrame | None]:
+    tables: dict[str, pd.DataFrame | None] = dict.fromkeys(map(table_name, STUDIES))
+    found = {folder: read_studies(folder) for folder in folders}
+    for name, study in STUDIES.items():
+        if parts := [
+            own[name].assign(**{_FOLDER: str(f)}) for f, own in found.items() if name in own
+        ]:
+            rows, key = pd.concat(parts), [*study.names, *study.places, "seed"]
+            _require_agreement(rows, key, study.numbers)
+            tables[table_name(name)] = rows.drop_duplicates(key).drop(columns=_FOLDER)
+    return tables
+
+
+def _policy_files(runs: pd.DataFrame) -> dict[str, Path]:
+    files = {}
+    for name, folder in zip(runs[POLICY].fillna(""), map(Path, runs[_FOLDER]), strict=True):
+        if name:
+            is_plain = re.fullmatch(rf"{POLICIES}/[\w-]+\.safetensors", name)
+            if not is_plain or not (folder / name).is_file():
+                raise InputError(f"{folder / 'runs.csv'} names a policy that isn't there: {name}")
+            files[name] = folder / name
+    return files
+
+
+def _joined_manifest(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
+    """The first experiment, with every folder's agents and tasks. `merged` keeps each one whole."""
+    experiments = {folder: own.get("experiment", {}) for folder, own in manifests.items()}
+    agents: list[Any] = []
+    tasks: dict[str, tuple[Path, dict[str, Any]]] = {}
+    for folder, experiment in experiments.items():
+        agents += [agent for agent in experiment.get("agents", ()) if agent not in agents]
+        for task in experiment.get("tasks", ()):
+            own = {key: value for key, value in task.items() if key not in _SLICED}
+            home, first = tasks.setdefault(task["label"], (folder, own))
+            if own != first:
+                raise InputError(
+                    f"task {task['label']} is {first} in {home}, but {own} in {folder}"
+                )
+    experiment = {"name": "merged", **next(iter(experiments.values()))}
+    experiment = {k: v for k, v in experiment.items() if k not in ("first_seed", "seeds")}
+    experiment |= {"agents": agents, "tasks": [task for _, task in tasks.values()]}
+    return {"experiment": experiment, "merged": list(manifests.values())}
