@@ -6,7 +6,15 @@ from .errors import InputError
 from .io.loading import load_dataset
 from .moves import forward_old_names
 from .tasks.array_task import exact_task
-from .tasks.built_in import control, difficulties, gridworld, sepsis, synthetic  # noqa: F401 (importing registers)
+from .tasks.built_in import (  # noqa: F401 (importing registers)
+    control,
+    difficulties,
+    gridworld,
+    locomotion,
+    maze,
+    sepsis,
+    synthetic,
+)
 from .tasks.generated import simulated_task
 from .tasks.registry import make_task, register_task
 

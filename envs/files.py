@@ -41,3 +41,12 @@ def drop_drafts(folder: Path) -> None:
     """Delete the temporary files that a killed process left in `folder`."""
     for draft in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for files that can be made again, under PESSIBENCH_CACHE_DIR."""
+    import pooch
+
+    root = Path(os.environ.get("PESSIBENCH_CACHE_DIR") or pooch.os_cache("pessibench"))
+    (folder := root.expanduser() / name).mkdir(parents=True, exist_ok=True)
+    return folder

@@ -18,7 +18,7 @@ from .user_code import PROJECT, Module, UserCode, code_of, is_ours, own_classes
 
 #: A class or a function, which stands for all the code that it can reach.
 Definition = type | Callable[..., Any]
-_LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco")
+_LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco", "gymnasium-robotics")
 _BY_NAME = {"make_agent", "method_named", "AGENTS"}
 _FOLDER_HAS_CODE = ContextVar("folder_has_code", default=False)
 

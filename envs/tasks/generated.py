@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ..coverage.levels import Level
 from ..data import columns
@@ -40,7 +41,7 @@ class GeneratedTask(SimulatedTask):
     def reference(self) -> tuple[float, float] | None:
         if self.known_reference or self.best is None:
             return self.known_reference
-        uniform, best = self.behavior_return("random"), self._mean_return(self.best)
+        uniform, best = self.behavior_return("random"), self._mean_return(None)
         if best <= uniform:
             raise InputError(
                 f"{self.name}: the expert earns {best:g}, which is no more than the uniform "
@@ -49,18 +50,24 @@ class GeneratedTask(SimulatedTask):
         return uniform, best
 
     def behavior_return(self, behavior: str) -> float:
-        return self._mean_return(self.policies[behavior])
+        return self._mean_return(behavior)
 
-    def _mean_return(self, policy: Policy) -> float:
+    def _mean_return(self, behavior: str | None) -> float:
+        """Of that behaviour or, with None, of `best`."""
+        policy = self.best if behavior is None else self.policies[behavior]
+        assert policy is not None
         return self._played(policy, _REFERENCE_EPISODES, stream(0, "reference")).episode_return
+
+    def _columns(self, behavior: str, size: int, seed: int) -> dict[str, Any]:
+        rng = stream(seed, "data", self.simulator.env_id, behavior)
+        return self.simulator.collect(self.policies[behavior], size, rng)
 
     def _collect(self, level: Level, seed: int) -> Dataset:
         policy = self.policies[level.behavior]
-        rng = stream(seed, "data", self.simulator.env_id, level.behavior)
         is_table = isinstance(policy, TablePolicy) and policy.sampled
         with closing(self.make_env()) as env:
             return Dataset.from_arrays(
-                **self.simulator.collect(policy, level.size, rng),
+                **self._columns(level.behavior, level.size, seed),
                 observation_space=env.observation_space,
                 action_space=env.action_space,
                 reward_range=self.reward_range,

@@ -19,6 +19,10 @@ from .task import Evaluation, Task
 
 _EPISODES_AT_ONCE = 8
 _GLANCE_EPISODES = 3
+_EXTRAS = {
+    "mujoco": 'it needs MuJoCo: pip install "pessibench[mujoco]"',
+    "gymnasium_robotics": 'it needs Gymnasium-Robotics: pip install "pessibench[maze]"',
+}
 
 
 class Step(NamedTuple):
@@ -50,8 +54,8 @@ class Simulator:
                 self.recipe or self.env_id, self.max_episode_steps, **self.options
             )
         except (gymnasium.error.Error, ImportError, TypeError) as error:
-            lacks_mujoco = isinstance(error, ImportError) and error.name == "mujoco"
-            cause = 'it needs MuJoCo: pip install "pessibench[mujoco]"' if lacks_mujoco else error
+            missing = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+            cause = _EXTRAS.get(missing, error)
             raise InputError(f"can't make the environment {self.env_id!r}: {cause}") from error
 
     def evaluate(

@@ -13,13 +13,13 @@ from filelock import FileLock
 from torch import Tensor
 
 from ....envs.errors import InputError, unknown
-from ....envs.files import draft_of
+from ....envs.files import cache_folder, draft_of
 from ..modules import products
 from ..modules.layers import COMPILING, OWN_PRODUCTS
 from .flat_step import CantRecord, FlatStep, Program
 from .tracing import graph_of
 
-MODE_VARIABLE, CACHE_VARIABLE = "PESSIBENCH_COMPILE", "PESSIBENCH_CACHE_DIR"
+MODE_VARIABLE = "PESSIBENCH_COMPILE"
 #: Compiling takes about 20 s, and tracing under 1 s. They save one member 1 to 3 ms a step.
 FEWEST_COMPILED_STEPS, FEWEST_TRACED_STEPS = 10_000, 300
 _MODES = ("auto", "always", "trace", "never")
@@ -50,7 +50,7 @@ def compiled(step: FlatStep) -> Program:
     toolchain = _toolchain(_compiler())
     with CantRecord.explaining("compiled"):
         graph = _graph_to_compile(step, own_products=load_product_kernel())
-        path = _cache_folder() / f"{_digest(graph, step.example, toolchain)}.pt2"
+        path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
         with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
             if not path.exists():
                 _compile(graph, step.example, path)
@@ -63,7 +63,10 @@ def load_product_kernel() -> bool:
     if sys.platform != "linux" or products.FEATURE not in toolchain:
         return False
     digest = hashlib.sha256(repr((products.KERNEL, toolchain, torch.__version__)).encode())
-    path, home = _cache_folder() / f"{digest.hexdigest()[:32]}.so", Path(torch.__file__).parent
+    path, home = (
+        cache_folder("steps") / f"{digest.hexdigest()[:32]}.so",
+        Path(torch.__file__).parent,
+    )
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-std=c++17"
@@ -108,14 +111,6 @@ def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
     parts = graph.code, constants, shapes, torch.__version__, toolchain, _OPTIONS
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-def _cache_folder() -> Path:
-    import pooch
-
-    folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("pessibench")).expanduser()
-    (folder / "steps").mkdir(parents=True, exist_ok=True)
-    return folder / "steps"
 
 
 def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> None:

@@ -89,8 +89,13 @@ def test_full_runs_every_agent_and_general_task_and_gives_each_agent_its_grid():
         "chain",
         "many-actions",
         "uneven-contexts",
+        *("hopper", "walker2d", "halfcheetah", "pointmaze"),  # these need MuJoCo
     }
-    assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {"bc", "fqi"}
+    assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {
+        "bc",
+        "fqi",
+        "sac",
+    }
 
 
 def test_a_task_may_have_its_own_number_of_seeds(load):

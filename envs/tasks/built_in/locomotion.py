@@ -1,0 +1,94 @@
+"""Hopper, Walker2d and HalfCheetah on D4RL's bodies, with data from small actors of our own.
+
+The data is not D4RL's. scripts/distil_actors.py makes the actors, and credits their sources.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
+
+from ...io.d4rl import ENTRIES
+from ...io.stored_actor import StoredActor
+from ...policy import Policy
+from ...types import Array, Count, Discount
+from ..behaviors import behavior_policies, uniform_behavior
+from ..cached import CachedTask
+from ..registry import register_task
+from ..simulator import Simulator
+
+ACTORS = Path(__file__).parent / "actors"
+#: The widths of each body's observations and actions.
+WIDTHS = {"hopper": (11, 3), "walker2d": (17, 6), "halfcheetah": (17, 6)}
+# Uniform actions, which make the other tasks' data broad, would fell a body at once.
+_NARROW_NOISE, _BROAD_NOISE = 0.05, 0.3
+
+
+@dataclass
+class Noisy(Policy):
+    """An actor's mean action, plus Gaussian noise of this deviation."""
+
+    actor: Policy
+    noise: float
+    sampled = True
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        actions = self.actor.act(observations)
+        if rng is not None:
+            actions = rng.normal(actions, self.noise).clip(-1, 1)
+        return actions.astype(np.float32)
+
+
+def spaces_of(body: str) -> tuple[Box, Box]:
+    """Its observations and actions, known without MuJoCo."""
+    observations, actions = WIDTHS[body]
+    return Box(-np.inf, np.inf, (observations,), np.float64), Box(-1, 1, (actions,))
+
+
+def simulator_of(body: str) -> Simulator:
+    return Simulator(str(ENTRIES[f"{body}-medium-v2"].env_id))
+
+
+def _locomotion_task(body: str, gamma: float, episodes: int) -> CachedTask:
+    states, actions = spaces_of(body)
+    files = [ACTORS / f"{body}-{level}.npz" for level in ("medium", "expert")]
+    medium, expert = (StoredActor(file, states, actions) for file in files)
+    behaviors = behavior_policies({"random": uniform_behavior(actions)}, states, actions) | {
+        "medium-broad": Noisy(medium, _BROAD_NOISE),
+        "expert-broad": Noisy(expert, _BROAD_NOISE),
+        "medium": Noisy(medium, _NARROW_NOISE),
+        "expert": Noisy(expert, _NARROW_NOISE),
+    }
+    return CachedTask(
+        name=body,
+        gamma=gamma,
+        simulator=simulator_of(body),
+        episodes=episodes,
+        policies=behaviors,
+        default_behavior="medium",
+        best=Noisy(expert, 0.0),
+        reward_range=None,
+        can_terminate=body != "halfcheetah",
+        policy_digest=hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest(),
+    )
+
+
+@register_task("hopper")
+def hopper(*, gamma: Discount = 0.99, episodes: Count = 10) -> CachedTask:
+    """A one-legged body, paid for moving forward until it falls."""
+    return _locomotion_task("hopper", gamma, episodes)
+
+
+@register_task("walker2d")
+def walker2d(*, gamma: Discount = 0.99, episodes: Count = 10) -> CachedTask:
+    """A two-legged body, paid for moving forward until it falls."""
+    return _locomotion_task("walker2d", gamma, episodes)
+
+
+@register_task("halfcheetah")
+def halfcheetah(*, gamma: Discount = 0.99, episodes: Count = 10) -> CachedTask:
+    """A running body, paid for its speed, whose episodes never end early."""
+    return _locomotion_task("halfcheetah", gamma, episodes)

@@ -1,0 +1,100 @@
+"""The three bodies and the maze, and the cache of their data."""
+
+import sys
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pessibench.envs import InputError, make_task
+from pessibench.envs.tasks.built_in.maze import CENTRES
+from pessibench.envs.tasks.simulator import Simulator
+
+
+@pytest.fixture
+def episodes_played(monkeypatch, tmp_path):
+    """An empty cache, and a list that gains the number of episodes in each call of a simulator."""
+    monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path))
+    calls, play = [], Simulator.play
+
+    def counted(self, policy, episodes, rng):
+        calls.append(episodes)
+        return play(self, policy, episodes, rng)
+
+    monkeypatch.setattr(Simulator, "play", counted)
+    return calls
+
+
+def mean_return(task, policy):
+    return task.simulator.evaluate(policy, 0.99, 4, np.random.default_rng(0)).episode_return
+
+
+@pytest.mark.parametrize(
+    ("body", "d4rl_expert"), [("hopper", 3234), ("walker2d", 4592), ("halfcheetah", 12135)]
+)
+def test_a_bodys_actors_are_medium_and_expert_on_d4rls_scale(body, d4rl_expert):
+    task = make_task(body)
+    assert 0.3 < mean_return(task, task.policies["medium"]) / d4rl_expert < 0.75
+    assert mean_return(task, task.policies["expert"]) / d4rl_expert > 0.8
+
+
+def test_a_log_is_simulated_once_and_a_smaller_one_is_its_start(episodes_played):
+    def log(size, seed=0):
+        return make_task("hopper").dataset(size=size, behavior="random", seed=seed)
+
+    small, large = log(100), log(600)
+    episodes_played.clear()
+    assert log(600).content_hash == large.content_hash
+    assert log(100).content_hash == small.content_hash
+    assert not episodes_played
+    assert log(100, seed=1).content_hash != small.content_hash
+
+
+def test_a_mean_return_is_kept_until_the_actors_or_the_score_change(episodes_played):
+    task = make_task("hopper")
+    assert task.behavior_return("random") == make_task("hopper").behavior_return("random")
+    assert len(episodes_played) == 1
+    retrained = replace(task, policy_digest="other")
+    retrained.behavior_return("random")
+    assert len(episodes_played) == 2
+    assert retrained.scoring_digest != task.scoring_digest
+    discounted = make_task("hopper", score="discounted").behavior_return("random")
+    assert discounted < task.behavior_return("random")
+
+
+@pytest.mark.parametrize("name", ["hopper", "pointmaze"])
+def test_every_sweep_gives_the_size_asked_for(name):
+    task = make_task(name)
+    task.default_size, behavior = 5000, "expert-broad"
+    plain = task.dataset(size=1500, behavior=behavior)
+    for sweep in ("expert_share", "drop_best", "drop_actions", "hole_on_path", "hole_off_path"):
+        data = task.dataset(size=1500, behavior=behavior, **{sweep: 0.6})
+        assert len(data) == 1500
+        assert data.content_hash != plain.content_hash, sweep
+    assert task.dataset(trajectories=2).episodes == 2
+
+
+def test_the_mazes_data_wanders_everywhere_and_seldom_earns():
+    task = make_task("pointmaze")
+    data = task.dataset(size=9600)
+    cells = np.abs(data.observations[:, None, :2] - CENTRES).max(axis=2).argmin(axis=1)
+    assert len(set(cells)) == len(CENTRES)
+    assert 0 < data.mean_return < 0.1 * mean_return(task, task.best)
+    at_goal = np.linalg.norm(data.next_observations[:, :2] - [2.5, -2.5], axis=1) <= 0.45
+    np.testing.assert_array_equal(data.rewards, at_goal)
+
+
+def test_the_mazes_expert_reaches_the_goal_and_stays_and_no_file_is_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    task = make_task("pointmaze")
+    for episode in task.simulator.play(task.best, 8, np.random.default_rng(0)):
+        assert all(step.rewards for step in episode[-100:])
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_maze_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium_robotics.envs.maze.point_maze", None)
+    monkeypatch.delitem(sys.modules, "pessibench.envs.tasks.built_in.maze_env", raising=False)
+    with pytest.raises(InputError, match=r"pessibench\[maze\]"):
+        make_task("pointmaze").make_env()
