@@ -15,6 +15,7 @@ from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
 from ..envs.spaces import Kind, kind_of
+from .policies import in_own_values
 from .settings import UnusedSettingWarning, ignored_settings, supported_kinds
 
 
@@ -75,7 +76,8 @@ class Run:
     def report(self, step: int, policy: Policy | Mixture, **metrics: float) -> None:
         """Add a point to the learning curve: the policy after `step` steps, and any losses."""
         if self.callback is not None:
-            self.callback(Progress(self.member, step, policy, metrics))
+            shown = in_own_values(policy, self.data.own_actions)
+            self.callback(Progress(self.member, step, shown, metrics))
 
 
 class Agent(BaseModel, ABC):
@@ -159,12 +161,13 @@ class Agent(BaseModel, ABC):
                 warnings.warn(message, UnusedSettingWarning, stacklevel=2)
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
-        return self.train_many(
+        policies = self.train_many(
             [
                 run(data=data, seed=seed, member=k)
                 for k, (data, seed) in enumerate(zip(datasets, seeds, strict=True))
             ]
         )
+        return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
 
     @abstractmethod
     def train(self, run: Run) -> Policy | Mixture:

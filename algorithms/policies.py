@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from ..envs.policy import DataPolicy, DiscretePolicy, greedy
+from ..envs.errors import InputError
+from ..envs.policy import DataPolicy, DiscretePolicy, Mixture, Policy, greedy, members_of
 from ..envs.spaces import as_batch
 from ..envs.storable import Storable
 from ..envs.types import Array, Space
@@ -79,3 +80,38 @@ class SoftmaxPolicy(_ScoredPolicy, stored_as="softmax-policy"):
 
     def probs(self, observations: ArrayLike) -> Array:
         return np.asarray(softmax(self.scores(as_batch(observations, self.space)), axis=1))
+
+
+@dataclass(eq=False)
+class InOwnValues(DataPolicy, stored_as="own-values-policy"):
+    """A policy that acts in the user's own values. `probs` has a column for each of those."""
+
+    numbered: Policy
+    values: Array
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        return np.asarray(self.values[self.numbered.act(observations, rng)])
+
+    def probs(self, observations: ArrayLike) -> Array:
+        return self.numbered.probs(observations)
+
+    def q_values(self, observations: ArrayLike) -> Array:
+        return self.numbered.q_values(observations)
+
+    def action_values(self, observations: ArrayLike, actions: ArrayLike) -> Array:
+        values = self.values.reshape(len(self.values), -1)
+        matches = (np.reshape(actions, (-1, 1, values.shape[1])) == values).all(axis=2)
+        if not matches.any(axis=1).all():
+            raise InputError("some actions are not in the action space")
+        return self.numbered.action_values(observations, matches.argmax(axis=1))
+
+
+def in_own_values(policy: Policy | Mixture, values: Array | None) -> Policy | Mixture:
+    """The policy as its user sees it, given a dataset's `own_actions`."""
+    if values is None:
+        return policy
+    members = [
+        InOwnValues(member, values, sampled=member.sampled, value_estimate=member.value_estimate)
+        for member in members_of(policy)
+    ]
+    return Mixture(members) if isinstance(policy, Mixture) else members[0]

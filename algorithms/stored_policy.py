@@ -1,8 +1,10 @@
-"""A policy as plain arrays, in a file that runs no code: a table, or a small network."""
+"""The policy that `compare` saves, and reading any saved policy from a file that runs no code."""
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,19 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 from scipy.special import softmax
 
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
-from ..envs.io.encoding import TableEncoding
-from ..envs.policy import Mixture, Policy, draw, scored_actions
+from ..envs.flattening import flat_rows
+from ..envs.io.tables.encoding import TableEncoding
+from ..envs.policy import DataPolicy, Mixture, Policy, draw, scored_actions
 from ..envs.spaces import as_batch
-from ..envs.storable import FORMAT_VERSION, METADATA_KEY, from_structure
+from ..envs.storable import FORMAT_VERSION, METADATA_KEY, Storable, from_structure, to_safetensors
 from ..envs.types import Array
+from .guards import Extent, allowed_probs
 
-_FORMAT_VERSION = 1  # of a StoredPolicy's file
+_FIRST_VERSION = 1  # which holds an ArrayPolicy's arrays by name, and an `About`
 _DAMAGE = (
     *(SafetensorError, OSError, KeyError, TypeError, ValueError),
     *(AttributeError, AssertionError, RecursionError),
@@ -37,7 +40,8 @@ class About(BaseModel):
     coding: TableEncoding | None
 
 
-class ArrayPolicy(Policy):
+@dataclass(eq=False)
+class ArrayPolicy(DataPolicy, stored_as="array-policy"):
     """A policy that is computed from named arrays, which hold a table or a small network.
 
     `table` has a row for each state, and a last one for any other state. In a network, `centre`
@@ -45,8 +49,8 @@ class ArrayPolicy(Policy):
     logits, or actions before they are clipped to `low` and `high`.
     """
 
-    def __init__(self, arrays: Mapping[str, Array], *, discrete: bool, sampled: bool) -> None:
-        self.arrays, self.discrete, self.sampled = dict(arrays), discrete, sampled
+    arrays: dict[str, Array]
+    discrete: bool
 
     def probs(self, observations: ArrayLike) -> Array:
         return self._outputs(observations) if self.discrete else super().probs(observations)
@@ -74,6 +78,17 @@ class ArrayPolicy(Policy):
         return np.asarray(outputs.clip(arrays["low"], arrays["high"]), dtype=np.float32)
 
 
+@dataclass(frozen=True, eq=False)
+class _Choice(Storable, stored_as="chosen-policy"):
+    """A StoredPolicy's arguments, with its encoding as JSON."""
+
+    formula: Policy
+    agent: str
+    coding: str | None
+    known: Extent | Array | None
+    own_actions: Array | None
+
+
 class StoredPolicy(Policy):
     """A policy that `pessibench compare` chose, which speaks in the log's own columns and labels.
 
@@ -81,8 +96,17 @@ class StoredPolicy(Policy):
     Actions that were logged as whole numbers keep them. Others are numbered as in `labels`.
     """
 
-    def __init__(self, formula: ArrayPolicy, agent: str, coding: TableEncoding | None) -> None:
+    def __init__(
+        self,
+        formula: Policy,
+        agent: str,
+        coding: TableEncoding | None,
+        known: Extent | Array | None = None,
+        own_actions: Array | None = None,
+    ) -> None:
+        """`known` is the extent of the log's vectors, or else its numbered states."""
         self._formula, self._coding = formula, coding
+        self._known, self._own_actions = known, own_actions
         self.agent, self.sampled = agent, formula.sampled
         self.labels = coding.actions if coding else None
         self._own_numbers = None
@@ -90,19 +114,43 @@ class StoredPolicy(Policy):
             self._own_numbers = np.array(list(map(int, self.labels)))
 
     def decide(self, observations: Any, rng: np.random.Generator | None = None) -> Array:
-        """An action for each row, by its label, sampled if that is how the policy was judged."""
-        rng = rng or np.random.default_rng()
-        chosen = scored_actions(self._formula, self._coded(observations), rng)
-        if self._own_numbers is not None:
-            return np.asarray(self._own_numbers[chosen])
-        return chosen if self.labels is None else np.array(self.labels)[chosen]
+        """An action for each row, by its label, sampled if that is how the policy was judged.
+
+        It warns of rows that are `unfamiliar`, for which the estimates don't vouch.
+        """
+        rng, coded = rng or np.random.default_rng(), self._coded(observations)
+        if len(rows := np.flatnonzero(self._unfamiliar(observations, coded))):
+            warnings.warn(
+                f"{len(rows):,} of {len(coded):,} rows are unlike any in the log, the first at "
+                f"position {rows[0]}. `unfamiliar` marks them",
+                stacklevel=2,
+            )
+        if (probs := self._allowed_probs(observations, coded)) is None:
+            chosen = scored_actions(self._formula, coded, rng)
+        else:
+            chosen = draw(probs, rng)
+        if self._coding and self._coding.action_parts:
+            parts = np.array(self._coding.action_parts)
+            are_numbers = np.char.isdecimal(np.char.lstrip(parts, "-")).all()
+            return np.asarray((parts.astype(np.int64) if are_numbers else parts)[chosen])
+        if self.labels and self._own_numbers is None:
+            return np.asarray(np.array(self.labels)[chosen])
+        return self._in_own_numbers(chosen)
+
+    def unfamiliar(self, observations: Any) -> Array:
+        """Whether each row has a state or a category that the log lacks, or lies far outside it."""
+        return self._unfamiliar(observations, self._coded(observations))
 
     def act(self, observations: Any, rng: np.random.Generator | None = None) -> Array:
-        chosen = self._formula.act(self._coded(observations), rng)
-        return chosen if self._own_numbers is None else np.asarray(self._own_numbers[chosen])
+        coded = self._coded(observations)
+        if (probs := self._allowed_probs(observations, coded)) is None:
+            return self._in_own_numbers(self._formula.act(coded, rng))
+        return self._in_own_numbers(probs.argmax(axis=1) if rng is None else draw(probs, rng))
 
     def probs(self, observations: Any) -> Array:
-        probs = self._formula.probs(self._coded(observations))
+        coded = self._coded(observations)
+        if (probs := self._allowed_probs(observations, coded)) is None:
+            probs = self._formula.probs(coded)
         if self._own_numbers is None:
             return probs
         return np.asarray(
@@ -115,16 +163,30 @@ class StoredPolicy(Policy):
 
     def to_bytes(self) -> bytes:
         """The content of that file."""
-        formula = self._formula
-        about = About(
-            agent=self.agent, discrete=formula.discrete, sampled=self.sampled, coding=self._coding
-        )
-        metadata = {"format_version": str(_FORMAT_VERSION), "about": about.model_dump_json()}
-        arrays = {name: np.ascontiguousarray(array) for name, array in formula.arrays.items()}
-        return save(arrays, metadata)
+        coding = self._coding.model_dump_json() if self._coding else None
+        facts = self.agent, coding, self._known, self._own_actions
+        return to_safetensors(_Choice(self._formula, *facts))
 
-    def _coded(self, observations: Any) -> Any:
-        return observations if self._coding is None else self._coding.observations(observations)
+    def _coded(self, observations: Any) -> Array:
+        if self._coding is None:
+            return np.asarray(flat_rows(observations))
+        return self._coding.observations(observations)
+
+    def _allowed_probs(self, observations: Any, coded: Array) -> Array | None:
+        masks = self._coding.masks(observations) if self._coding else None
+        return None if masks is None else allowed_probs(self._formula, coded, masks)
+
+    def _in_own_numbers(self, chosen: Array) -> Array:
+        own = self._own_actions if self._own_numbers is None else self._own_numbers
+        return chosen if own is None else np.asarray(own[chosen])
+
+    def _unfamiliar(self, observations: Any, coded: Array) -> Array:
+        if self._known is None:  # release 1.0 kept nothing about the log
+            return np.zeros(len(coded), dtype=bool)
+        if not isinstance(self._known, Extent):
+            return np.asarray(~np.isin(coded.ravel(), self._known))
+        is_far = self._known.excludes(as_batch(coded, Box(-np.inf, np.inf, self._known.low.shape)))
+        return is_far | self._coding.has_new_label(observations) if self._coding else is_far
 
 
 def load_policy(path: str | os.PathLike[str]) -> Any:
@@ -150,10 +212,13 @@ def load_policy(path: str | os.PathLike[str]) -> Any:
 
 
 def _policy_of(version: int, about: Mapping[str, Any], arrays: Mapping[str, Array]) -> object:
-    if version == _FORMAT_VERSION:
+    if version == _FIRST_VERSION:
         facts = About.model_validate_json(about["about"])
-        formula = ArrayPolicy(arrays, discrete=facts.discrete, sampled=facts.sampled)
+        formula = ArrayPolicy(dict(arrays), discrete=facts.discrete, sampled=facts.sampled)
         return StoredPolicy(formula, facts.agent, facts.coding)
-    if not isinstance(policy := from_structure(about["policy"], arrays), Policy | Mixture):
+    if isinstance(policy := from_structure(about["policy"], arrays), _Choice):
+        coding = TableEncoding.model_validate_json(policy.coding) if policy.coding else None
+        return StoredPolicy(policy.formula, policy.agent, coding, policy.known, policy.own_actions)
+    if not isinstance(policy, Policy | Mixture):
         raise ValueError(f"it holds only data of type {type(policy).__name__}")
     return policy

@@ -55,6 +55,8 @@ def from_structure(structure: Any, arrays: Mapping[str, Array]) -> Any:
             return Discrete(size)
         case {"box": bounds}:
             return Box(*from_structure(bounds, arrays))
+        case {"mapping": items}:
+            return {key: from_structure(item, arrays) for key, item in items.items()}
         case {"class": name, "fields": fields}:
             if name not in _CLASSES:
                 raise ValueError(f"it needs the class {name}. Import that first")
@@ -78,6 +80,8 @@ def _encoded(value: Any, arrays: _Arrays) -> Any:
         return value
     if isinstance(value, tuple | list):
         return [_encoded(item, arrays) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {"mapping": {key: _encoded(item, arrays) for key, item in value.items()}}
     if isinstance(value, Discrete):
         return {"discrete": int(value.n)}
     if isinstance(value, Box):

@@ -5,10 +5,12 @@ import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from . import table_options as table
 
 app = typer.Typer(
     help="Which kind of pessimism works in offline RL, and under how much data coverage?",
@@ -66,7 +68,7 @@ def run(
     from .config.experiment_file import load_experiment
 
     chosen = load_experiment(experiment).narrowed(
-        seeds=seeds, agents=_names(agents), tasks=_names(tasks), time_limit=time_limit
+        seeds=seeds, agents=table.names(agents), tasks=table.names(tasks), time_limit=time_limit
     )
     if dry_run:
         running.describe(chosen, device.value)
@@ -128,7 +130,7 @@ def list_names(as_json: _Json = False) -> None:
 
 @app.command()
 def inspect(
-    data: Annotated[str, Argument(help="A file, a D4RL name, or a Minari id or folder.")],
+    data: Annotated[str, Argument(help="A table or other file, a D4RL name, or a Minari dataset.")],
     env: Annotated[str | None, Option(help="A Gymnasium id that gives the spaces.")] = None,
     max_episode_steps: Annotated[
         int | None, Option(min=1, help="The step limit, for a file that marks no timeouts.")
@@ -137,11 +139,29 @@ def inspect(
         bool | None, Option(help="Whether a terminal row is the last of its episode.")
     ] = None,
     as_json: _Json = False,
+    episode: table.Episode = None,
+    step: table.Step = None,
+    action: table.Action = None,
+    reward: table.Reward = None,
+    terminal: table.Terminal = None,
+    timeout: table.Timeout = None,
+    propensity: table.Propensity = None,
+    allowed: table.Allowed = None,
+    features: table.Features = None,
+    ignore: table.Ignore = None,
+    categorical: table.Categorical = None,
+    action_kind: table.ActionKind = None,
+    cut_short: table.CutShort = False,
+    separator: table.Separator = None,
+    decimal: table.Decimal = ".",
+    encoding: table.Encoding = "utf-8",
+    skip_lines: table.SkipLines = 0,
 ) -> None:
     """Check a dataset, and say what it holds."""
+    reading = table.reading(locals())
     from .commands.inspection import inspect_data
 
-    facts = inspect_data(data, env, max_episode_steps, terminals_end_episodes)
+    facts = inspect_data(data, env, max_episode_steps, terminals_end_episodes, *reading)
     if as_json:
         print(json.dumps(facts))
         return
@@ -178,9 +198,9 @@ def collect(
 
 @app.command()
 def compare(
-    log: Annotated[str, Argument(help="A CSV or Parquet table, or anything that `inspect` reads.")],
+    log: Annotated[str, Argument(help="A table, or anything else that `inspect` reads.")],
     out: Annotated[Path | None, Option(help="[default: results/compare-NAME]")] = None,
-    gamma: Annotated[float, Option(help="The discount.")] = 0.99,
+    gamma: Annotated[float, Option(help="The discount. It may be 1 if every episode ends.")] = 0.99,
     agents: Annotated[str | None, Option(help="Only these agents: a,b.")] = None,
     grids: Annotated[bool, Option("--grids", help="Try each agent's pessimism grid too.")] = False,
     env: Annotated[str | None, Option(help="A Gymnasium id or task, for true returns.")] = None,
@@ -190,50 +210,37 @@ def compare(
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     workers: _Workers = None,
-    episode: Annotated[str | None, Option(help="The column of episode names.")] = None,
-    step: Annotated[str | None, Option(help="The column that orders an episode's rows.")] = None,
-    action: Annotated[str | None, Option(help="The action's column, or columns: a,b.")] = None,
-    reward: Annotated[str | None, Option(help="The column of rewards.")] = None,
-    terminal: Annotated[str | None, Option(help="The column that says an episode ended.")] = None,
-    timeout: Annotated[str | None, Option(help="The column that says it was cut short.")] = None,
-    features: Annotated[
-        str | None, Option(help="The state's columns.  [default: the rest]")
+    candidate: Annotated[
+        str | None, Option(help="Columns with the action that a rule of yours gives, to score it.")
     ] = None,
-    categorical: Annotated[str | None, Option(help="Columns whose numbers are labels.")] = None,
-    action_kind: Annotated[Literal["discrete", "continuous"] | None, Option()] = None,
-    cut_short: Annotated[
-        bool, Option("--cut-short", help="With no terminal column: no episode really ended.")
-    ] = False,
-    separator: Annotated[str, Option(help="Between a CSV file's columns, or 'tab'.")] = ",",
-    decimal: Annotated[str, Option(help="Its decimal mark.")] = ".",
-    encoding: Annotated[str, Option(help="Its encoding.")] = "utf-8",
-    skip_lines: Annotated[int, Option(min=0, help="Lines before its header.")] = 0,
+    episode: table.Episode = None,
+    step: table.Step = None,
+    action: table.Action = None,
+    reward: table.Reward = None,
+    terminal: table.Terminal = None,
+    timeout: table.Timeout = None,
+    propensity: table.Propensity = None,
+    allowed: table.Allowed = None,
+    features: table.Features = None,
+    ignore: table.Ignore = None,
+    categorical: table.Categorical = None,
+    action_kind: table.ActionKind = None,
+    cut_short: table.CutShort = False,
+    separator: table.Separator = None,
+    decimal: table.Decimal = ".",
+    encoding: table.Encoding = "utf-8",
+    skip_lines: table.SkipLines = 0,
 ) -> None:
     """Rank methods on your own log by held-out estimates, and save the best policy."""
-    from ..envs.io.table_log import Roles
-    from ..envs.io.table_reader import Dialect
+    roles, dialect = table.reading(locals())
     from .commands.compare.command import Request, compare_log
 
-    roles = Roles(
-        episode=episode,
-        step=step,
-        reward=reward,
-        terminal=terminal,
-        timeout=timeout,
-        action=_names(action) or (),
-        features=_names(features) or (),
-        categorical=_names(categorical) or (),
-        action_kind=action_kind,
-        cut_short=cut_short,
-    )
     request = Request(
         log=log,
         out=out or Path("results", f"compare-{Path(log).stem}"),
         roles=roles,
-        dialect=Dialect(
-            separator=separator, decimal=decimal, encoding=encoding, skip_lines=skip_lines
-        ),
-        agents=_names(agents) or (),
+        dialect=dialect,
+        agents=table.names(agents) or (),
         grids=grids,
         gamma=gamma,
         seed=seed,
@@ -241,6 +248,7 @@ def compare(
         max_episode_steps=max_episode_steps,
         reward_range=reward_range,
         workers=workers,
+        command=shlex.join(["pessibench", *sys.argv[1:]]),
     )
     raise typer.Exit(compare_log(request))
 
@@ -261,10 +269,6 @@ def check(
             print(f"  {verdict:8}{spaces}: {test}{f': {problem}' if problem else ''}")
             failed |= verdict == "FAILED"
     raise typer.Exit(int(failed))
-
-
-def _names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",")]
 
 
 def main() -> None:

@@ -20,18 +20,28 @@ from .regression import Regression, Solver
 class DenseRegression(Regression):
     """Features whose Λ is a full d×d matrix."""
 
-    gram: Array
+    #: The blocks on Λ's diagonal, outside which it is 0. Only a critic needs it whole.
+    blocks: Array
+
+    @cached_property
+    def gram(self) -> Array:
+        return np.asarray(linalg.block_diag(*self.blocks))
+
+    @cached_property
+    def inverse_blocks(self) -> Array:
+        return np.linalg.inv(self.blocks)
 
     @cached_property
     def inverse(self) -> Array:
-        return np.linalg.inv(self.gram)
+        return np.asarray(linalg.block_diag(*self.inverse_blocks))
 
     @cached_property
     def dimension(self) -> float:
-        return float(len(self.gram) - self.ridge * np.trace(self.inverse))
+        return float(self.features.size - self.ridge * np.einsum("bii->", self.inverse_blocks))
 
     def solve(self, vector: Array) -> Array:
-        return np.asarray(self.inverse @ vector)
+        parts = vector.reshape(*self.blocks.shape[:2], -1)
+        return np.asarray(self.inverse_blocks @ parts).reshape(vector.shape)
 
     def bellman_system(self, probs: Array) -> tuple[Array, Array, Solver]:
         start, onward = self.expected_features(probs)
@@ -67,7 +77,7 @@ class GivenRegression(DenseRegression):
         self._table = features.table
         counts, rewards = pair_counts(data).ravel(), pair_counts(data, data.rewards).ravel()
         phi = features.table.reshape(-1, d)
-        self.gram = phi.T @ (counts[:, None] * phi) + ridge * np.eye(d)
+        self.blocks = (phi.T @ (counts[:, None] * phi) + ridge * np.eye(d))[None]
         self.feature_sum, self.reward_moment = counts @ phi, rewards @ phi
         self._flow = (move_counts(data).T @ phi).T
 
@@ -110,7 +120,7 @@ class FourierRegression(DenseRegression):
         self._rows = [slice(first, end) for first, end in pairwise(edges)]
         logged = features.of_states(data.observations[order])
         blocks = [logged[rows].T @ logged[rows] for rows in self._rows]
-        self.gram = linalg.block_diag(*blocks) + ridge * np.eye(features.actions * len(blocks[0]))
+        self.blocks = np.stack(blocks) + ridge * np.eye(len(blocks[0]))
         self._logged = logged
         self.feature_sum, self.reward_moment = self.flow(np.ones(n)), self.flow(data.rewards[order])
         logged[data.terminals[order]] = 0  # from here on only backups use it
@@ -131,9 +141,7 @@ class FourierRegression(DenseRegression):
         return np.concatenate([values[rows] @ self._logged[rows] for rows in self._rows])
 
     def width_function(self) -> Scores:
-        features, size = self._fourier, len(self._fourier.phases)
-        blocks = [self.inverse[k : k + size, k : k + size] for k in range(0, len(self.gram), size)]
-        return _FourierWidths(features, np.stack(blocks))
+        return _FourierWidths(self._fourier, self.inverse_blocks)
 
     def expected_features(self, probs: Array) -> tuple[Array, Array]:
         start = (self.start[self.n :, None] * probs[self.n :]).T @ self._at_support[self.n :]

@@ -33,7 +33,7 @@ def numbers(name: str, values: ArrayLike, rows: int | None = None) -> Array:
         raise InputError(f"{name} has {len(array)} rows, but observations has {rows}")
     if not (float(array.min()) >= -_FLOAT32_MAX and float(array.max()) <= _FLOAT32_MAX):
         unusable = ~(np.abs(array, dtype=np.float64) <= _FLOAT32_MAX)
-        _refuse_first(name, array, unusable, "is not a finite single-precision number")
+        refuse_first(name, array, unusable, "is not a finite single-precision number")
     return array
 
 
@@ -47,7 +47,7 @@ def scalars(name: str, values: ArrayLike, rows: int | None = None) -> Array:
 
 def flags(name: str, values: ArrayLike, rows: int) -> Array:
     array = scalars(name, values, rows)
-    _refuse_first(name, array, (array != 0) & (array != 1), "is neither 0 nor 1")
+    refuse_first(name, array, (array != 0) & (array != 1), "is neither 0 nor 1")
     return array.astype(bool)
 
 
@@ -90,7 +90,7 @@ def in_space(name: str, array: Array, space: Space) -> Array:
     if isinstance(space, Discrete):
         array = scalars(name, array)
         outside = (array < 0) | (array >= space.n) | (array % 1 != 0)
-        _refuse_first(name, array, outside, f"is not in {space}")
+        refuse_first(name, array, outside, f"is not in {space}")
         return frozen(array, np.int64)
     if array[0].size != space.shape[0]:
         raise InputError(
@@ -103,14 +103,14 @@ def within(name: str, array: Array, low: float, high: float) -> None:
     # Logs are often rounded to single precision, which can cross a bound such as 0.1.
     slack = 1e-6 * max(abs(low), abs(high))
     outside = (array < low - slack) | (array > high + slack)
-    _refuse_first(name, array, outside, f"is outside the declared range {low} to {high}")
+    refuse_first(name, array, outside, f"is outside the declared range {low} to {high}")
 
 
 def _holds_indices(array: Array) -> bool:
     return array.dtype.kind in "biu" and array.size == len(array) and bool(array.min() >= 0)
 
 
-def _refuse_first(name: str, array: Array, bad: Array, reason: str) -> None:
+def refuse_first(name: str, array: Array, bad: Array, reason: str) -> None:
     if bad.any():
         row, column = divmod(int(bad.argmax()), array[0].size)
         place = f"row {row}, column {column}" if array.ndim > 1 else f"row {row}"

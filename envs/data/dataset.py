@@ -7,18 +7,17 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete, Tuple
+from gymnasium.spaces import Box, Tuple
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..flattening import flat_rows, flat_space
 from ..types import Array, Observations, Space
-from . import columns, episodes
+from . import columns, declarations, doubts, episodes
 from .columns import frozen
+from .own_actions import numbered_actions
 
 ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-
-_MOST_FEATURES = 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,6 +67,10 @@ class Dataset:
     behavior_probs: Array | None = None
     #: The declared lowest and highest discounted value, which `value_range` keeps within.
     value_bounds: tuple[float, float] | None = None
+    #: The probability that the logging policy gave to each row's action, if that was logged.
+    propensities: Array | None = None
+    #: What each action's number stands for, where the declared space was not numbered from 0.
+    own_actions: Array | None = None
 
     @classmethod
     def from_arrays(
@@ -90,6 +93,7 @@ class Dataset:
         terminals_end_episodes: bool | None = None,
         behavior_probs: ArrayLike | None = None,
         value_range: tuple[float, float] | None = None,
+        propensities: ArrayLike | None = None,
     ) -> Self:
         """Check a log, whose rows are in time order, and split it into episodes.
 
@@ -104,7 +108,8 @@ class Dataset:
             episode_ids: Settles where episodes end. An episode's rows must be adjacent.
             initial_observations: The start states, by default each episode's first row.
             observation_space: By default, integers from 0 are numbered states.
-            action_space: By default, integers from 0 are discrete, and fractions continuous.
+            action_space: By default, integers from 0 are discrete, and fractions continuous. It
+                may also be a `MultiDiscrete`, a `MultiBinary`, or a `Discrete` with any start.
             reward_range: The lowest and highest possible reward, by default the logged ones.
             can_terminate: False if no episode can ever end.
             features: A table φ of shape (states, actions, d), which every agent may use.
@@ -114,6 +119,7 @@ class Dataset:
             behavior_probs: The logging policy, as a table of shape (states, actions).
             value_range: The lowest and highest discounted value of any state, action and policy,
                 where that is tighter than the rewards imply.
+            propensities: For each step, the probability that the logging policy gave to its action.
 
         Raises:
             InputError: The log is malformed or ambiguous. The message names the row and column.
@@ -138,6 +144,7 @@ class Dataset:
         taken = columns.numbers("actions", actions, rows)
         if action_space is None:
             action_space = columns.guess_action_space(taken)
+        taken, action_space, own_actions = numbered_actions(taken, action_space)
         choice_space = columns.checked_space("action_space", action_space)
         taken = columns.in_space("actions", taken, choice_space)
 
@@ -154,7 +161,9 @@ class Dataset:
             next_observations=next_states,
             terminals=ended,
             timeouts=cut_short,
-            episode_ids=None if episode_ids is None else _checked_ids(episode_ids, rows),
+            episode_ids=None
+            if episode_ids is None
+            else declarations.checked_ids(episode_ids, rows),
             max_episode_steps=max_episode_steps,
             terminals_end_episodes=terminals_end_episodes,
         )
@@ -167,6 +176,15 @@ class Dataset:
             declared_ends=marked if episode_ids is None else ends,
             max_episode_steps=max_episode_steps,
         )
+        warnings = [
+            *episodes.terminal_warnings(ended, ends, ends_declared=ends_declared),
+            *doubts.about_time_limit(states, ended, ends, max_episode_steps),
+            *doubts.about_bounds(taken, choice_space),
+        ]
+        if next_states is not None and episode_ids is None and initial_observations is None:
+            warnings += doubts.about_order(ends, ended | marked)
+        if propensities is not None:
+            propensities = declarations.checked_propensities(propensities, rows, choice_space)
         kept: Array | slice = slice(None)
         if next_states is None:
             kept = np.flatnonzero(ended | ~ends)
@@ -187,15 +205,19 @@ class Dataset:
             initial_observations=seen.get("initial_observations", states[episodes.starts(ends)]),
             observation_space=state_space,
             action_space=choice_space,
-            reward_range=_checked_range(reward_range, earned),
+            reward_range=declarations.checked_range(reward_range, earned),
             can_terminate=can_terminate is None or bool(can_terminate),
-            features=_checked_features(features, state_space, choice_space),
+            features=declarations.checked_features(features, state_space, choice_space),
             dropped=rows - len(next_states),
-            warnings=tuple(episodes.terminal_warnings(ended, ends, ends_declared=ends_declared)),
+            warnings=tuple(warnings),
             fragments=~whole,
             max_episode_steps=max_episode_steps,
-            behavior_probs=_checked_behavior(behavior_probs, state_space, choice_space),
-            value_bounds=None if value_range is None else _bounds("value_range", value_range),
+            behavior_probs=declarations.checked_behavior(behavior_probs, state_space, choice_space),
+            value_bounds=None
+            if value_range is None
+            else declarations.bounds("value_range", value_range),
+            propensities=None if propensities is None else _rows(propensities, kept),
+            own_actions=own_actions,
         )
 
     def __post_init__(self) -> None:
@@ -267,55 +289,3 @@ class Dataset:
 
 def _rows(array: Array, kept: Array | slice) -> Array:
     return array if isinstance(kept, slice) else array[kept]
-
-
-def _checked_ids(episode_ids: ArrayLike, rows: int) -> Array:
-    ids = columns.scalars("episode_ids", episode_ids, rows)
-    first_rows = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
-    names, stretches = np.unique(ids[first_rows], return_counts=True)
-    if stretches.max() > 1:
-        raise InputError(
-            f"the rows of episode {names[stretches.argmax()]} are not adjacent. "
-            "Sort the log by episode, then by step"
-        )
-    return ids
-
-
-def _bounds(name: str, declared: tuple[float, float]) -> tuple[float, float]:
-    bounds = columns.scalars(name, declared)
-    if len(bounds) != 2 or bounds[0] > bounds[1]:
-        raise InputError(f"{name} must be (lowest, highest), not {declared}")
-    return float(bounds[0]), float(bounds[1])
-
-
-def _checked_range(declared: tuple[float, float] | None, rewards: Array) -> tuple[float, float]:
-    if declared is None:
-        return float(rewards.min()), float(rewards.max())
-    low, high = _bounds("reward_range", declared)
-    columns.within("rewards", rewards, low, high)
-    return low, high
-
-
-def _checked_behavior(probs: ArrayLike | None, states: Space, actions: Space) -> Array | None:
-    if probs is None:
-        return None
-    if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
-        raise InputError("behavior_probs is a table, so states and actions must be Discrete")
-    return columns.probabilities("behavior_probs", probs, (int(states.n), int(actions.n)))
-
-
-def _checked_features(features: ArrayLike | None, states: Space, actions: Space) -> Array | None:
-    if features is None:
-        return None
-    if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
-        raise InputError("features is a table over states and actions, so both must be Discrete")
-    table = columns.numbers("features", features)
-    if table.ndim != 3 or table.shape[:2] != (states.n, actions.n):
-        raise InputError(
-            f"features must have shape ({states.n}, {actions.n}, d), not {table.shape}"
-        )
-    if table.shape[2] > _MOST_FEATURES:
-        raise InputError(
-            f"features has d = {table.shape[2]:,}, but the limit is {_MOST_FEATURES:,}"
-        )
-    return frozen(table, np.float64)

@@ -63,6 +63,13 @@ def number(ends: Array) -> Array:
     return np.asarray(np.cumsum(starts(ends)) - 1)
 
 
+def steps(episode_ids: Array) -> Array:
+    """Each row's place in its episode, counted from 0."""
+    rows = np.arange(len(episode_ids))
+    firsts = np.where(np.diff(episode_ids, prepend=-1) != 0, rows, 0)
+    return np.asarray(rows - np.maximum.accumulate(firsts))
+
+
 def terminal_warnings(terminals: Array, ends: Array, *, ends_declared: bool) -> list[str]:
     found = []
     if inside := int((terminals & ~ends).sum()):

@@ -30,6 +30,7 @@ def subset(data: Dataset, rows: Array) -> Dataset:
         fragments=~data.whole_episodes[sources],
         initial_observations=starts[sources] if len(starts) == data.episodes else starts,
         dropped=0,
+        propensities=None if data.propensities is None else data.propensities[rows],
     )
 
 
@@ -49,6 +50,8 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in names
     }
+    chances = [part.propensities for part in parts if part.propensities is not None]
+    columns["propensities"] = np.concatenate(chances) if len(chances) == len(parts) else None
     fragments = np.concatenate([~part.whole_episodes for part in parts])
     columns |= {"episode_ids": np.concatenate(ids), "behavior_probs": None}
     return replace(parts[0], **columns, fragments=fragments)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,23 @@ from typing import Any
 from ..data.dataset import Dataset
 from ..errors import InputError, naming
 from . import d4rl
-from .readers import read_mapping
+from .layouts import read_episodes, read_mapping
 from .sources import D4RLSource, FileSource, Source, dataset_from
+from .tables.log import read_table_log
+from .tables.reader import Dialect, is_table
+from .tables.roles import Roles
 
 
-def load_dataset(source: str | os.PathLike[str] | Mapping[str, Any], **declared: Any) -> Dataset:
+def load_dataset(
+    source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    **declared: Any,
+) -> Dataset:
     """Read a log as a Dataset.
 
     Args:
         source: An HDF5 or NPZ file in D4RL's or d3rlpy's layout, a D4RL name (which is downloaded
-            if it isn't cached), a Minari id or folder, or a dict of arrays such as `d4rl` returns.
+            if it isn't cached), a Minari id or folder, a dict of arrays such as `d4rl` returns, a
+            list with such a dict for each episode, or a table whose columns have the usual names.
         **declared: What the source doesn't say, such as `action_space` or `reward_range`: any
             optional argument of `Dataset.from_arrays`.
 
@@ -29,6 +36,18 @@ def load_dataset(source: str | os.PathLike[str] | Mapping[str, Any], **declared:
     if isinstance(source, Mapping):
         with naming("the dict"):
             return dataset_from(read_mapping(source), declared)
+    if isinstance(source, list | tuple) and source and all(isinstance(x, Mapping) for x in source):
+        with naming("the list"):
+            return dataset_from(read_episodes(source), declared)
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        hint = " Save a table as Parquet or CSV, and give its path." * hasattr(source, "to_parquet")
+        raise InputError(
+            f"a log is a name, a path, a dict of arrays, or a list with such a dict for each "
+            f"episode, but this is a {kind} of another kind.{hint}"
+        )
+    if is_table(Path(source)):
+        return read_table_log(Path(source).expanduser(), Roles(), Dialect(), **declared)[0]
     return locate(os.fspath(source)).load(**declared)
 
 

@@ -48,6 +48,11 @@ class MinariSource(Source):
             raise InputError("has no episodes")
         with _as_input_errors("its episodes"):
             log = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if (stated := self._metadata.get("total_steps")) not in (None, len(log["rewards"])):
+            raise InputError(
+                f"its metadata counts {stated:,} steps, but Minari read {len(log['rewards']):,}. "
+                "Its Arrow reader cuts long episodes short, which its HDF5 reader doesn't"
+            )
         for column in log.values():
             column.flags.writeable = False  # so that the Dataset needs no copy
         declared = self._metadata.get(MINARI_KEY)

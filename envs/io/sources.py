@@ -19,7 +19,7 @@ from ..streams import stream
 from ..tasks.simulator import Simulator
 from ..types import Array, Space
 from . import d4rl
-from .readers import read_file
+from .layouts import read_file
 
 _RANDOM_ROWS = 100_000
 
@@ -47,7 +47,10 @@ class Source(ABC):
 
 def dataset_from(stored: Mapping[str, Any], declared: Mapping[str, Any]) -> Dataset:
     given = {name: value for name, value in declared.items() if value is not None}
-    return Dataset.from_arrays(**{**stored, **given})
+    arguments = {**stored, **given}
+    doubts = arguments.pop("warnings", ())
+    data = Dataset.from_arrays(**arguments)
+    return replace(data, warnings=(*data.warnings, *doubts))
 
 
 @dataclass

@@ -13,6 +13,7 @@ from pydantic import StrictBool
 from ..coverage.levels import Level
 from ..coverage.removals import BEST_SHARE
 from ..coverage.sweeps import LOGGED, WORSE_HALF, common_size, draw_level, log_level, pools
+from ..data.columns import checked_space
 from ..data.dataset import Dataset
 from ..data.subsets import best_rows, subset
 from ..errors import InputError, naming
@@ -168,6 +169,7 @@ def named_simulator(env: str, max_episode_steps: int | None = None) -> Simulator
 def describe_env(simulator: Simulator) -> dict[str, Any]:
     """What an environment declares about its logs, as arguments of `load_dataset`."""
     with closing(simulator.make_env()) as env:
+        checked_space("action_space", env.action_space)  # it is stepped with agents' own actions
         return {
             "observation_space": env.observation_space,
             "action_space": env.action_space,

@@ -1,18 +1,35 @@
 """What a log holds, for `pessibench inspect`."""
 
+from pathlib import Path
 from typing import Any
 
 from ...envs import load_dataset
+from ...envs.errors import InputError
+from ...envs.io.tables.log import read_table_log
+from ...envs.io.tables.reader import Dialect, is_table
+from ...envs.io.tables.roles import Roles
 from ...envs.tasks.logged import describe_env, named_simulator
 
 
 def inspect_data(
-    source: str, env: str | None, max_episode_steps: int | None, terminals_end_episodes: bool | None
+    source: str,
+    env: str | None,
+    max_episode_steps: int | None,
+    terminals_end_episodes: bool | None,
+    roles: Roles,
+    dialect: Dialect,
 ) -> dict[str, Any]:
     declared: dict[str, Any] = {"max_episode_steps": max_episode_steps}
     if env is not None:
         declared = describe_env(named_simulator(env, max_episode_steps))
-    data = load_dataset(source, **declared, terminals_end_episodes=terminals_end_episodes)
+    declared["terminals_end_episodes"], columns = terminals_end_episodes, {}
+    if is_table(Path(source)):
+        data, encoding = read_table_log(Path(source), roles, dialect, **declared)
+        columns = {"features": list(encoding.features), "actions": encoding.actions}
+    elif (roles, dialect) != (Roles(), Dialect()):
+        raise InputError(f"options about columns are for tables, and {source} is none")
+    else:
+        data = load_dataset(source, **declared)
     return {
         "transitions": len(data),
         "episodes": data.episodes,
@@ -24,6 +41,7 @@ def inspect_data(
         "reward_range": list(data.reward_range),
         "observation_space": " ".join(str(data.observation_space).split()),
         "action_space": " ".join(str(data.action_space).split()),
+        **columns,
         "data_hash": data.content_hash,
         "warnings": list(data.warnings),
     }

@@ -62,6 +62,7 @@ class Evaluator:
         return lowest if lowest <= regression.v_max else regression.v_min
 
     def estimate(self, policy: Policy) -> Estimate:
+        """With a floor and a standard error, which hold for one-hot features."""
         return _estimate(*self._problem(policy))
 
     def behavior(self) -> Estimate:
@@ -147,8 +148,12 @@ def _estimate(data: Dataset, regression: Regression, probs: Array) -> Estimate:
     from_rows = features.values(data.observations, weights)[logged] ** 2 @ variances
     spread = regression.start @ (values - regression.start @ values) ** 2
     value = _start_value(regression, weights, prior)
+    # The ridge pulls a logged pair down to the worst backup that was seen, and any other to V_min.
+    worst = max(float((data.rewards + regression.gamma * next_values).min()), regression.v_min)
+    unseen = _RIDGE * weights[regression.feature_sum == 0].sum()
+    floor = _start_value(regression, weights, worst) - unseen * (worst - regression.v_min)
     return Estimate(
         value=value,
-        floor=min(value, _start_value(regression, weights, regression.v_min)),
+        floor=min(value, max(float(floor), regression.v_min)),
         standard_error=float(np.sqrt(from_rows + spread / len(data.initial_observations))),
     )

@@ -53,12 +53,7 @@ def for_terminal(board: pd.DataFrame) -> Table:
     return table
 
 
-def render(
-    template: str,
-    sections: Sequence[Section],
-    manifest: Mapping[str, Any],
-    figures: Sequence[Path] = (),
-) -> str:
+def templates() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=select_autoescape(["html"]),
@@ -69,13 +64,26 @@ def render(
     environment.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX))
     environment.filters["markdown"] = lambda text: re.sub(r"[\\`*_\[\]<>|~&$#@:]", r"\\\g<0>", text)
     environment.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
+    return environment
+
+
+def render(
+    template: str,
+    sections: Sequence[Section],
+    manifest: Mapping[str, Any],
+    figures: Sequence[Path] = (),
+) -> str:
     experiment = manifest.get("experiment", {})
-    return environment.get_template(template).render(
-        name=experiment.get("name", "Results"),
-        description=" ".join(experiment.get("description", "").split()),
-        command=manifest.get("command"),
-        sections=sections,
-        figures=figures,
+    return (
+        templates()
+        .get_template(template)
+        .render(
+            name=experiment.get("name", "Results"),
+            description=" ".join(experiment.get("description", "").split()),
+            command=manifest.get("command"),
+            sections=sections,
+            figures=figures,
+        )
     )
 
 

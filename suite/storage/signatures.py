@@ -44,7 +44,8 @@ _BEGINNINGS = {
     "report.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
     "comparison.csv": rb"policy,episodes,estimate,ci_low,",
     "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which",
-    "policy.safetensors": rb".{8}{__metadata__:{(format_version:\d+,)?about:{\\agent",
+    "policy.safetensors": rb".{8}{__metadata__:{((format_version:\d+,)?about:{\\agent|.*chosen-p)",
+    "comparison.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
 }
 _PALETTE_PNG = rb"\x89PNG.{21}\x03"
 

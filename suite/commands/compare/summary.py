@@ -11,25 +11,29 @@ from ....envs.coverage.removals import BEST_SHARE
 from ....envs.data.counts import pair_counts
 from ....envs.data.dataset import Dataset
 from ....envs.data.subsets import best_rows, subset
-from ....envs.io.encoding import TableEncoding
-from ....envs.policy import Policy, scored_probs
+from ....envs.io.tables.encoding import TableEncoding
+from ....envs.policy import Policy
 from ....envs.spaces import count, kind_of
 from ....envs.tasks.task import Evaluation
-from ...ope.fqe import Estimate
+from ...ope.assessment import Assessment
 from .ranking import Comparison
 
 BEHAVIOR = "behaviour"
 _ACTIONS_SHOWN = 6
-_FEW_EPISODES = 30
-ASSUMPTIONS = (
-    "These are estimates, by fitted Q-evaluation. They assume that the features hold all that "
-    "steered the logged decisions and all that bears on what follows, and that new episodes are "
-    "like the logged ones. A lower bound gives the lowest value to whatever its episodes don't "
-    "cover, and rests on a normal approximation."
+_DETAILS = ("direct", "importance_weighted", "doubly_robust", "effective_rows", "unsupported")
+_ASSUMED = (
+    "These are estimates. They assume that the features hold all that steered the logged decisions "
+    "and all that bears on what follows, and that new episodes are like the logged ones."
 )
-_LINEAR = (
-    " With vectors or continuous actions they also assume that values are linear in 256 random "
-    "features. Where they aren't, the error can be far outside the interval."
+_COUNTED = (
+    "They come from a counted model. A lower bound gives the lowest value to whatever its episodes "
+    "don't cover, and rests on a normal approximation."
+)
+_WEIGHTED = (
+    "They are doubly robust: importance weights correct a forest's values, which leaves only the "
+    "product of their errors. An interval counts sampling noise alone. A lower bound starts from "
+    "the lesser of the forest's value and the corrected one, gives the lowest value to what the "
+    "log doesn't cover, and rests on a normal approximation."
 )
 
 
@@ -68,57 +72,69 @@ def describe_log(data: Dataset, encoding: TableEncoding | None) -> Iterator[str]
 
 
 def ranking_table(found: Comparison, truth: Callable[[Policy], Evaluation] | None) -> pd.DataFrame:
-    def row(
-        name: str, episodes: str, estimate: Estimate, policy: Policy | None
-    ) -> dict[str, object]:
-        low, high = estimate.interval
-        cells: dict[str, object] = {
-            "policy": name,
-            "episodes": episodes,
-            "estimate": estimate.value,
-        }
-        cells |= {"ci_low": low, "ci_high": high, "lower_bound": estimate.lower_bound}
-        if truth is not None and policy is not None:
-            measured = truth(policy)
+    """A row for each policy, from the best `cautious` value down, and then the tested ones."""
+
+    def row(name: str, episodes: str, own: Assessment, policy: Policy | None) -> dict[str, object]:
+        cells: dict[str, object] = {"policy": name, "episodes": episodes, "estimate": own.value}
+        cells |= dict(zip(("ci_low", "ci_high"), own.interval, strict=True))
+        cells["lower_bound"] = np.nan if own.caveat else own.lower_bound
+        if truth is not None:
+            measured = truth(policy) if policy else Evaluation(np.nan, np.nan)
             cells |= {"true_value": measured.true_value, "true_return": measured.episode_return}
-        return cells
+        return cells | {"cautious": own.lower_bound} | {n: getattr(own, n) for n in _DETAILS}
 
     rows = [row(c.name, "selection", c.estimate, c.policy) for c in found.candidates]
-    place = sum(c.estimate.value > found.behavior.value for c in found.candidates)
-    rows.insert(place, row(BEHAVIOR, "all", found.behavior, None))
-    saved = row(f"saved: {found.candidates[0].name}", "test", found.final, found.saved)
-    return pd.DataFrame([*rows, saved])
+    rows += [row(f"rule: {c.name}", "selection", c.estimate, None) for c, _ in found.rules]
+    rows.append(row(BEHAVIOR, "all", found.behavior, None))
+    tested = [row(f"tested rule: {c.name}", "test", own, None) for c, own in found.rules]
+    tested.append(row(f"saved: {found.candidates[0].name}", "test", found.final, found.saved))
+    ranked = pd.DataFrame(rows).sort_values("cautious", ascending=False, kind="stable")
+    return pd.concat([ranked, pd.DataFrame(tested)], ignore_index=True)
+
+
+def verdict(found: Comparison) -> str:
+    """The answer, in one sentence."""
+    name, gain = found.candidates[0].name, found.least_gain
+    if gain is None:
+        return f"No 95% bound can be given, so this log can't show that {name}'s policy is better."
+    if gain > 0:
+        return f"{name}'s policy improves on the behaviour by at least {gain:.3g} (95% confidence)."
+    return "This log can't show that the chosen policy is any better than the behaviour."
 
 
 def conclusion(found: Comparison, gamma: float) -> Iterator[str]:
+    """What stands behind the verdict."""
     chosen, final, data = found.candidates[0], found.final, found.test
+    scale = "Undiscounted" if gamma == 1 else f"Discounted by {gamma:g}"
+    bound = "" if final.caveat else f", with a 95% lower bound of {final.lower_bound:.4g}"
+    yield (
+        f"Chosen: {chosen.name}, whose cautious value is the highest of the agents'. {scale}, its "
+        f"estimated value is {final.value:.4g}{bound}. "
+        f"The behaviour's is {found.behavior.value:.4g}."
+    )
+    if caveat := final.caveat or found.behavior.caveat:
+        yield f"There is no bound on the gain, because {caveat}."
+    for rule, tested in found.rules:
+        gain = found.least_gain_of(tested) or 0.0
+        shown = f", at least {gain:.3g} above the behaviour (95% confidence)" * (gain > 0)
+        is_ahead = rule.estimate.lower_bound > chosen.estimate.lower_bound
+        place = "above every agent, so consider it first" if is_ahead else f"below {chosen.name}"
+        yield f"Your rule {rule.name} is estimated at {tested.value:.4g}{shown}. It ranks {place}."
     yield from (f"{name} failed: {cause}" for name, cause in found.failures.items())
     sizes = (part.episodes for part in (found.train, found.select, data))
     yield (
         "Agents trained on {:,} episodes and were ranked on {:,}. The best of many estimates "
         "flatters, so the choice was tested on {:,} others."
     ).format(*sizes)
-    if not isinstance(data.observation_space, Discrete):
-        yield f"The saved policy is a network that copies {chosen.name}. {_likeness(found)}"
-    yield (
-        f"Chosen: {chosen.name}. Discounted by {gamma:g}, its estimated value is "
-        f"{final.value:.4g}, with a 95% lower bound of {final.lower_bound:.4g}. "
-        f"The behaviour's estimated value is {found.behavior.value:.4g}."
-    )
-    if data.episodes < _FEW_EPISODES:
-        yield "This log can't show an improvement: it has too few episodes to trust the bound."
-    elif found.least_gain > 0:
-        yield f"It improves on the behaviour by at least {found.least_gain:.3g} (95% confidence)."
+    if found.is_copy:
+        yield f"{chosen.name}'s policy is code, so a network that copies it is saved and tested."
+    if check := found.tester.check:
+        yield (
+            f"As a check, the model values the logged actions at {check.modelled:.4g}, and in the "
+            f"test episodes they earned {check.earned.value:.4g}, which "
+            f"{'agrees' if check.passes else 'disagrees'}."
+        )
     else:
-        yield "This log can't show that the chosen policy is any better than the behaviour."
-    yield ASSUMPTIONS + _LINEAR * (kind_of(data.observation_space, data.action_space) != "finite")
-
-
-def _likeness(found: Comparison) -> str:
-    data, policies = found.test, (found.saved, found.candidates[0].policy)
-    states = data.observations[:: 1 + len(data) // 2000]
-    if isinstance(data.action_space, Discrete):
-        probs = [scored_probs(policy, states, count(data.action_space)) for policy in policies]
-        return f"They agree on {np.minimum(*probs).sum(axis=1).mean():.1%} of test decisions."
-    gap = np.abs(policies[0].act(states) - policies[1].act(states)).mean()
-    return f"Their actions at test states differ by {gap:.2g} on average."
+        yield "The episodes are cut too short to check the model against what they earned."
+    is_finite = kind_of(data.observation_space, data.action_space) == "finite"
+    yield f"{_ASSUMED} {_COUNTED if is_finite else _WEIGHTED}"

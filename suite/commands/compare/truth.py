@@ -12,13 +12,14 @@ from ....envs import make_task
 from ....envs.data.dataset import Dataset
 from ....envs.errors import InputError
 from ....envs.flattening import flat_space
-from ....envs.io.encoding import TableEncoding
+from ....envs.io.tables.encoding import TableEncoding
 from ....envs.policy import DiscretePolicy, Policy, scored_probs
 from ....envs.streams import stream
 from ....envs.tasks.logged import describe_env, named_simulator
 from ....envs.tasks.registry import TASKS
 from ....envs.tasks.task import Evaluation
 from ....envs.types import Array
+from ...ope.assessment import NEARLY_ONE
 
 _EPISODES = 50
 
@@ -28,7 +29,7 @@ class Truth:
         self._name = env
         self._evaluate: Callable[[Policy], Evaluation]
         if env in TASKS:
-            task = make_task(env, gamma=gamma)
+            task = make_task(env, gamma=min(gamma, NEARLY_ONE))
             self._evaluate = lambda policy: task.evaluate(policy, seed)
             with closing(task.make_env()) as made:
                 spaces = {

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from pessibench.envs import InputError
-from pessibench.envs.io.table_log import Roles, read_table_log
-from pessibench.envs.io.table_reader import Dialect
+from pessibench.envs.io.tables.log import Roles, read_table_log
+from pessibench.envs.io.tables.reader import Dialect
 
 CLEAN = """episode,step,dose,ward,action,reward,done
 2,0,0.5,Süd,wait,0,false

@@ -1,0 +1,218 @@
+"""How often `compare`'s bounds and claims hold, against exact or simulated truth.
+
+    python benchmarks/calibration.py OUT_FOLDER [KIND ...] [--first-seed N] [--logs N]
+
+It adds a row for each log to logs.csv, and so resumes, and sums those up in summary.csv.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pessibench.algorithms import Policy
+from pessibench.envs import Dataset, make_task
+from pessibench.envs.io.tables.log import read_table_log
+from pessibench.envs.io.tables.reader import Dialect
+from pessibench.envs.io.tables.roles import Roles
+from pessibench.envs.policy import TablePolicy, scored_probs
+from pessibench.envs.tasks.generated import GeneratedTask
+from pessibench.suite.commands.compare.candidates import agents_for
+from pessibench.suite.commands.compare.ranking import compare
+from pessibench.suite.execution.conditions import job_conditions
+from pessibench.suite.execution.pool import open_pool
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import customers
+
+#: The quick agents, with `fqi` to tempt the choice.
+FINITE = ("bcp", "pevi", "cql", "spibb", "mbs", "fqi", "bc")
+VECTORS, CUSTOMERS, CONTROL = ("pevi", "mbs", "fqi"), ("pevi", "iql", "fqi"), ("bc", "td3bc")
+LARGE_GAIN = 0.2  # of the way from the uniform policy's value to the best known one's
+TRUE_CUSTOMERS = 4000
+task_named = cache(make_task)
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    data: Dataset
+    gamma: float
+    agents: tuple[str, ...]
+    true_value: Callable[[Policy], float]
+    behavior: float
+    #: The best known policy's value, less the uniform one's.
+    span: float
+
+
+def exact(name: str, behavior: str, size: int, seed: int, *, vector: bool = False) -> Case:
+    """Through vectors, the log has its propensities."""
+    numbered = task = task_named(name)
+    data = numbered.dataset(size=size, behavior=behavior, seed=seed)
+    assert data.behavior_probs is not None
+    assert numbered.discounted_reference is not None
+    logging = numbered.evaluate(TablePolicy(data.behavior_probs)).true_value
+    if vector:
+        task, chances = task_named(name, observations="vector"), data.behavior_probs
+        chances = chances[data.observations, data.actions]
+        data = replace(task.dataset(size=size, behavior=behavior, seed=seed), propensities=chances)
+    span = float(np.ptp(numbered.discounted_reference))
+
+    def true_value(policy: Policy) -> float:
+        return task.evaluate(policy).true_value
+
+    agents = VECTORS if vector else FINITE
+    return Case(f"{name}, {behavior}, {size}", data, task.gamma, agents, true_value, logging, span)
+
+
+def simulated(name: str, agents: tuple[str, ...], seed: int) -> Case:
+    task, size = task_named(name, episodes=50), 20_000
+    assert isinstance(task, GeneratedTask)
+
+    def true_value(policy: Policy) -> float:
+        return task.evaluate(policy).true_value
+
+    uniform, logging, best = (_value_of(name, b) for b in ("random", "medium-broad", "expert"))
+    data = task.dataset(size=size, seed=seed)
+    return Case(f"{name}, {size}", data, task.gamma, agents, true_value, logging, best - uniform)
+
+
+@cache
+def _value_of(name: str, behavior: str) -> float:
+    task = task_named(name, episodes=200)
+    assert isinstance(task, GeneratedTask)
+    return task.evaluate(task.policies[behavior]).true_value
+
+
+def nearly_the_rule(now: pd.DataFrame) -> Any:
+    return 0.025 + 0.9 * np.eye(4)[customers.rule(now)]
+
+
+def _profit(probabilities: Callable[[pd.DataFrame], Any], count: int = TRUE_CUSTOMERS) -> float:
+    log = customers.simulated_log(count, np.random.default_rng(2**40), probabilities)
+    return float(log["reward"].sum() / count)
+
+
+_known_profit = cache(partial(_profit, count=25 * TRUE_CUSTOMERS))
+
+
+def _uniform(now: pd.DataFrame) -> Any:
+    return np.full((len(now), 4), 0.25)
+
+
+def customer_case(logging: Callable[[pd.DataFrame], Any], logged: bool, seed: int) -> Case:
+    """examples/customers.py, through the table reader, undiscounted."""
+    roles = Roles(episode="customer", ignore=["proposal", "chance"])
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "log.parquet")
+        customers.simulated_log(3000, np.random.default_rng(seed), logging).to_parquet(path)
+        roles = replace(roles, propensity="chance") if logged else roles
+        data, encoding = read_table_log(path, roles, Dialect())
+    order = [(encoding.actions or []).index(action) for action in customers.ACTIONS]
+
+    def true_value(policy: Policy) -> float:
+        return _profit(lambda now: scored_probs(policy, encoding.observations(now), 4)[:, order])
+
+    span = _known_profit(nearly_the_rule) - _known_profit(_uniform)
+    return Case(logging.__name__, data, 1.0, CUSTOMERS, true_value, _known_profit(logging), span)
+
+
+def _in_turn(*makers: Callable[[int], Case]) -> Callable[[int], Case]:
+    return lambda seed: makers[seed % len(makers)](seed)
+
+
+#: Each kind's logs, by seed, and how many of them are run.
+KINDS: dict[str, tuple[Callable[[int], Case], int]] = {
+    "finite": (
+        _in_turn(
+            partial(exact, "random-mdp", "medium-broad", 15_000),
+            partial(exact, "random-mdp", "medium-broad", 100_000),
+            partial(exact, "random-mdp", "expert", 30_000),
+            partial(exact, "linear-mdp", "random", 100_000),
+            partial(exact, "gridworld", "medium-broad", 30_000),
+            partial(exact, "chain", "expert", 5000),
+        ),
+        120,
+    ),
+    "vector": (
+        _in_turn(
+            partial(exact, "uneven-contexts", "logged", 4000, vector=True),
+            partial(exact, "random-mdp", "medium-broad", 4000, vector=True),
+        ),
+        100,
+    ),
+    "customers": (partial(customer_case, customers.habit, True), 100),
+    "customers, well served": (partial(customer_case, nearly_the_rule, True), 30),
+    "customers, no propensities": (partial(customer_case, customers.habit, False), 10),
+    "cartpole": (partial(simulated, "cartpole", VECTORS), 12),
+    "pendulum": (partial(simulated, "pendulum", CONTROL), 3),
+}
+
+
+def measure(case: Case, seed: int) -> dict[str, Any]:
+    with open_pool(0, None) as pool:
+        agents = agents_for(case.data, case.agents, grids=False)
+        found = compare(case.data, agents, case.gamma, seed, pool)
+    truths = [case.true_value(candidate.policy) for candidate in found.candidates]
+    return {
+        "log": case.label,
+        "chosen": found.candidates[0].name,
+        "estimate": found.final.value,
+        "direct": found.final.direct,
+        "cautious": found.final.lower_bound,
+        "is_bound": not found.final.caveat,
+        "claimed_gain": found.least_gain if (found.least_gain or 0) > 0 else None,
+        "true_value": truths[0],
+        "best_value": max(truths),
+        "behavior_value": case.behavior,
+        "span": case.span,
+    }
+
+
+def summary(logs: pd.DataFrame) -> dict[str, Any]:
+    gain, best = (logs[name] - logs["behavior_value"] for name in ("true_value", "best_value"))
+    holds, claims = logs["cautious"] <= logs["true_value"], logs["claimed_gain"].notna()
+    large = best > LARGE_GAIN * logs["span"]
+    return {
+        "logs": len(logs),
+        "bounds": logs["is_bound"].sum(),
+        "bounds_held": (holds & logs["is_bound"]).sum(),
+        "cautious_held": holds.sum(),
+        "claims": claims.sum(),
+        "claims_false": (logs["claimed_gain"] > gain).sum(),
+        "large_gains": large.sum(),
+        "large_gains_certified": (large & claims).sum(),
+        "share_of_best_gain": gain[large].sum() / best[large].sum() if large.any() else None,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("kinds", nargs="*", default=list(KINDS))
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--logs", type=int)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    path = given.out / "logs.csv"
+    done = set(pd.read_csv(path, index_col=[0, 1]).index) if path.exists() else set()
+    for kind in given.kinds:
+        make, count = KINDS[kind]
+        for seed in range(given.first_seed, given.first_seed + (given.logs or count)):
+            if (kind, seed) not in done:
+                with job_conditions():
+                    row = pd.DataFrame([{"kind": kind, "seed": seed} | measure(make(seed), seed)])
+                row.to_csv(
+                    path, mode="a", header=not path.exists(), index=False, float_format="%.6g"
+                )
+    by_kind = pd.read_csv(path).groupby("kind", sort=False)
+    table = pd.DataFrame({"kind": kind} | summary(logs) for kind, logs in by_kind)
+    table.to_csv(given.out / "summary.csv", index=False, float_format="%.3g")
+    print(table.to_string(index=False))

@@ -1,0 +1,1 @@
+"""Logs that are kept as tables, with columns and labels of their own."""

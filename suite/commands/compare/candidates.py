@@ -1,0 +1,35 @@
+"""The agents that `compare` trains on a log."""
+
+from collections.abc import Sequence
+
+from ....algorithms import Agent, make_agent
+from ....algorithms.linear.actor_critic import LinearActorCritic
+from ....algorithms.neural.ensembles.base import EnsembleAgent
+from ....algorithms.registry import agent_names
+from ....algorithms.settings import pessimism_grid
+from ....envs.data.dataset import Dataset
+from ....envs.errors import InputError
+from ....envs.spaces import count, kind_of
+
+# A critic that is pessimistic at the start couples every action's features, at a cubic cost.
+_MOST_COUPLED_FEATURES, _FEWEST_FEATURES = 384, 4
+
+
+def agents_for(data: Dataset, names: Sequence[str], *, grids: bool) -> dict[str, Agent]:
+    """The named agents or, with no names, all that fit the log. `grids` adds their grids."""
+    agents, kind = {}, kind_of(data.observation_space, data.action_space)
+    for name in names or agent_names():
+        agent, settings = make_agent(name), {}
+        if (reason := agent.refusal(data)) and names:
+            raise InputError(reason)
+        # Each ensemble takes about as long as all the rest together.
+        if reason or (isinstance(agent, EnsembleAgent) and not names):
+            continue
+        if isinstance(agent, LinearActorCritic) and kind == "vectors":
+            room = max(_MOST_COUPLED_FEATURES // count(data.action_space), _FEWEST_FEATURES)
+            settings = {"fourier_features": min(room, agent.fourier_features)}
+        agents[name] = make_agent(name, **settings)
+        if grids and agent.pessimism:
+            grid = pessimism_grid(type(agent), settings, kind)
+            agents |= {f"{name}({setting})": point for setting, point in grid.items()}
+    return agents
