@@ -22,16 +22,17 @@ from ..io.loading import locate
 from ..io.sources import D4RLSource, RandomPlay, Source
 from ..types import Array, Count, Discount, Finite
 from .simulator import SimulatedTask, Simulator
+from .task import Task
 
 _D4RL_EPISODES, _EPISODES = 10, 20
 
 
 @dataclass(kw_only=True, eq=False)
-class LoggedTask(SimulatedTask):
+class TaskOfLog(Task):
     """A task whose datasets are drawn from one log."""
 
     log: Dataset = field()  # a bare annotation would inherit None as its default
-    known_reference: tuple[float, float] | None
+    known_reference: tuple[float, float] | None = None
 
     behaviors = (LOGGED, WORSE_HALF)
     default_behavior = LOGGED
@@ -63,17 +64,19 @@ class LoggedTask(SimulatedTask):
     def level_return(self, level: Level) -> float:
         """The mean return of the whole episodes that the level draws its rows from."""
         ids, count = self.log.episode_ids, self.log.episodes
-        whole = self.log.whole_episodes
+        whole, returns = self.log.whole_episodes, self._scored_returns
 
         def mean_return(rows: Array) -> float:
             drawn = np.bincount(ids, rows, count) > 0
-            return float(
-                self.log.episode_returns[drawn & whole if any(drawn & whole) else drawn].mean()
-            )
+            return float(returns[drawn & whole if any(drawn & whole) else drawn].mean())
 
         sources = pools(self.log, Level(0, level.behavior, drop_best=level.drop_best), 0)
         shares = zip(sources, (1 - level.expert_share, level.expert_share), strict=True)
         return sum(share * mean_return(rows) for rows, share in shares if share)
+
+    @property
+    def _scored_returns(self) -> Array:
+        return self.log.episode_returns
 
     @cached_property
     def _good_rows(self) -> Dataset:
@@ -82,6 +85,11 @@ class LoggedTask(SimulatedTask):
     def _collect(self, level: Level, seed: int) -> Dataset:
         with naming(self.name):
             return draw_level(self.log, level, seed)
+
+
+@dataclass(kw_only=True, eq=False)
+class LoggedTask(TaskOfLog, SimulatedTask):
+    """A log, with a simulator to score policies in."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...envs.errors import InputError, unknown
 from ..storage.results import SELECTORS, grid_columns
 from .scores import ALL_TASKS, CELL, summarise
 from .statistics import expected_best, mean
@@ -14,12 +15,14 @@ DEFAULT_SELECTOR = "fqe"
 _CHOICE = [*CELL, "agent"]
 
 
-def by_protocol(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def by_protocol(runs: pd.DataFrame, selector: str | None = None) -> dict[str, pd.DataFrame]:
     """For each protocol, one run for each cell and agent, with how many `settings` it had."""
     default, grid = runs[runs["setting"] == ""].assign(settings=1), grid_runs(runs)
     # With no setting to choose, an agent stands as it is beside those that were tuned.
     gridless = default[default["task"].isin(grid["task"]) & ~default["agent"].isin(grid["agent"])]
-    tuned = {"offline": chosen_offline(grid, DEFAULT_SELECTOR), "oracle": chosen_by_oracle(grid)}
+    if (selector := selector or DEFAULT_SELECTOR) not in SELECTORS:
+        raise InputError(unknown("selector", str(selector), SELECTORS))
+    tuned = {"offline": chosen_offline(grid, selector), "oracle": chosen_by_oracle(grid)}
     tables = {"default": default} | {
         name: pd.concat([own, gridless]).sort_index() for name, own in tuned.items() if len(own)
     }

@@ -18,6 +18,7 @@ from ...envs.errors import InputError, unknown
 from ...envs.spaces import Kind, kind_of
 from ...envs.tasks.logged import UnloadedTask
 from ...envs.tasks.task import Task
+from ..ope.estimated_task import EstimatedTask
 
 MAX_RUNS = 10_000_000
 
@@ -72,6 +73,8 @@ class TaskEntry:
 
     @cached_property
     def _env_facts(self) -> tuple[tuple[Space[Any], Space[Any]], list[type]]:
+        if isinstance(self.task, EstimatedTask):
+            return (self.task.log.observation_space, self.task.log.action_space), []
         maker = self.task.simulator if isinstance(self.task, UnloadedTask) else self.task
         with closing(maker.make_env()) as env:
             layers = [env]
@@ -106,6 +109,8 @@ class Experiment:
     code: UserCode
     #: The label of the agent over which every other's gain is reported.
     control: str | None = None
+    #: The held-out score by which the offline protocol chooses, if not the usual one.
+    selector: str | None = None
 
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
@@ -173,6 +178,7 @@ class Experiment:
             "time_limit": self.time_limit,
             "beside": self.beside and self.beside.name,
             "control": self.control,
+            "selector": self.selector,
             "agents": [
                 {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
                 | a.agent.model_dump(mode="json")

@@ -25,7 +25,9 @@ from ...envs.tasks.options import finished, split_options
 from ...envs.tasks.registry import TASKS, build, make_task, plain_name
 from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
+from ..ope.estimated_task import estimated_task
 from ..paper import STUDIES
+from ..storage.results import SELECTORS
 from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .grids import crossed_points, pessimism_points, refuse_idle_settings
 from .labels import checked_label
@@ -58,6 +60,7 @@ class _File(BaseModel):
     extends: str | None = None
     beside: str | None = None
     control: str | None = None
+    selector: str | None = None
     agents: _OneOrMore[Any]
     tasks: _OneOrMore[Any]
 
@@ -138,6 +141,8 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     labels = dict.fromkeys(agent.label for agent in agents)
     if file.control is not None and file.control not in labels and not file.beside:
         raise InputError(f"control: {unknown('agent', file.control, labels)}")
+    if file.selector not in (None, *SELECTORS):
+        raise InputError(unknown("selector", str(file.selector), SELECTORS))
     seeds = range(file.first_seed, file.first_seed + file.seeds)
     return Experiment(
         name=path.stem,
@@ -152,6 +157,7 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         beside=path.parent / file.beside if file.beside else None,
         code=UserCode.joined(code),
         control=file.control,
+        selector=file.selector,
     )
 
 
@@ -250,5 +256,6 @@ def _task(table: _TaskTable, folder: Path) -> tuple[Callable[..., Any], Task | U
         return array_task, finished(task, task.name, {}, common)
     if table.name is None or options.keys() & {"data", "env"}:
         subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
-        return logged_task, build(logged_task, subject, table.name, folder, **options)
+        builder: Callable[..., Any] = estimated_task if "evaluator" in options else logged_task
+        return builder, build(builder, subject, table.name, folder, **options)
     return TASKS[plain_name(table.name)][0], make_task(table.name, **options)

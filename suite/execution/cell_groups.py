@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from ...envs.tasks.logged import LoggedTask
+from ...envs.tasks.logged import TaskOfLog
 from ..config.experiment import Experiment, TaskEntry
 from .jobs import Cell
 from .pool import Pool
@@ -68,7 +68,7 @@ def _task_groups(entry: TaskEntry, seeds: range, pool: Pool, warn: Warn) -> list
     reference = task.reference  # solved once here, and not again in every job
     by_value = None if task.discounted else task.discounted_reference
     by_value = by_value if by_value and by_value[1] - by_value[0] > 1e-9 else None
-    levels = task.settled(entry.levels) if isinstance(task, LoggedTask) else entry.levels
+    levels = task.settled(entry.levels) if isinstance(task, TaskOfLog) else entry.levels
     cells = [Cell(level, seed) for level in set(levels) for seed in seeds]
     shared = pool.share(task)
     stacks = stacks_of(cells, len(task.log) if task.log else None)

@@ -116,7 +116,9 @@ class WeightedEvaluator:
         order = np.argsort(np.concatenate([fold.episodes for fold in self._folds]))
         effective = float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
         direct, weighted, robust, weight = (own[order] for own in by_episode)
-        return Terms(direct, weighted, robust, weight, effective, lost.mean(), lengths.mean())
+        return Terms(
+            direct, weighted, robust, weight, effective, float(lost.mean()), float(lengths.mean())
+        )
 
 
 class _Fold:

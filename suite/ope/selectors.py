@@ -12,10 +12,13 @@ from ...envs.policy import Mixture, Policy, members_of, scored_actions, scored_p
 from ...envs.spaces import count
 from ...envs.streams import stream
 from ...envs.types import Array
+from .assessment import Assessor
 from .fqe import Evaluator
 
 HELD_OUT_SHARE = 0.5
 EPS_SCALE = 0.03
+#: The estimates that an `Assessor` gives, by their names as selectors.
+ESTIMATES = ("importance_weighted", "doubly_robust", "cautious")
 _BINS = (4, 16, 64, 256)
 
 
@@ -30,7 +33,7 @@ def held_out_scores(
     policies: Sequence[Policy | Mixture], held_out: Dataset, gamma: float, seed: int
 ) -> list[dict[str, float]]:
     """Each selector's score for each policy. It is NaN where a selector has nothing to go on."""
-    evaluator = Evaluator(held_out, gamma, seed)
+    evaluator, assessor = Evaluator(held_out, gamma, seed), Assessor(held_out, None, gamma, seed)
     pessimistic = partial(evaluator.pessimistic_value, eps_scale=EPS_SCALE)
     pairs = [_values_and_backups(members_of(p)[-1], held_out, gamma, seed) for p in policies]
     values, backups = map(np.array, zip(*pairs, strict=True))
@@ -43,8 +46,20 @@ def held_out_scores(
             "bvft": -float(loss),
             "pessimistic_value": _over_members(pessimistic, policy, held_out),
         }
+        | estimates_of(policy, assessor, held_out)
         for policy, loss in zip(policies, losses, strict=True)
     ]
+
+
+def estimates_of(policy: Policy | Mixture, assessor: Assessor, data: Dataset) -> dict[str, float]:
+    """Each of `ESTIMATES`, as a mean over the members of a mixture."""
+    if not all(acts_soundly(member, data) for member in members_of(policy)):
+        return dict.fromkeys(ESTIMATES, np.nan)
+    found = map(assessor.assess, members_of(policy))
+    means = np.mean(
+        [(a.importance_weighted, a.doubly_robust, a.lower_bound) for a in found], axis=0
+    )
+    return dict(zip(ESTIMATES, means.tolist(), strict=True))
 
 
 def tournament_losses(values: Array, backups: Array) -> Array:

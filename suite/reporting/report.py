@@ -43,7 +43,7 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
     """Write the folder's tables, figures and page. `output` is the folder, if already open."""
     output = output or OutputFolder(folder)
     runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
-    protocols, grid = by_protocol(runs), grid_runs(runs)
+    protocols, grid = by_protocol(runs, _selector(manifest)), grid_runs(runs)
     default = protocols.get("default", runs.head(0))
     grouped, detailed = _grouped(protocols)
     tables = _tables_to_draw(default, detailed, grid, studies, manifest)
@@ -83,13 +83,17 @@ def redraw(folders: Sequence[Path]) -> None:
 
 
 def _redraw(folder: Path) -> None:
-    runs, studies = scored(read_runs(folder)), read_studies(folder)
-    protocols = by_protocol(runs)
+    runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
+    protocols = by_protocol(runs, _selector(manifest))
     default = protocols.get("default", runs.head(0))
     _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
-    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies, read_manifest(folder))
+    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies, manifest)
     drawn = _draw(OutputFolder(folder), runs, default, tables, studies)
     print(f"Drew {len(drawn)} figures in {folder}")
+
+
+def _selector(manifest: Mapping[str, Any]) -> Any:
+    return manifest.get("experiment", {}).get("selector")
 
 
 def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:

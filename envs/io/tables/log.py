@@ -192,7 +192,7 @@ class _Reading:
     def _encoding(
         self, rows: pd.DataFrame, kinds: dict[str, bool], parts: list[list[str]] | None
     ) -> TableEncoding:
-        labels = parts and [", ".join(own) for own in parts]
+        labels = [", ".join(own) for own in parts] if parts else None
         keys, allowed = rows[list(kinds)], self.columns.of.get("allowed")
         if allowed and not labels:
             raise InputError("--allowed needs discrete actions")

@@ -85,7 +85,8 @@ def compare_log(request: Request) -> int:
         # Only a copy knows what to do in a state that the log lacks.
         return truth.of(distil(policy, found.train, seed) if numbered else policy, encoding)
 
-    table, reasons = ranking_table(found, truth and true_returns), list(conclusion(found, gamma))
+    table = ranking_table(found, true_returns if truth else None)
+    reasons = list(conclusion(found, gamma))
     brief = table.drop(columns=_IN_FILE_ONLY).round({"effective_rows": 0})
     shown = brief.to_string(index=False, na_rep="", float_format="{:.4g}".format)
     print(closing := "\n".join(["", shown, "", _filled([verdict(found), *reasons])]))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from gymnasium.spaces import Discrete
-from scipy import sparse
 
 from ....envs.data.dataset import Dataset
 from ....envs.data.episodes import steps
@@ -129,16 +128,16 @@ class Differences:
 
 def _features(states: Array, encoding: TableEncoding | None) -> tuple[Any, list[_Feature]]:
     """The states as columns that a reader would know, and what each column is."""
+    from sklearn.preprocessing import OneHotEncoder
+
     if states.ndim == 1:
         labels = pd.DataFrame({"state": states.astype(str)})
         if encoding and encoding.states:
             known = [state[: len(encoding.features)] for state in encoding.states]
             labels = pd.DataFrame(known, columns=list(encoding.features)).iloc[states]
-        flags = [pd.get_dummies(labels[name], sparse=True, dtype=np.float32) for name in labels]
-        features = [
-            _Feature(str(n), str(c)) for n, own in zip(labels, flags, strict=True) for c in own
-        ]
-        return sparse.hstack([own.sparse.to_coo() for own in flags], format="csr"), features
+        encoder = OneHotEncoder(dtype=np.float32).fit(labels)
+        pairs = zip(labels, encoder.categories_, strict=True)
+        return encoder.transform(labels), [_Feature(str(n), c) for n, own in pairs for c in own]
     if encoding is None:
         return states, [_Feature(f"column {k}") for k in range(states.shape[1])]
     features = []

@@ -64,7 +64,7 @@ def test_pickled_objects_are_never_loaded(tmp_path):
 def test_other_faults_name_the_file_and_the_cause(tmp_path):
     with pytest.raises(InputError, match=r"gone\.npz: no such file"):
         load_dataset(tmp_path / "gone.npz")
-    with pytest.raises(InputError, match=r"no observations, actions, terminals\. It holds: obs"):
+    with pytest.raises(InputError, match=r"no actions, terminals\. It holds: obs"):
         load_dataset(write(tmp_path / "a.npz", {"obs": [1], "rewards": [1]}))
     with pytest.raises(InputError, match=r"b\.h5: rewards, row 3: nan"):
         load_dataset(write(tmp_path / "b.h5", COLUMNS | {"rewards": [0, 0, 0, np.nan, 0, 0]}))

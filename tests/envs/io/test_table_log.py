@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from pessibench.envs import InputError
-from pessibench.envs.io.tables.log import Roles, read_table_log
+from pessibench.envs import InputError, load_dataset
+from pessibench.envs.io.tables.log import read_table_log
 from pessibench.envs.io.tables.reader import Dialect
+from pessibench.envs.io.tables.roles import Roles
 
 CLEAN = """episode,step,dose,ward,action,reward,done
 2,0,0.5,Süd,wait,0,false
@@ -56,6 +57,8 @@ def test_the_clean_file(read):
         ("Ward log, March\n\n" + CLEAN, {"skip_lines": 2}),
         ("\n".join([HEADER, *(ROWS[k] for k in (4, 0, 2, 1, 3))]), {}),
         (pd.read_csv(io.StringIO(CLEAN)).to_csv(), {}),
+        (pd.read_csv(io.StringIO(CLEAN)).to_csv(index_label="Unnamed: 0"), {}),
+        (CLEAN.replace("north", "nor\u200bth\u00a0", 1), {}),
     ],
 )
 def test_other_forms_give_the_same_dataset(read, content, dialect):
@@ -63,10 +66,16 @@ def test_other_forms_give_the_same_dataset(read, content, dialect):
     assert (data.content_hash, coding) == (clean.content_hash, clean_coding)
 
 
-def test_parquet_gives_the_same_dataset(read, tmp_path):
-    pd.read_csv(io.StringIO(CLEAN)).set_index("episode").to_parquet(tmp_path / "log.parquet")
-    data, _ = read_table_log(tmp_path / "log.parquet", Roles(), Dialect())
-    assert data.content_hash == read(CLEAN)[0].content_hash
+@pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".tsv", ".csv.gz", ".csv.zip"])
+def test_other_formats_give_the_same_dataset_or_say_that_they_are_cut(read, tmp_path, suffix):
+    table, path = pd.read_csv(io.StringIO(CLEAN)).set_index("episode"), tmp_path / f"log{suffix}"
+    write = {".parquet": table.to_parquet, ".xlsx": table.to_excel}.get(suffix, table.to_csv)
+    write(path, **{"sep": "\t"} if suffix == ".tsv" else {})
+    assert load_dataset(path).content_hash == read(CLEAN)[0].content_hash
+    if suffix != ".tsv":
+        path.write_bytes(path.read_bytes()[:-30])
+        with pytest.raises(InputError, match="can't be"):
+            load_dataset(path)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +86,8 @@ def test_parquet_gives_the_same_dataset(read, tmp_path):
         (CLEAN, {"decimal": ","}, "--decimal '.'"),
         ("Ward log\n" + CLEAN, {}, "give --skip-lines"),
         (CLEAN.encode("cp1252"), {}, "--encoding"),
-        (CLEAN.replace("1.5", ""), {}, "row 3, column dose: '' is empty"),
-        (CLEAN.replace("1.5", "n/a"), {}, "row 3, column dose: 'n/a'.*--categorical"),
+        (CLEAN.replace("1.25", ""), {}, "row 3, column reward: '' is empty"),
+        (CLEAN.replace("1.5", "high"), {}, "row 3, column dose: 'high'.*--categorical"),
         (CLEAN.replace("1.25", "NaN"), {}, "row 3, column reward"),
         (CLEAN.replace("1.25", "1e39"), {}, "row 3, column reward: '1e39' is too large"),
         (CLEAN.replace("true", "maybe"), {}, "column done: 'maybe' is not true"),

@@ -1,0 +1,127 @@
+"""The weighted estimates, and when they may be called bounds, against known values."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium.spaces import Discrete
+
+from pessibench.algorithms import DiscretePolicy, Policy
+from pessibench.envs import Dataset, make_task
+from pessibench.envs.io.writers import write_d4rl
+from pessibench.envs.policy import TablePolicy
+from pessibench.suite import run
+from pessibench.suite.ope.assessment import Assessor, behavior_value
+from pessibench.suite.ope.regions import returns_to_go
+
+STEPS = 3
+
+
+class FollowsSign(DiscretePolicy):
+    def probs(self, observations):
+        return np.eye(2)[(np.asarray(observations)[:, 0] > 0).astype(int)]
+
+
+def signs(episodes, seed=0, chance_of_one=0.3):
+    """Action 1 earns x, drawn anew at each step. Following its sign is worth 1/4 a step."""
+    rng, rows = np.random.default_rng(seed), episodes * STEPS
+    states, actions = rng.uniform(-1, 1, (rows, 3)), (rng.random(rows) < chance_of_one).astype(int)
+    return Dataset.from_arrays(
+        observations=states,
+        actions=actions,
+        action_space=Discrete(2),
+        rewards=actions * states[:, 0] + rng.normal(0, 0.3, rows),
+        terminals=np.arange(rows) % STEPS == STEPS - 1,
+        propensities=np.where(actions, chance_of_one, 1 - chance_of_one),
+    )
+
+
+def test_every_estimate_finds_a_value_worked_by_hand():
+    found = Assessor(signs(2000), None, 1.0, 0).assess(FollowsSign())
+    for estimate in (found.direct, found.importance_weighted, found.doubly_robust):
+        assert estimate == pytest.approx(STEPS / 4, abs=0.08)
+    assert (found.caveat, found.unsupported) == ("", pytest.approx(0, abs=0.01))
+    assert 0.5 < found.gain.lower_bound < STEPS / 4
+    # Half of the states take an action of chance 0.3, and the rest one of chance 0.7.
+    assert found.effective_rows == pytest.approx(6000 / (0.5 / 0.3 + 0.5 / 0.7), rel=0.1)
+
+
+def test_the_standard_error_is_the_spread_over_fresh_logs():
+    found = [
+        Assessor(signs(200, seed), None, 1.0, seed).assess(FollowsSign()) for seed in range(30)
+    ]
+    values, errors = np.array([(own.doubly_robust, own.standard_error) for own in found]).T
+    assert errors.mean() == pytest.approx(values.std(), rel=0.3)
+    assert values.mean() == pytest.approx(STEPS / 4, abs=0.6 * values.std())
+
+
+def test_on_a_table_the_estimates_agree_with_the_solved_value():
+    task = make_task("random-mdp", states=10, actions=3, gamma=0.8)
+    policy = TablePolicy(np.random.default_rng(0).dirichlet(np.ones(3), 10))
+    found = Assessor(task.dataset(size=40_000, behavior="random"), None, 0.8, 0).assess(policy)
+    estimates = [found.value, found.direct, found.importance_weighted, found.doubly_robust]
+    assert estimates == pytest.approx([task.evaluate(policy).true_value] * 4, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("data", "caveat"),
+    [
+        (replace(signs(300), propensities=None), "--propensity"),
+        (signs(20), "only 20 episodes"),
+        (signs(40), "count as only"),
+        (replace(signs(600), propensities=np.full(1800, 0.1)), "don't add up"),
+        (signs(600, chance_of_one=1e-9), "don't add up"),
+        (replace(signs(300), terminals=np.zeros(900, dtype=bool)), "long episodes"),
+    ],
+)
+def test_no_bound_is_claimed_where_its_assumptions_fail(data, caveat):
+    assert caveat in Assessor(data, None, 0.9, 0).assess(FollowsSign()).caveat
+
+
+def test_an_action_that_was_never_logged_lowers_the_cautious_value():
+    found = Assessor(signs(300, chance_of_one=1e-9), None, 1.0, 0).assess(FollowsSign())
+    assert found.unsupported == pytest.approx(1 - 0.5**STEPS, abs=0.06)
+    assert found.lower_bound < -1
+
+
+def test_continuous_actions_are_valued_with_no_bound():
+    class Constant(Policy):
+        def act(self, observations, rng=None):
+            return np.full((len(observations), 1), 0.5)
+
+    rng = np.random.default_rng(0)
+    actions, ends = rng.uniform(-1, 1, 3000), np.arange(3000) % STEPS == STEPS - 1
+    log = {"observations": rng.normal(size=3000), "actions": actions, "rewards": actions}
+    found = Assessor(Dataset.from_arrays(**log, terminals=ends), None, 1.0, 0).assess(Constant())
+    assert found.value == pytest.approx(0.5 * STEPS, abs=0.15)
+    assert "continuous" in found.caveat
+
+
+def test_a_fixed_horizon_is_counted_step_by_step():
+    rng, step = np.random.default_rng(0), np.arange(4000) % 20
+    log = {"observations": rng.integers(3, size=4000), "actions": rng.integers(2, size=4000)}
+    data = Dataset.from_arrays(**log, rewards=log["actions"], terminals=step == 19)
+    length, assessor = (1 - 0.9**20) / 0.1, Assessor(data, None, 0.9, 0)
+    assert returns_to_go(replace(data, rewards=np.ones(4000)), 0.9)[0] == pytest.approx(length)
+    assert assessor.assess(TablePolicy(np.eye(2)[[1, 1, 1]])).direct == pytest.approx(
+        length, abs=0.05
+    )
+    assert behavior_value(data, 0.9, 0).value == pytest.approx(length / 2, abs=0.2)
+    assert assessor.check.passes
+
+
+def test_a_log_with_no_simulator_is_swept_and_a_selector_is_chosen(tmp_path):
+    task = make_task("random-mdp", states=10, actions=3, gamma=0.8)
+    write_d4rl(tmp_path / "log.hdf5", task.dataset(size=20_000, behavior="random"), "")
+    log = {"data": str(tmp_path / "log.hdf5"), "evaluator": "doubly_robust", "gamma": 0.8}
+    agents = {"name": "pevi", "grid": {"beta": [0.1, 100.0]}}
+    experiment = {"seeds": 1, "selector": "cautious", "agents": agents}
+    runs = run(experiment | {"tasks": log | {"size": [200, 8000]}}, out=tmp_path / "out")
+    large = runs.query("size == 8000").set_index("setting")
+    uniform, best = task.discounted_reference
+    assert large["return"][""] == pytest.approx(best, rel=0.07)
+    assert large["behavior_return"][""] == pytest.approx(uniform, rel=0.15)
+    assert runs["true_value"].isna().all()
+    assert large["cautious"]["beta=0.1"] > large["cautious"]["beta=100"]
+    assert "offline" in set(pd.read_csv(tmp_path / "out" / "leaderboard.csv")["protocol"])
