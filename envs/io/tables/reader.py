@@ -183,7 +183,7 @@ def _read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if len(filled) != 1:
         raise InputError(f"it must have one sheet with data, but has {list(filled)}")
-    return _under_header(*filled.values(), dialect)
+    return _under_header(filled.popitem()[1], dialect)
 
 
 def _under_header(lines: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
@@ -200,7 +200,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     text = table.apply(
         lambda cells: cells.map(as_text) if cells.dtype == object else cells.astype(str)
     )
-    return text.mask(table.isna()).set_axis(table.index + 1)
+    return pd.DataFrame(text).mask(table.isna()).set_axis(table.index + 1)
 
 
 def _header(name: object) -> str:

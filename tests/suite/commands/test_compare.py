@@ -92,7 +92,8 @@ def test_a_table_of_vectors_with_propensities_masks_and_a_rule(call):
     )
     policy = load_policy("out/policy.safetensors")
     rows = {"x": [0.7, -0.7, 0.7, 0.7], "options": ["wait|send", "wait|send", "call|wait", "wait"]}
-    assert policy.decide(rows).tolist() == ["send", "wait", "call", "wait"]
+    with pytest.warns(UserWarning, match="2 of 4 rows"):  # the log lacks the last two masks
+        assert policy.decide(rows).tolist() == ["send", "wait", "call", "wait"]
     far = {"x": [0.0, 5.0], "options": ["wait|send"] * 2}
     assert policy.unfamiliar(far).tolist() == [False, True]
 
