@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 from pessibench.algorithms import Run
 from pessibench.algorithms.neural import Stack
 from pessibench.envs import Dataset
+from pessibench.envs.policy import scored_probs
 
 ROOT = Path(__file__).parents[1]
 needs_gpu = pytest.mark.gpu
@@ -50,6 +51,11 @@ def trap():
         (1, 0, 2, 1, 0, 1),
     ]
     return finite_log(rows, states=1, actions=3, reward_range=(0, 1))
+
+
+def avoids_trap(agent):
+    """Whether its policy, in the form in which it is scored, takes the safe action."""
+    return scored_probs(agent.fit(trap()), np.array([0]), 3)[0, 0] > 0.9
 
 
 def stitching():

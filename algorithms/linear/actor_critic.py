@@ -13,7 +13,7 @@ from .regression import Regression
 EPS_GRID = Pessimism(
     "eps_scale",
     (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
-    vectors=Pessimism("eps_scale", (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0)),
+    vectors=Pessimism("eps_scale", (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)),
 )
 
 

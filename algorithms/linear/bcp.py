@@ -15,7 +15,7 @@ from .critics.closed_form import pessimistic_critic
 from .iteration import backup_noise
 from .regression import Regression
 
-LAM_SCALE = Default(finite=3.0, vectors=1.0)
+LAM_SCALE = Default(finite=1.0, vectors=0.1)
 
 
 @register("bcp")
@@ -32,13 +32,13 @@ class BCP(LinearActorCritic):
     pessimism = Pessimism(
         "lam_scale",
         (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3),
-        vectors=Pessimism("lam_scale", (3000.0, 500.0, 100.0, 30.0, 10.0, 2.0, 0.3)),
+        vectors=Pessimism("lam_scale", (30.0, 10.0, 2.0, 0.3, 0.1, 0.03, 0.01)),
     )
 
     #: λ, with the objective in reward units. A smaller λ is more pessimistic.
     lam: Positive | None = None
     #: If `lam` is left out, λ is this times √(n/d) H / σ, for effective dimension d, horizon H and
-    #: backup noise σ. By default it is 3 on finite tasks, and 1 on vectors.
+    #: backup noise σ. By default it is 1 on finite tasks, and 0.1 on vectors.
     lam_scale: Positive | None = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:

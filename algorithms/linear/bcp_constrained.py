@@ -13,7 +13,7 @@ from .actor_critic import EPS_GRID, LinearActorCritic
 from .critics.closed_form import constrained_critic
 from .iteration import sampling_error
 
-EPS_SCALE = Default(finite=0.3, vectors=3.0)
+EPS_SCALE = Default(finite=0.3, vectors=100.0)
 
 
 @register("bcp-constrained")
@@ -31,7 +31,7 @@ class ConstrainedBCP(LinearActorCritic):
     #: ε, the Bellman error that a function may have, in squared reward units.
     eps: NonNegative | None = None
     #: If `eps` is left out, ε is this times σ² d/n, which is about the error that sampling noise
-    #: gives the true Q^π. By default it is 0.3 on finite tasks, and 3 on vectors.
+    #: gives the true Q^π. By default it is 0.3 on finite tasks, and 100 on vectors.
     eps_scale: NonNegative | None = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:

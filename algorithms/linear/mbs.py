@@ -16,7 +16,7 @@ from .base import LinearAgent, Prior
 from .features import LinearScores
 from .iteration import iterate
 
-MIN_COUNT = Default(finite=2.0, vectors=0.03)
+MIN_COUNT = Default(finite=2.0, vectors=1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class MBS(LinearAgent):
     )
 
     #: The count under which a pair is rare: the paper's b times n. On vectors, counts come from a
-    #: kernel density. By default it is 2 on finite tasks, and 0.03 on vectors.
+    #: kernel density. By default it is 2 on finite tasks, and 1 on vectors.
     min_count: NonNegative | None = None
     #: What the ridge shrinks toward, as for `fqi`.
     prior: Prior = "mean"

@@ -14,7 +14,7 @@ from .actor_critic import EPS_GRID, LinearActorCritic
 from .critics.closed_form import cone_critic
 from .iteration import sampling_error
 
-EPS_SCALE = Default(finite=0.3, vectors=3.0)
+EPS_SCALE = Default(finite=0.3, vectors=100.0)
 
 
 @register("pacle")
@@ -32,7 +32,7 @@ class PACLE(LinearActorCritic):
     #: The largest squared Σ-norm of the perturbation, in the units of `bcp-constrained`.
     eps: NonNegative | None = None
     #: If `eps` is left out, it is this times σ² d/n. By default the scale is 0.3 on finite tasks,
-    #: and 3 on vectors.
+    #: and 100 on vectors.
     eps_scale: NonNegative | None = None
     #: The radius of the ball that holds θ. By default it is (V_max − V_min) √d, which in a linear
     #: MDP holds the θ of every policy.

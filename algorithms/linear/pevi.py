@@ -19,7 +19,7 @@ from .features import LinearScores
 from .iteration import backup_noise, fqi_solution, greedy_policy, iterate
 from .regression import Regression
 
-BETA_SCALE = Default(finite=1.0, vectors=1.0)
+BETA_SCALE = Default(finite=1.0, vectors=300.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +45,16 @@ class PEVI(LinearAgent):
     """
 
     paper = "Jin, Yang and Wang 2021"
-    pessimism = Pessimism("beta_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0))
+    pessimism = Pessimism(
+        "beta_scale",
+        (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
+        vectors=Pessimism("beta_scale", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)),
+    )
 
     #: β, in reward units. A larger β is more pessimistic.
     beta: NonNegative | None = None
-    #: If `beta` is left out, β is this times the noise σ of a backup. By default it is 1.
+    #: If `beta` is left out, β is this times the noise σ of a backup. By default it is 1 on
+    #: finite tasks, and 300 on vectors, which keeps it close to the logged actions.
     beta_scale: NonNegative | None = None
     #: "variance" replaces the width w = √(φᵀΛ⁻¹φ) with Bernstein's w σ(s, a)/σ + w².
     bonus: Literal["uniform", "variance"] = "uniform"

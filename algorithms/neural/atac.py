@@ -22,7 +22,7 @@ from .training.config import Settings
 from .training.learner import Learner
 from .training.replay import Batch
 
-BETA = Default(finite=16.0, vectors=16.0, control=1.0)
+BETA = Default(finite=64.0, vectors=64.0, control=1.0)
 
 
 def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: Tensor) -> Tensor:
@@ -61,9 +61,10 @@ class ATAC(AdversarialAgent):
         (4096.0, 256.0, 64.0, 16.0, 4.0, 1.0, 0.25),
         control=Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625)),
     )
+    sampled_on = ("vectors",)
     actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
-    #: β. At 0 rewards are ignored, and the actor imitates. By default it is 16, or 1 with
+    #: β. At 0 rewards are ignored, and the actor imitates. By default it is 64, or 1 with
     #: continuous actions.
     beta: NonNegative | None = None
 

@@ -55,13 +55,12 @@ class _ContinuousBC(Learner[TrainState[DeterministicActor]]):
 class BC(StochasticAgent, CountingAgent):
     """Behaviour cloning (Pomerleau 1988), the control that ignores rewards.
 
-    It is scored by its likeliest or mean action, which removes the behaviour's exploration noise.
-
     https://papers.nips.cc/paper/1988/hash/812b4ba287f5ee0bc9d43bbf5bbe87fb-Abstract.html
     """
 
     paper = "Pomerleau 1988"
     action_spaces = (Discrete, Box)
+    sampled_on = ("vectors",)
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         valueless = dict.fromkeys(

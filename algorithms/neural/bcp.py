@@ -29,7 +29,7 @@ from .training.soft_actor import SoftActor
 from .training.stack import Stack
 from .training.train_state import TrainState
 
-LAM_SCALE = Default(finite=5.0, vectors=5.0, control=5.0)
+LAM_SCALE = Default(finite=30.0, vectors=30.0, control=5.0)
 _SURROGATE_LAM_SCALE = 0.5
 
 

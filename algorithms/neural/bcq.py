@@ -31,7 +31,7 @@ from .training.replay import Batch
 from .training.stack import Stack
 from .training.train_state import TrainState, step_together
 
-THRESHOLD = Default(finite=0.2, vectors=0.02)
+THRESHOLD = Default(finite=0.05, vectors=0.2)
 _LOGIT_PENALTY = 0.01
 
 
@@ -116,8 +116,8 @@ class BCQ(CountingAgent):
     action_spaces = (Discrete, Box)
 
     #: A discrete action counts if the behaviour takes it with at least this share of its top
-    #: probability. 0 is double Q-learning, and 1 is cloning. By default it is 0.2 on finite tasks,
-    #: and 0.02 on vectors.
+    #: probability. 0 is double Q-learning, and 1 is cloning. By default it is 0.05 on finite tasks,
+    #: and 0.2 on vectors.
     threshold: Probability | None = None
     #: How far a continuous action from the VAE may be moved, where actions span [−1, 1].
     perturbation: Probability = 0.05

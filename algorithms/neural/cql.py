@@ -28,7 +28,7 @@ from .training.soft_actor import Multiplier, SoftActor
 from .training.stack import Stack
 from .training.train_state import TrainState
 
-ALPHA_SCALE = Default(finite=0.1, vectors=0.3, control=5.0)
+ALPHA_SCALE = Default(finite=0.3, vectors=0.3, control=5.0)
 _SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
 _ACTOR_SHARE = 0.1  # of the learning rate
 
@@ -147,7 +147,7 @@ class CQL(CountingAgent):
     alpha: NonNegative | None = None
     #: If `alpha` is left out, α is this times σ √(d/n), with σ and d measured as for `bcp`, plus
     #: σ²/2 on vectors. With continuous actions α is the scale itself, and less on large logs. By
-    #: default it is 0.1 on finite tasks, 0.3 on vectors, and 5 with continuous actions.
+    #: default it is 0.3, or 5 with continuous actions.
     alpha_scale: NonNegative | None = None
     #: The number of continuous actions drawn from each of uniform, π(s) and π(s′).
     samples: Count = 10

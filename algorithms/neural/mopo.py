@@ -22,7 +22,7 @@ from .model_based import ModelBasedAgent, SoftActorCriticInModel
 from .training.config import Settings
 from .training.learner import Learner
 
-PENALTY_SCALE = Default(finite=1.0, vectors=0.003, control=0.01)
+PENALTY_SCALE = Default(finite=3.0, vectors=0.001, control=0.01)
 _UNSEEN_COUNT = 0.25
 _LEARNT_GRID = Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0))
 
@@ -59,9 +59,10 @@ class MOPO(ModelBasedAgent):
     pessimism = Pessimism(
         "penalty_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), _LEARNT_GRID, _LEARNT_GRID
     )
+    sampled_on = ("vectors",)
 
-    #: On a finite task, λ over the noise of a backup (by default 1). Elsewhere, the mean penalty on
-    #: the log, in widths of the reward range (0.003, or 0.01 with continuous actions).
+    #: On a finite task, λ over the noise of a backup (by default 3). Elsewhere, the mean penalty on
+    #: the log, in widths of the reward range (0.001, or 0.01 with continuous actions).
     penalty_scale: NonNegative | None = None
 
     def solve(self, run: Run) -> Policy:

@@ -22,7 +22,7 @@ from .model_based import ModelBasedAgent, SoftActorCriticInModel
 from .training.config import Settings
 from .training.learner import Learner
 
-THRESHOLD = Default(finite=0.0, vectors=64.0, control=16.0)
+THRESHOLD = Default(finite=0.0, vectors=256.0, control=16.0)
 _LEARNT_GRID = Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0))
 
 
@@ -62,7 +62,7 @@ class MOReL(ModelBasedAgent):
     #: On a finite task, a pair is unknown if it was seen fewer times than this.
     min_count: NonNegative = 2.0
     #: Elsewhere, it is unknown if the models' disagreement is this many standard deviations above
-    #: its mean on the log. By default it is 64, or 16 with continuous actions.
+    #: its mean on the log. By default it is 256, or 16 with continuous actions.
     threshold: NonNegative | None = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:

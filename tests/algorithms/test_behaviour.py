@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from pydantic import ValidationError
 
-from cases import finite_log, rebuilt, stitching, trap
+from cases import avoids_trap, finite_log, rebuilt, stitching, trap
 from pessibench.algorithms import make_agent, register
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import Dataset, InputError, make_task
@@ -42,7 +42,7 @@ def test_fqi_falls_into_the_trap():
 
 @pytest.mark.parametrize("name", PESSIMISTIC)
 def test_pessimistic_agents_avoid_the_trap(name):
-    assert make_agent(name).fit(trap()).probs([0])[0, 0] > 0.9
+    assert avoids_trap(make_agent(name))
 
 
 def test_the_variance_aware_bonus_avoids_the_trap_too():

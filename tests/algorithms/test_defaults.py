@@ -5,7 +5,7 @@ from functools import cache
 import pandas as pd
 import pytest
 
-from cases import ROOT, trap
+from cases import ROOT, avoids_trap
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.linear import bcp, bcp_constrained, mbs, pacle, pevi
 from pessibench.algorithms.neural import atac, bcq, cql, mopo, morel
@@ -62,7 +62,7 @@ def chosen(method, kind):
         tied = [value for value, score in scores.items() if score > max(scores.values()) - TIE]
         value = tied[len(tied) // 2]
         agent = make_agent(method, **{pessimism.parameter: value})
-        if kind != "finite" or agent.fit(trap()).probs([0])[0, 0] > 0.9:
+        if kind != "finite" or avoids_trap(agent):
             return value
         del scores[value]
 
