@@ -29,7 +29,7 @@ from .training.soft_actor import SoftActor
 from .training.stack import Stack
 from .training.train_state import TrainState
 
-LAM_SCALE = Default(finite=30.0, vectors=30.0, control=5.0)
+LAM_SCALE = Default(finite=30.0, vectors=30.0, control=4.0)
 _SURROGATE_LAM_SCALE = 0.5
 
 
@@ -101,11 +101,12 @@ class NeuralBCP(AdversarialAgent):
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
         control=Pessimism("lam_scale", (400.0, 120.0, 40.0, 12.0, 4.0, 1.2, 0.4)),
     )
-    actor_share = Default(finite=1.0, vectors=0.1, control=0.001)
+    actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
     #: λ, for rewards as `reward_scale` leaves them. A smaller λ is more pessimistic.
     lam: Positive | None = None
-    #: If `lam` is left out, λ is this times √(n/d), for d inputs. See `LAM_SCALE` for the default.
+    #: If `lam` is left out, λ is this times √(n/d), for d inputs. By default it is 30, or 4 with
+    #: continuous actions, or 0.5 with the surrogate error.
     lam_scale: Positive | None = None
     #: How the Bellman error E is estimated: by the paper's minimax, or by ATAC's surrogate, with
     #: which pessimism fades at a discount of γ/2.
