@@ -1,7 +1,7 @@
 """What neural BCP and ATAC share: a fast pessimistic critic, played against a slow actor."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -23,6 +23,7 @@ from .training.stack import Stack
 from .training.train_state import TrainState
 
 _MAX_NORM = 100.0
+_ACTOR_SHARE = Default(finite=1.0, vectors=0.1, control=0.01)  # of the learning rate
 
 
 def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> Tensor:
@@ -38,18 +39,17 @@ class AdversarialAgent(StochasticAgent, NeuralAgent):
 
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
-    #: The default `actor_rate`, as a share of the learning rate.
-    actor_share: ClassVar[Default]
 
     #: The share of the steps, at the start, in which the actor clones the log, and the critic has
     #: no pessimism.
     warm_start: Probability = 0.2
-    #: The actor's learning rate. By default it is `actor_share` of the critic's.
+    #: The actor's learning rate. By default it is the critic's on finite tasks, a tenth of that on
+    #: vectors, and a hundredth with continuous actions.
     actor_rate: Positive | None = None
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        slow = settings["learning_rate"] * self.actor_share.resolve(None, run.data)
+        slow = settings["learning_rate"] * _ACTOR_SHARE.resolve(None, run.data)
         warm_steps = round(self.warm_start * settings["steps"])
         return settings | {"actor_rate": self.actor_rate or slow, "warm_steps": warm_steps}
 

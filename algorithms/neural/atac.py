@@ -62,7 +62,6 @@ class ATAC(AdversarialAgent):
         control=Pessimism("beta", (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.0625)),
     )
     sampled_on = ("vectors",)
-    actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
     #: β. At 0 rewards are ignored, and the actor imitates. By default it is 64, or 1 with
     #: continuous actions.

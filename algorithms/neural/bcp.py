@@ -101,7 +101,6 @@ class NeuralBCP(AdversarialAgent):
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
         control=Pessimism("lam_scale", (400.0, 120.0, 40.0, 12.0, 4.0, 1.2, 0.4)),
     )
-    actor_share = Default(finite=1.0, vectors=0.1, control=0.01)
 
     #: λ, for rewards as `reward_scale` leaves them. A smaller λ is more pessimistic.
     lam: Positive | None = None
