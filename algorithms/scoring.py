@@ -19,6 +19,7 @@ class StochasticAgent(Agent):
 
     def is_sampled(self, data: Dataset) -> bool:
         """Whether its policy for this data is scored by sampling."""
-        if self.scored:
+        kind = kind_of(data.observation_space, data.action_space)
+        if self.scored and "scored" not in self.unused_settings(kind):
             return self.scored == "sampled"
-        return kind_of(data.observation_space, data.action_space) in self.sampled_on
+        return kind in self.sampled_on

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +20,8 @@ from .user_code import PROJECT, Module, UserCode, code_of, is_ours, own_classes
 #: A class or a function, which stands for all the code that it can reach.
 Definition = type | Callable[..., Any]
 _LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco", "gymnasium-robotics")
-_BY_NAME = {"make_agent", "method_named", "AGENTS"}
+#: The imports that lead from a name to an agent, among them any wrapper of `make_agent`.
+_BY_NAME = re.compile(r"\w+_agent|method_named|AGENTS")
 _FOLDER_HAS_CODE = ContextVar("folder_has_code", default=False)
 
 
@@ -110,7 +112,7 @@ def _agents_by_name(name: str, module: Module) -> list[type]:
 
     A user's module may build a name, so it is taken to use every built-in agent too.
     """
-    if not _BY_NAME & {imported for _, imported in imports_of(name, module)}:
+    if not any(_BY_NAME.fullmatch(imported or "") for _, imported in imports_of(name, module)):
         return []
     if name.startswith(f"{PROJECT}.algorithms"):  # these look up only what their callers name
         return []

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
+from ...algorithms.stacking import fit_stack
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
@@ -21,7 +22,6 @@ from ...envs.streams import stream
 from ...envs.tasks.task import Task
 from .conditions import job_conditions
 from .learning_curves import Member, Point, Recorder
-from .stacking import fit_stack
 
 _ROWS_CHECKED, _ROWS_SAMPLED = 2000, 20
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...algorithms.neural.training.checkpoint import Stopped
+from ...algorithms.stacking import stackable_groups
 from ..config.experiment import AgentEntry, Experiment
 from .board import Board, run_folder
 from .cell_groups import CellGroup, Warn, cell_groups, even_parts
@@ -20,7 +21,6 @@ from .pool import Pool
 from .records import Record, run_record
 from .scheduler import Failure, Keys, Scheduler, Stack
 from .selection_job import score_candidates
-from .stacking import stackable_groups
 from .store import Store
 
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import product
 
 from ...algorithms import Agent
+from ...algorithms.stacking import fit_stack, stackable_groups
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Mixture, Policy
 from ...envs.tasks.task import Task
 from ..ope.selectors import held_out_scores, split_for_selection
 from .conditions import job_conditions
-from .stacking import fit_stack, stackable_groups
 
 
 def score_candidates(

@@ -9,7 +9,7 @@ from torch import Tensor
 from ....envs.data.dataset import Dataset
 from ....envs.spaces import Kind
 from ....envs.types import Count, NonNegative
-from ...agent import Pessimism
+from ...agent import Pessimism, Run
 from ...registry import register
 from ..modules.losses import td_loss
 from ..training.config import Settings
@@ -57,7 +57,10 @@ class _PBRL(EnsembleActorCritic):
         next_values = penalised_values(*at_choices(critics.target, next_states, backed_up))
         loss = td_loss(critics.module(states, batch.actions), batch.td_target(next_values))
 
-        floor, next_beta = batch.value_range[0], torch.full_like(settings.beta, _NEXT_STATE_PENALTY)
+        floor, next_beta = (
+            settings.v_min[:, None],
+            torch.full_like(settings.beta, _NEXT_STATE_PENALTY),
+        )
         values, weights = at_choices(critics.module, states, actions)
         loss = loss + pseudo_target_loss(values, weights, settings.beta, floor)
         values, weights = at_choices(critics.module, next_states, next_actions)
@@ -90,6 +93,11 @@ class PBRL(EnsembleAgent):
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _PBRL()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        """Its floor holds even where `reward_scale` unclips backups, or values sink without end."""
+        settings = super().settings_for(run)
+        return settings | {"v_min": run.data.value_range(run.gamma)[0] / settings["reward_unit"]}
 
     def actions_a_row(self, data: Dataset) -> int:
         return self.critics * (1 + 2 * self.samples * isinstance(data.action_space, Box))

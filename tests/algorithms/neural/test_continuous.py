@@ -110,10 +110,12 @@ def test_a_timeout_is_not_a_terminal(label):
     )
     # From plain outputs near 0, so that the value has to be learnt.
     settings = {"steps": 250, "reward_scale": 1.0, "target_rate": 1.0, "learning_rate": 0.02}
-    # BCP lowers the start's value on purpose, and here every state is the start.
-    agent = small(label, **settings, **({"lam": 1e4} if label.startswith("bcp") else {}))
+    # BCP lowers the start's value on purpose, and PBRL that of its own actions. Here that is all.
+    unbiased = {"bcp": {"lam": 1e4}, "pbrl": {"beta": 0.0}}.get(label.split("-")[0], {})
+    agent = small(label, **settings, **unbiased)
     values = agent.fit(data, gamma=0.9).action_values(data.observations, data.actions)
-    assert values.mean() == pytest.approx(10, abs=1)
+    # Read as terminals, the timeouts would give 3.6. PBRL keeps its fixed penalty at s′.
+    assert (4.5 if label == "pbrl" else 9) < values.mean() < 11
 
 
 def test_atac_without_its_bellman_term_imitates():

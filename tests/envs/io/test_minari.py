@@ -75,7 +75,7 @@ def test_reader_and_simulator_flatten_alike(corridor):
     task = logged_task(None, Path(), data="mine/corridor-v0").read()
     assert task.log.observations[:3].tolist() == [[-k, -2 * k, 1, 5, k] for k in range(3)]
     assert task.log.content_hash == load_dataset(corridor).content_hash
-    policy = make_agent("bc", steps=100).fit(task.log)
+    policy = make_agent("bc", steps=100, scored="greedy").fit(task.log)
     (episode,) = task.simulator.play(policy, 1, np.random.default_rng(0))
     assert np.array_equal(
         [step.next_observations for step in episode], task.log.next_observations[:3]

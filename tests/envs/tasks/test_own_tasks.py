@@ -162,7 +162,11 @@ def test_a_registered_task_reaches_rays_workers(tmp_path):
 def test_scores_that_hide_slowness_are_warned_of_and_discounting_tells_agents_apart(
     tmp_path, capsys
 ):
-    experiment = {"seeds": 5, "curves": False, "agents": ["spibb", "pevi"]}
+    experiment = {
+        "seeds": 5,
+        "curves": False,
+        "agents": [{"name": "spibb", "scored": "sampled"}, "pevi"],
+    }
     by_return = run(experiment | {"tasks": MAZE}, out=tmp_path).groupby("agent")["score"].mean()
     assert 'set score = "discounted"' in capsys.readouterr().err
     runs = run(experiment | {"tasks": MAZE | {"score": "discounted"}}, out=tmp_path)

@@ -100,7 +100,7 @@ def test_a_network_gets_exact_greedy_and_sampled_scores(tmp_path):
     for column, sampled in (("greedy_return", False), ("sampled_return", True)):
         expected = task.evaluate(replace(policy, sampled=sampled)).episode_return
         assert bc[column] == pytest.approx(expected)
-    assert bc["score"] == bc["greedy_score"] != bc["sampled_score"]
+    assert bc["score"] == bc["sampled_score"] != bc["greedy_score"]
 
 
 def test_a_declared_value_range_reaches_agents_and_files_and_changes_no_row(tmp_path):

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...algorithms import Agent, Run
-from ...algorithms.agent import Callback
-from ...envs.data.dataset import Dataset
-from ...envs.policy import Mixture, Policy
+from ..envs.data.dataset import Dataset
+from ..envs.policy import Mixture, Policy
+from .agent import Agent, Callback, Run
 
 
 def stackable_groups(agents: Sequence[Agent]) -> list[list[int]]:
