@@ -1,4 +1,4 @@
-"""A matrix product for compiled steps on CPUs with AVX-512, with what follows it in a layer.
+"""A matrix product for compiled steps on CPUs with AVX2, with what follows it in a layer.
 
 BLAS repacks both matrices, clears the result and goes through PyTorch's dispatcher, which at these
 sizes takes a third of the time. On some CPUs it also leaves AVX-512 unused.
@@ -9,9 +9,9 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-#: The CPU feature that the kernel needs, as the compiler's macros name it.
-FEATURE = "__AVX512F__"
-_LANES = 16
+#: The CPU feature that the kernel needs, as the compiler's macros name it. It uses AVX-512 too.
+FEATURE = "__AVX2__"
+_LANES = 16  # in the wider of the two
 
 
 class Then(IntEnum):
@@ -61,8 +61,29 @@ KERNEL = r"""
 #include <algorithm>
 #include <vector>
 
+// A vector has W lanes, and the registers hold the sums for ROWS rows of two vectors.
+#ifdef __AVX512F__
+constexpr int W = 16, ROWS = 8;
 typedef float Lanes __attribute__((vector_size(64), aligned(4)));
-#define UNROLLED _Pragma("GCC unroll 8")
+static inline float total(Lanes x) { return _mm512_reduce_add_ps((__m512)x); }
+static inline void interleave(Lanes x, Lanes y, Lanes* out) {
+  const __m512i low = _mm512_setr_epi32(0,16,1,17,2,18,3,19,4,20,5,21,6,22,7,23);
+  out[0] = _mm512_permutex2var_ps(x, low, y);
+  out[1] = _mm512_permutex2var_ps(x, _mm512_add_epi32(low, _mm512_set1_epi32(8)), y);
+}
+#else
+constexpr int W = 8, ROWS = 6;
+typedef float Lanes __attribute__((vector_size(32), aligned(4)));
+static inline float total(Lanes x) {
+  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+static inline void interleave(Lanes x, Lanes y, Lanes* out) {
+  __m256 low = _mm256_unpacklo_ps(x, y), high = _mm256_unpackhi_ps(x, y);
+  out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+  out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+}
+#endif
+#define UNROLLED _Pragma("GCC unroll 16")
 
 struct Matrix {
   float* data;
@@ -71,13 +92,13 @@ struct Matrix {
   Lanes& lanes(int64_t i, int64_t j) const { return *(Lanes*)&at(i, j); }
 };
 
-// R rows by 32 columns of the result, summed in registers. The rows of b are contiguous.
+// R rows by 2W columns of the result, summed in registers. The rows of b are contiguous.
 template <int R>
 static inline void by_rows(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t inner,
                            int64_t then, int64_t i, int64_t j) {
   Lanes sums[R][2] = {}, zero = {};
   for (int64_t k = 0; k < inner; k++) {
-    Lanes first = b.lanes(k, 0), second = b.lanes(k, 16);
+    Lanes first = b.lanes(k, 0), second = b.lanes(k, W);
     UNROLLED for (int r = 0; r < R; r++) {
       sums[r][0] += a.at(i + r, k) * first;
       sums[r][1] += a.at(i + r, k) * second;
@@ -87,8 +108,8 @@ static inline void by_rows(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t
     Lanes sum = sums[r][c];
     if (then == 1 || then == 2) sum += extra.at(i + r, 0);
     if (then == 2) sum = sum < zero ? zero : sum;  // which keeps a NaN
-    if (then == 3) sum = extra.lanes(i + r, j + 16 * c) > zero ? sum : zero;
-    out.lanes(i + r, j + 16 * c) = sum;
+    if (then == 3) sum = extra.lanes(i + r, j + W * c) > zero ? sum : zero;
+    out.lanes(i + r, j + W * c) = sum;
   }
 }
 
@@ -96,34 +117,29 @@ static inline void by_rows(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t
 template <int R, int C>
 static inline void by_dots(Matrix a, Matrix b, Matrix out, int64_t inner, int64_t i, int64_t j) {
   Lanes sums[R][C] = {};
-  for (int64_t k = 0; k < inner; k += 16)
+  for (int64_t k = 0; k < inner; k += W)
     UNROLLED for (int r = 0; r < R; r++) UNROLLED for (int c = 0; c < C; c++)
       sums[r][c] += a.lanes(i + r, k) * b.lanes(k, j + c);
   UNROLLED for (int r = 0; r < R; r++) UNROLLED for (int c = 0; c < C; c++)
-    out.at(i + r, j + c) = _mm512_reduce_add_ps((__m512)sums[r][c]);
+    out.at(i + r, j + c) = total(sums[r][c]);
 }
 
-// Columns j to j + 32 of b, as contiguous rows, which then stay in the first cache.
+// 2W columns of b from j, as contiguous rows, which then stay in the first cache.
 static void gather(Matrix b, Matrix panel, int64_t inner, int64_t j) {
   int64_t k = 0;
-  for (; b.row == 1 && k + 16 <= inner; k += 16)
-    for (int c = 0; c < 32; c += 16) {  // four rounds of interleaving transpose 16 by 16
-      Lanes x[16], y[16];
-      _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) x[n] = b.lanes(k, j + c + n);
-      UNROLLED for (int round = 0; round < 4; round++) {
-        UNROLLED for (int n = 0; n < 8; n++) {
-          const __m512i low = _mm512_setr_epi32(0,16,1,17,2,18,3,19,4,20,5,21,6,22,7,23);
-          const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-          y[2 * n] = _mm512_permutex2var_ps(x[n], low, x[n + 8]);
-          y[2 * n + 1] = _mm512_permutex2var_ps(x[n], high, x[n + 8]);
-        }
-        _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) x[n] = y[n];
+  for (; b.row == 1 && k + W <= inner; k += W)
+    for (int c = 0; c < 2 * W; c += W) {  // log W rounds of interleaving transpose W by W
+      Lanes x[W], y[W];
+      UNROLLED for (int n = 0; n < W; n++) x[n] = b.lanes(k, j + c + n);
+      UNROLLED for (int round = 0; round < __builtin_ctz(W); round++) {
+        UNROLLED for (int n = 0; n < W / 2; n++) interleave(x[n], x[n + W / 2], &y[2 * n]);
+        UNROLLED for (int n = 0; n < W; n++) x[n] = y[n];
       }
-      _Pragma("GCC unroll 16") for (int n = 0; n < 16; n++) panel.lanes(k + n, c) = x[n];
+      UNROLLED for (int n = 0; n < W; n++) panel.lanes(k + n, c) = x[n];
     }
   for (; k < inner; k++)
-    if (b.column == 1) for (int c = 0; c < 32; c += 16) panel.lanes(k, c) = b.lanes(k, j + c);
-    else for (int c = 0; c < 32; c++) panel.at(k, c) = b.at(k, j + c);
+    if (b.column == 1) for (int c = 0; c < 2 * W; c += W) panel.lanes(k, c) = b.lanes(k, j + c);
+    else for (int c = 0; c < 2 * W; c++) panel.at(k, c) = b.at(k, j + c);
 }
 
 static void multiply(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t rows, int64_t inner,
@@ -138,13 +154,14 @@ static void multiply(Matrix a, Matrix b, Matrix extra, Matrix out, int64_t rows,
     return;
   }
   static thread_local std::vector<float> room;
-  room.resize(std::max<size_t>(room.size(), 32 * inner + 16));
-  Matrix packed{(float*)(((uintptr_t)room.data() + 63) & ~uintptr_t(63)), 32, 1};
-  for (int64_t j = 0; j < columns; j += 32) {
+  room.resize(std::max<size_t>(room.size(), 2 * W * inner + 16));
+  Matrix packed{(float*)(((uintptr_t)room.data() + 63) & ~uintptr_t(63)), 2 * W, 1};
+  for (int64_t j = 0; j < columns; j += 2 * W) {
     Matrix panel{&b.at(0, j), b.row, 1};
-    if (b.column != 1 || (inner > 64 && rows > 8)) gather(b, panel = packed, inner, j);
+    if (b.column != 1 || (inner > 4 * W && rows > 8)) gather(b, panel = packed, inner, j);
     int64_t i = 0;
-    for (; i + 8 <= rows; i += 8) by_rows<8>(a, panel, extra, out, inner, then, i, j);
+    for (; i + ROWS <= rows; i += ROWS) by_rows<ROWS>(a, panel, extra, out, inner, then, i, j);
+    for (; i + 4 <= rows; i += 4) by_rows<4>(a, panel, extra, out, inner, then, i, j);
     for (; i < rows; i++) by_rows<1>(a, panel, extra, out, inner, then, i, j);
   }
 }

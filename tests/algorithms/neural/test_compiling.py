@@ -114,7 +114,7 @@ def kernels_product(left, right, extra, then):
 @needs_compiler
 def test_our_matrix_product_is_numpys_for_any_shape_and_layout():
     if not compiler.load_product_kernel():
-        pytest.skip("this CPU has no AVX-512")
+        pytest.skip("this CPU has no AVX2")
     rng, tried = np.random.default_rng(0), 0
 
     def drawn(*shape):
