@@ -5,7 +5,7 @@ from scipy import sparse
 
 from ....envs.tasks.mdp import averaging_matrix
 from ....envs.types import Array
-from ...markov_chain import DiscountedChain
+from ...markov_chain import DiscountedChain, DriftingChain
 from ..regression import TabularRegression
 from .penalised import Fit, PenalisedSolver
 
@@ -29,6 +29,7 @@ class TableSolver(PenalisedSolver):
         self._goes_on = np.diff(regression.model.indptr) > 0
         #: θ before it is clipped.
         self._unclipped = np.full(len(self._rewards), np.mean(self._bounds))
+        self._coupled = DriftingChain()
 
     def __call__(self, probs: Array, kappa: float, mu: float = 0.0) -> Fit:
         regression, (low, high) = self._regression, self._bounds
@@ -73,5 +74,5 @@ class TableSolver(PenalisedSolver):
             [[gamma * moves, sparse.diags_array(-drag)], [coupling, gamma * moves.T]], format="csr"
         )
         given = np.concatenate([earned, kappa * regression.start + sources])
-        values, flows = np.split(DiscountedChain(both, 1.0).values(given), 2)
+        values, flows = np.split(self._coupled.values(both, given), 2)
         return values, flows
