@@ -39,7 +39,7 @@ lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 	MYPYPATH=build/typing $(BIN)/mypy -p pessibench
 
 figures: $(INSTALLED) ## Redraw every figure from the CSV files in results/
-	$(BIN)/pessibench report --figures-only $(dir $(wildcard results/*/report.html))
+	$(BIN)/pessibench report --figures-only $(dir $(wildcard results/*/leaderboard.md))
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -23,6 +23,7 @@ class Greedy(DiscretePolicy):
 @register("count-penalty")
 class CountPenalty(Agent):
     observation_spaces = (Discrete,)
+    pessimism_kind = "pointwise bonus"
     pessimism = Pessimism("penalty", grid=(0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
 
     penalty: float = 0.1  # in widths of the reward range

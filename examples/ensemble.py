@@ -57,6 +57,7 @@ class EnsembleLearner(Learner):
 
 @register("ensemble")
 class Ensemble(NeuralAgent):
+    pessimism_kind = "ensemble"
     pessimism = Pessimism("beta", grid=(0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0))
 
     beta: float = 1.0  # a float, so runs that differ in it share a stack

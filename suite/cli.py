@@ -5,7 +5,7 @@ import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -94,15 +94,42 @@ def report(
     figures_only: Annotated[
         bool, Option("--figures-only", help="Leave the tables and the page as they are.")
     ] = False,
+    agents: Annotated[str | None, Option(help="Only these agents: a,b.")] = None,
+    tasks: Annotated[str | None, Option(help="Only these tasks: x,y.")] = None,
+    protocol: Annotated[
+        Literal["default", "offline", "oracle"] | None, Option(help="Only this protocol.")
+    ] = None,
+    highlight: Annotated[str | None, Option(help="Agents that stand out: a,b.")] = None,
+    figure_format: Annotated[
+        Literal["pdf", "svg", "png"] | None,
+        Option("--format", help="The figures' format, besides PNG.  [default: pdf]"),
+    ] = None,
+    out: Annotated[Path | None, Option(help="[default: DIR/for-paper]")] = None,
 ) -> None:
-    """Remake the tables, figures and page from the CSV files in a folder."""
-    from .reporting.report import redraw, report
+    """Remake the tables, figures and page from the CSV files in a folder.
 
-    if figures_only:
+    Every option but --figures-only makes output for a paper, in another folder.
+    """
+    from .commands.reporting import report_for_paper
+    from .reporting.report import redraw, report
+    from .reporting.view import View
+
+    if any((agents, tasks, protocol, highlight, figure_format, out)):
+        if figures_only or len(folders) > 1:
+            raise typer.BadParameter("output for a paper takes one folder, and no --figures-only")
+        view = View(
+            table.names(agents),
+            table.names(tasks),
+            protocol,
+            table.names(highlight) or (),
+            figure_format or "pdf",
+        )
+        report_for_paper(folders[0], view, out)
+    elif figures_only:
         redraw(folders)
-        return
-    for folder in folders:
-        report(folder, quiet=len(folders) > 1)
+    else:
+        for folder in folders:
+            report(folder, quiet=len(folders) > 1)
 
 
 @app.command()

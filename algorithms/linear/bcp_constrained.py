@@ -26,6 +26,7 @@ class ConstrainedBCP(LinearActorCritic):
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
+    pessimism_kind = "start state"
     pessimism = EPS_GRID
 
     #: ε, the Bellman error that a function may have, in squared reward units.

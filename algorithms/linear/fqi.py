@@ -17,6 +17,7 @@ class FQI(LinearAgent):
     """
 
     paper = "Ernst, Geurts and Wehenkel 2005"
+    pessimism_kind = "none"
 
     #: With "floor" it is the control for the prior alone, which `pevi` and `bcp` also have.
     prior: Prior = "mean"

@@ -46,6 +46,7 @@ class MBS(LinearAgent):
     """
 
     paper = "Liu, Swaminathan, Agarwal and Brunskill 2020"
+    pessimism_kind = "pointwise bonus"
     pessimism = Pessimism(
         "min_count",
         (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0),

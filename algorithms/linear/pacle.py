@@ -27,6 +27,7 @@ class PACLE(LinearActorCritic):
     """
 
     paper = "Zanette, Wainwright and Brunskill 2021"
+    pessimism_kind = "start state"
     pessimism = EPS_GRID
 
     #: The largest squared Σ-norm of the perturbation, in the units of `bcp-constrained`.

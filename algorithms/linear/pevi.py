@@ -45,6 +45,7 @@ class PEVI(LinearAgent):
     """
 
     paper = "Jin, Yang and Wang 2021"
+    pessimism_kind = "pointwise bonus"
     pessimism = Pessimism(
         "beta_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),

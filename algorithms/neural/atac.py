@@ -56,6 +56,7 @@ class ATAC(AdversarialAgent):
     """
 
     paper = "Cheng, Xie, Jiang and Agarwal 2022"
+    pessimism_kind = "value penalty"
     pessimism = Pessimism(
         "beta",
         (4096.0, 256.0, 64.0, 16.0, 4.0, 1.0, 0.25),

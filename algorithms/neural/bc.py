@@ -59,6 +59,7 @@ class BC(StochasticAgent, CountingAgent):
     """
 
     paper = "Pomerleau 1988"
+    pessimism_kind = "policy constraint"
     action_spaces = (Discrete, Box)
     sampled_on = ("vectors",)
 

@@ -96,6 +96,7 @@ class NeuralBCP(AdversarialAgent):
     """
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
+    pessimism_kind = "start state"
     pessimism = Pessimism(
         "lam_scale",
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),

@@ -107,6 +107,7 @@ class BCQ(CountingAgent):
     """
 
     paper = "Fujimoto, Conti, Ghavamzadeh and Pineau 2019"
+    pessimism_kind = "policy constraint"
     pessimism = Pessimism(
         "threshold",
         (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7),

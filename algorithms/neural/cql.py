@@ -135,6 +135,7 @@ class CQL(CountingAgent):
     """
 
     paper = "Kumar, Zhou, Tucker and Levine 2020"
+    pessimism_kind = "value penalty"
     pessimism = Pessimism(
         "alpha_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),

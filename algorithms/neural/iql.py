@@ -130,6 +130,7 @@ class IQL(StochasticAgent, NeuralAgent):
     """
 
     paper = "Kostrikov, Nair and Levine 2021"
+    pessimism_kind = "policy constraint"
     pessimism = Pessimism("beta", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
     action_spaces = (Discrete, Box)
 

@@ -56,6 +56,7 @@ class MOPO(ModelBasedAgent):
     """
 
     paper = "Yu et al. 2020"
+    pessimism_kind = "model"
     pessimism = Pessimism(
         "penalty_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), _LEARNT_GRID, _LEARNT_GRID
     )

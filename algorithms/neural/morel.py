@@ -55,6 +55,7 @@ class MOReL(ModelBasedAgent):
     """
 
     paper = "Kidambi, Rajeswaran, Netrapalli and Joachims 2020"
+    pessimism_kind = "model"
     pessimism = Pessimism(
         "min_count", (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0), _LEARNT_GRID, _LEARNT_GRID
     )

@@ -87,6 +87,7 @@ class ReBRAC(NeuralAgent):
     """
 
     paper = "Tarasov, Kurenkov, Nikulin and Kolesnikov 2023"
+    pessimism_kind = "policy constraint"
     pessimism = Pessimism("actor_penalty", (0.0003, 0.001, 0.003, 0.01, 0.05, 0.2, 1.0))
     action_spaces = (Box,)
 

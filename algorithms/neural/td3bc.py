@@ -72,6 +72,7 @@ class TD3BC(NeuralAgent):
     """
 
     paper = "Fujimoto and Gu 2021"
+    pessimism_kind = "policy constraint"
     pessimism = Pessimism("alpha", (160.0, 40.0, 10.0, 2.5, 0.6, 0.15, 0.04))
     action_spaces = (Box,)
 

@@ -143,6 +143,7 @@ class CPPO(MirrorDescent, TabularAgent):
     """
 
     paper = "Uehara and Sun 2021"
+    pessimism_kind = "model"
     pessimism = Pessimism("slack_scale", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
 
     #: How far, in nats, a model's log likelihood may fall short of the highest.

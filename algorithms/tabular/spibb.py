@@ -27,6 +27,7 @@ class SPIBB(StochasticAgent, TabularAgent):
     """
 
     paper = "Laroche, Trichelair and Tachet des Combes 2019"
+    pessimism_kind = "policy constraint"
     pessimism = Pessimism("min_count", (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0))
 
     #: The paper's N, the count under which a pair is rare. 0 plans freely, and `inf` clones.

@@ -1,7 +1,7 @@
 """Agents side by side: the leaderboard, paired comparisons, and performance profiles."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -9,49 +9,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .scores import CELL, FEW_SEEDS, summarise
+from .scores import CELL, FEW_SEEDS, paired_differences, summarise
 from .statistics import iqm, mean, shares_above, wins, worst_decile
 
 #: The runs of each protocol and group.
 Grouped = Mapping[tuple[str, str], pd.DataFrame]
 _COLUMNS = [
-    *(
-        "protocol",
-        "group",
-        "agent",
-        "iqm",
-        "ci_low",
-        "ci_high",
-        "runs",
-        "failed",
-        "rank",
-        "rank_to",
-    ),
+    *("protocol", "group", "agent", "iqm", "ci_low", "ci_high", "runs", "failed"),
+    *("rank", "rank_to"),
     *(
         f"{name}{end}"
         for name in ("mean", "worst_decile", "below_behavior")
         for end in ("", "_low", "_high")
     ),
     *("metric", "function_class", "settings", "seed_means"),
+    *("kind", "regret", "worst_regret", "tasks", "left_out"),
 ]
+_LEVEL = ["task", "level"]
 _THRESHOLDS = np.arange(-20, 101, 5)
 
 
-def leaderboard(grouped: Grouped) -> pd.DataFrame:
-    rows = (row for place, runs in grouped.items() for row in _ranked(*place, runs))
+def leaderboard(grouped: Grouped, protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each group's agents, by their mean. `left_out` names the experiment's other agents."""
+    agents = {agent for runs in protocols.values() for agent in runs["agent"]}
+    best = {name: _cell_means(runs).groupby(_LEVEL).max() for name, runs in protocols.items()}
+    rows = [
+        row
+        | {"protocol": protocol, "group": group, "tasks": json.dumps(sorted(set(runs["task"])))}
+        | {"left_out": json.dumps(sorted(agents - set(runs["agent"])))}
+        for (protocol, group), runs in grouped.items()
+        for row in _ranked(runs, best[protocol])
+    ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def improvement_table(grouped: Grouped) -> pd.DataFrame:
-    """The chance that `agent` beats `rival` on the same data. Each pair of names is listed once."""
+    """How often, and by how much, `agent` beats `rival` on the same data. Each pair comes once."""
     rows = []
     for place, runs in grouped.items():
         results = runs.pivot(index=CELL, columns="agent", values="result")
-        cells = results.index.to_frame()
-        for agent, rival in combinations(results.columns, 2):
+        cells, (agents, differences) = results.index.to_frame(), paired_differences(runs)
+        tests = np.dstack([differences.means, *differences.intervals(), differences.p_values()])
+        for (i, agent), (j, rival) in combinations(enumerate(agents), 2):
             won = wins(results[agent].to_numpy(), results[rival].to_numpy())
-            rows.append((*place, agent, rival, *summarise(mean, cells, won)))
+            rows.append((*place, agent, rival, *summarise(mean, cells, won), *tests[i, j]))
     columns = ["protocol", "group", "agent", "rival", "probability", "ci_low", "ci_high"]
+    columns += ["difference", "difference_low", "difference_high", "p_value"]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -68,18 +71,23 @@ def profile_table(grouped: Grouped) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _ranked(protocol: str, group: str, runs: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """A row for each agent. Its range of ranks spans the agents whose intervals overlap its own."""
-    rows: list[dict[str, Any]] = [
-        _summary(own) | {"agent": str(agent)} for agent, own in runs.groupby("agent")
-    ]
-    for row in sorted(rows, key=lambda row: -np.nan_to_num(row["iqm"], nan=-np.inf)):
-        yield row | {
-            "protocol": protocol,
-            "group": group,
-            "rank": 1 + sum(other["ci_low"] > row["ci_high"] + 1e-9 for other in rows),
-            "rank_to": len(rows) - sum(other["ci_high"] < row["ci_low"] - 1e-9 for other in rows),
-        }
+def _ranked(runs: pd.DataFrame, best: "pd.Series[float]") -> list[dict[str, Any]]:
+    """A row for each agent. Its regret is against the `best` mean of any agent at each level."""
+    agents, differences = paired_differences(runs)
+    rows = []
+    for agent, first, last in zip(agents, *differences.ranks(), strict=True):
+        own = runs[runs["agent"] == agent]
+        regrets = (best - own.groupby(_LEVEL)["result"].mean()).dropna().clip(lower=0)
+        rows.append(
+            _summary(own)
+            | {"agent": agent, "rank": first, "rank_to": last, "worst_regret": regrets.max()}
+            | {"regret": regrets.groupby("task").mean().mean()}
+        )
+    return sorted(rows, key=lambda row: -np.nan_to_num(row["mean"], nan=-np.inf))
+
+
+def _cell_means(runs: pd.DataFrame) -> "pd.Series[float]":
+    return runs.groupby([*_LEVEL, "agent"])["result"].mean()
 
 
 def _summary(runs: pd.DataFrame) -> dict[str, Any]:
@@ -94,12 +102,14 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
     by_seed = runs.groupby("seed")
     # A seed that only the easier tasks have would look better than the rest.
     on_every_task = by_seed["task"].nunique() == runs["task"].nunique()
-    seeds = by_seed["result"].mean()[on_every_task].round(1)
+    by_task = runs.groupby(["seed", "task"])["result"].mean()
+    seeds = by_task.groupby("seed").mean()[on_every_task].round(1)
     return row | {
         "runs": len(runs),
         "failed": int((runs["status"] != "ok").sum()),
         "metric": runs["metric"].iloc[0],
         "function_class": "+".join(sorted(set(runs["function_class"]))),
+        "kind": "+".join(sorted(set(runs["kind"]))),
         "settings": runs["settings"].max(),
         "seed_means": json.dumps(seeds.tolist()) if len(seeds) < FEW_SEEDS else "",
     }

@@ -89,7 +89,12 @@ def settings_table(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _highest(grid: pd.DataFrame, merit: "pd.Series[float]") -> pd.DataFrame:
-    return grid.loc[merit.groupby([grid[name] for name in _CHOICE]).idxmax()]
+    """A row for each choice. Tied settings give their mean result, as drawing lots would."""
+    choices = grid.groupby(_CHOICE).ngroup()
+    tied = grid[np.isclose(merit, merit.groupby(choices).transform("max"), rtol=1e-7, atol=0)]
+    return tied.assign(result=tied.groupby(_CHOICE)["result"].transform("mean")).drop_duplicates(
+        _CHOICE
+    )
 
 
 def _rank_correlations(grid: pd.DataFrame, selector: str) -> "pd.Series[float]":

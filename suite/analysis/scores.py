@@ -9,9 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..storage.results import LEVEL
+from .kinds import kind_by_name
+from .paired import Differences
 from .statistics import Statistic, with_interval
 
-ALL_TASKS = "all"
+ALL_TASKS, EXACT_TASKS = "all", "exact tasks"
 #: Under this many seeds, an interval is too narrow to stand without the seeds beside it.
 FEW_SEEDS = 10
 #: The columns that identify a cell. `level` numbers the combinations of sweeps.
@@ -32,7 +34,9 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
     lowest = floors.min(axis=1).groupby(runs["task"]).transform("min")
     # A run that was lost never reported its class.
     classes = runs["function_class"].groupby([runs["task"], runs["agent"]]).transform("max")
+    told = zip(runs["kind"], runs["method"], runs["params"], strict=True)
     return runs.assign(
+        kind=[kind or kind_by_name(method, params) for kind, method, params in told],
         level=runs.groupby(LEVEL).ngroup(),
         metric=has_scores.map({True: "score", False: "return"}),
         result=result.fillna(lowest),
@@ -57,16 +61,23 @@ def summarise(
     return with_interval(statistic, strata)
 
 
+def paired_differences(runs: pd.DataFrame) -> tuple[list[str], Differences]:
+    """The agents, who must have run on the same cells, and the differences between their means."""
+    by_seed = runs.pivot_table("result", ["task", "seed"], "agent")
+    tasks = [own.to_numpy() for _, own in by_seed.groupby("task")]
+    return list(by_seed.columns), Differences.of(tasks)
+
+
 def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """All tasks, each function class, and each task. A group's agents ran on the same cells.
+    """All tasks, the exact ones, each class, and each task. A group's agents ran on the same cells.
 
     Tasks are pooled only where the same agents ran on them. A group that repeats one is left out.
     """
-    tasks = {str(name): _on_shared_cells(own) for name, own in runs.groupby("task")}
+    tasks = {str(name): on_shared_cells(own) for name, own in runs.groupby("task")}
     pooled = {}
     known = {tuple(own.index) for own in tasks.values()}
     for name, own in _pools(runs[runs["metric"] == "score"]):
-        shared = _on_shared_cells(own)
+        shared = on_shared_cells(own)
         if shared["agent"].nunique() > 1 and tuple(shared.index) not in known:
             known.add(tuple(shared.index))
             pooled[name] = shared
@@ -74,8 +85,9 @@ def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _pools(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    everywhere = runs.groupby("agent")["task"].transform("nunique") == runs["task"].nunique()
-    yield ALL_TASKS, runs[everywhere]
+    is_exact = runs["concentrability"].notna().groupby(runs["task"]).transform("any")
+    for title, own in ((ALL_TASKS, runs), (EXACT_TASKS, runs[is_exact])):
+        yield title, own[own.groupby("agent")["task"].transform("nunique") == own["task"].nunique()]
     classes = [(f"{name} class", own) for name, own in runs.groupby("function_class")]
     for title, own in [("every class", runs), *classes]:
         fields = defaultdict(list)
@@ -86,5 +98,5 @@ def _pools(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
             yield title + where, own[own["task"].isin(tasks)]
 
 
-def _on_shared_cells(runs: pd.DataFrame) -> pd.DataFrame:
+def on_shared_cells(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[runs.groupby(CELL)["agent"].transform("nunique") == runs["agent"].nunique()]

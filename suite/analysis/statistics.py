@@ -61,21 +61,21 @@ def expected_best(scores: Array) -> Array:
 
 
 def with_interval(statistic: Statistic, strata: Sequence[Array]) -> tuple[Any, Any, Any]:
-    """The statistic of the pooled scores, and a 95% percentile bootstrap interval.
+    """The mean over tasks of each task's statistic, and a 95% percentile bootstrap interval.
 
     Each stratum is one task's (seeds, levels) table. Whole seeds are resampled within each task,
     because a seed's levels share their data. With a single seed anywhere, there is no interval.
     """
-    pooled = np.concatenate([table.ravel() for table in strata])
-    estimate = statistic(pooled)[()]
+    estimate = mean(np.stack([statistic(table.ravel()) for table in strata], axis=-1))[()]
     if min((~np.isnan(table)).any(axis=1).sum() for table in strata) < 2:
         return estimate, estimate * np.nan, estimate * np.nan
     rng = stream(0, "bootstrap")
-    chunk = int(np.clip(_NUMBERS_AT_ONCE // len(pooled), 1, _RESAMPLES))
+    chunk = int(np.clip(_NUMBERS_AT_ONCE // sum(table.size for table in strata), 1, _RESAMPLES))
     estimates = []
     for _ in range(0, _RESAMPLES, chunk):
         draws = [table[rng.integers(len(table), size=(chunk, len(table)))] for table in strata]
-        estimates.append(statistic(np.hstack([draw.reshape(chunk, -1) for draw in draws])))
+        by_task = [statistic(draw.reshape(chunk, -1)) for draw in draws]
+        estimates.append(mean(np.stack(by_task, axis=-1)))
     low, high = np.nanquantile(np.concatenate(estimates), [0.025, 0.975], axis=0)
     return estimate, low, high
 

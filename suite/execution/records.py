@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ...envs.tasks.task import normalised
+from ..analysis.kinds import run_kind
 from ..config.experiment import AgentEntry
 from .cell_groups import CellGroup
 from .jobs import Cell, DataSummary, RunResult
@@ -16,6 +17,7 @@ def run_record(
     group: CellGroup, cell: Cell, summary: DataSummary, entry: AgentEntry, result: RunResult
 ) -> Record:
     score, agent = partial(normalised, reference=group.reference), entry.agent
+    params = json.dumps(agent.model_dump(mode="json", exclude_defaults=True))
     return {
         **cell.level._asdict(),
         **summary._asdict(),
@@ -28,7 +30,8 @@ def run_record(
         "setting": entry.setting,
         "varied": agent.model_dump(mode="json", include=set(entry.varied)),
         "method": agent.name,
-        "params": json.dumps(agent.model_dump(mode="json", exclude_defaults=True)),
+        "params": params,
+        "kind": run_kind(type(agent), params),
         "message": " ".join(result.message.split()),
         "return": result.episode_return,
         "score": score(result.episode_return),

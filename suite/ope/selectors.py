@@ -39,7 +39,9 @@ def held_out_scores(
     values, backups = map(np.array, zip(*pairs, strict=True))
     usable, losses = np.isfinite(values + backups).all(axis=1), np.full(len(policies), np.nan)
     if usable.any():
-        losses[usable] = tournament_losses(values[usable], backups[usable])
+        losses[usable] = tournament_losses(
+            values[usable], backups[usable], held_out.value_range(gamma)
+        )
     return [
         {
             "fqe": _over_members(evaluator.value, policy, held_out),
@@ -62,15 +64,17 @@ def estimates_of(policy: Policy | Mixture, assessor: Assessor, data: Dataset) ->
     return dict(zip(ESTIMATES, means.tolist(), strict=True))
 
 
-def tournament_losses(values: Array, backups: Array) -> Array:
+def tournament_losses(values: Array, backups: Array, value_range: tuple[float, float]) -> Array:
     """BVFT (Xie and Jiang 2021), at each candidate's best resolution (Zhang and Jiang 2021).
 
     https://arxiv.org/abs/2008.04990 and https://arxiv.org/abs/2110.14000
 
     Rows are grouped by the binned values of candidates i and j. The loss of i is the root mean
-    square of Qᵢ less its group's mean backup, against the worst j. From (K, N) to (K,).
+    square of Qᵢ less its group's mean backup, against the worst j. From (K, N) to (K,). The bins
+    span the value range, so that one diverged candidate can't put all the others in a single bin.
     """
-    places = (values - values.min()) / (np.ptp(values) or 1.0)
+    low, high = value_range
+    places = (values.clip(low, high) - low) / ((high - low) or 1.0)
     losses = np.empty((len(_BINS), len(values), len(values)))
     for k, bins in enumerate(_BINS):
         binned = np.minimum(places * bins, bins - 1).astype(np.int64)

@@ -67,14 +67,14 @@ def read_studies(folder: Path) -> dict[str, pd.DataFrame]:
 
 
 def claims_table(studies: Mapping[str, pd.DataFrame], audit: pd.DataFrame) -> pd.DataFrame:
-    claims = [claim for name, rows in studies.items() for claim in STUDIES[name].claims(rows)]
+    claims = [(c, name) for name, rows in studies.items() for c in STUDIES[name].claims(rows)]
     pooled = audit[(audit["task"] == ALL_TASKS) & audit["agent"].isin(_AUDITED)]
     for row in pooled.to_dict("records") if studies else ():
         text = f"8. share of {row['agent']}'s estimates below the truth, at its default"
         measured = row["validity"], row["validity_low"], row["validity_high"]
-        claims.append(Claim(text, "at least", _VALIDITY, measured))
-    rows = [(c.text, f"{c.side} {c.bound:.3g}", *c.measured, c.verdict) for c in claims]
-    columns = ["claim", "predicted", "measured", "ci_low", "ci_high", "verdict"]
+        claims.append((Claim(text, "at least", _VALIDITY, measured), "audit"))
+    rows = [(c.text, f"{c.side} {c.bound:.3g}", *c.measured, c.verdict, at) for c, at in claims]
+    columns = ["claim", "predicted", "measured", "ci_low", "ci_high", "verdict", "study"]
     return pd.DataFrame(rows, columns=columns)
 
 

@@ -1,9 +1,9 @@
-"""The leaderboard for people: in the terminal, in Markdown, in LaTeX, and as one web page."""
+"""The leaderboard for people: in the terminal, in Markdown and in LaTeX."""
 
 import base64
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,13 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from .finding import scope
+
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "-": "-{}"},
 }
+_ON_THE_TERMINAL = ["rank", "agent", "mean", "95% interval", "regret", "at worst", "failed"]
 
 
 @dataclass(frozen=True)
@@ -27,29 +30,30 @@ class Section:
     title: str
     rows: pd.DataFrame
     labels: int
+    note: str = ""
+
+
+def section_of(rows: pd.DataFrame) -> Section:
+    """One protocol and group of the leaderboard, without the columns that it leaves empty."""
+    first, shown = rows.iloc[0], pd.DataFrame(map(_shown, rows.to_dict("records")))
+    unit = " (raw return)" if first["metric"] == "return" else ""
+    title = f"{first['group']}{unit}: {first['protocol']} protocol"
+    return Section(title, shown.loc[:, (shown != "").any()], labels=4, note=scope(rows))
 
 
 def sections_of(board: pd.DataFrame) -> list[Section]:
-    sections = []
-    for (protocol, group), rows in board.groupby(["protocol", "group"], sort=False):
-        shown = pd.DataFrame(map(_shown, rows.to_dict("records")))
-        unit = " (raw return)" if rows["metric"].iloc[0] == "return" else ""
-        filled = shown.loc[:, (shown != "").any()]
-        sections.append(Section(f"{group}{unit}: {protocol} protocol", filled, labels=3))
-    return sections
+    return [section_of(rows) for _, rows in board.groupby(["protocol", "group"], sort=False)]
 
 
-def for_terminal(board: pd.DataFrame) -> Table:
-    agents = Column("agent", overflow="fold", min_width=len("bcp-constrained"))
-    names = [Column("group", overflow="fold"), agents]
-    numbers = ("rank", "IQM", "95% interval", "runs", "failed")
-    table = Table(*names, *(Column(n, justify="right") for n in numbers), box=box.SIMPLE_HEAD)
-    for (protocol, group), rows in board.groupby(["protocol", "group"], sort=False):
-        title = f"{group} (raw return)" if rows["metric"].iloc[0] == "return" else str(group)
-        title += "" if protocol == "default" else f", {protocol}"
-        for k, row in enumerate(map(_shown, rows.to_dict("records"))):
-            table.add_row(Text("" if k else title), *(Text(row[n]) for n in ("agent", *numbers)))
-        table.add_section()
+def for_terminal(section: Section) -> Table:
+    rows = section.rows.filter(_ON_THE_TERMINAL)
+    columns = [
+        Column(n, justify="left" if n == "agent" else "right", overflow="fold") for n in rows
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title_justify="left")
+    table.title = Text(section.title)
+    for row in rows.to_numpy():
+        table.add_row(*map(Text, row))
     return table
 
 
@@ -63,57 +67,38 @@ def templates() -> Environment:
     )
     environment.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX))
     environment.filters["markdown"] = lambda text: re.sub(r"[\\`*_\[\]<>|~&$#@:]", r"\\\g<0>", text)
-    environment.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment
 
 
-def render(
-    template: str,
-    sections: Sequence[Section],
-    manifest: Mapping[str, Any],
-    figures: Sequence[Path] = (),
-) -> str:
+def render(template: str, manifest: Mapping[str, Any], **content: object) -> str:
     experiment = manifest.get("experiment", {})
-    return (
-        templates()
-        .get_template(template)
-        .render(
-            name=experiment.get("name", "Results"),
-            description=" ".join(experiment.get("description", "").split()),
-            command=manifest.get("command"),
-            sections=sections,
-            figures=figures,
-        )
-    )
+    about = {
+        "name": experiment.get("name", "Results"),
+        "description": " ".join(experiment.get("description", "").split()),
+        "command": manifest.get("command"),
+    }
+    return templates().get_template(template).render(about | content)
 
 
-def plain_section(title: str, table: pd.DataFrame, labels: int) -> Section:
-    def shown(value: object) -> str:
-        return (
-            ""
-            if pd.isna([value]).all()
-            else f"{value:.3g}"
-            if isinstance(value, float)
-            else str(value)
-        )
-
-    return Section(title, table.map(shown), labels)
+def rounded(number: float) -> str:
+    return "" if pd.isna(number) else f"{round(number, 1) + 0:.1f}"
 
 
 def _shown(row: Mapping[Any, Any]) -> dict[str, str]:
-    def number(name: str, scale: int = 1) -> str:
-        return "" if pd.isna(row[name]) else f"{round(scale * row[name], 1) + 0:.1f}"
-
-    tied = row["rank"] != row["rank_to"]
+    tied, low, high = row["rank"] != row["rank_to"], row["mean_low"], row["mean_high"]
     return {
         "rank": f"{row['rank']}–{row['rank_to']}" if tied else str(row["rank"]),
         "agent": row["agent"],
+        "kind": row["kind"],
         "class": row["function_class"],
-        "IQM": number("iqm"),
-        "95% interval": number("ci_low") and f"{number('ci_low')} to {number('ci_high')}",
-        "mean": number("mean"),
-        "worst tenth": number("worst_decile"),
-        "% below behaviour": number("below_behavior", 100),
+        "mean": rounded(row["mean"]),
+        "95% interval": rounded(low) and f"{rounded(low)} to {rounded(high)}",
+        "regret": rounded(row["regret"]),
+        "at worst": rounded(row["worst_regret"]),
+        "IQM": rounded(row["iqm"]),
+        "worst tenth": rounded(row["worst_decile"]),
+        "% below behaviour": rounded(100 * row["below_behavior"]),
         "settings": "" if row["protocol"] == "default" else str(row["settings"]),
         "runs": str(row["runs"]),
         "failed": str(row["failed"]),

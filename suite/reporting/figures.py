@@ -20,6 +20,7 @@ from .style import REFERENCE, Styles, legend, log_axis, panels, unjoined, wrappe
 
 _TITLE = "IQM over seeds, with 95% bootstrap intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
+_MANY = 8  # curves, past which panels are drawn smaller, and only the page has their tails
 _LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 
 
@@ -37,7 +38,7 @@ def score_panels(
     count: int, styles: Styles, title: str = _TITLE, across: int | None = None
 ) -> tuple[Figure, list[Axes]]:
     """Empty panels, with a legend of these agents and the behaviour."""
-    crowded = len(styles) > _CROWD
+    crowded = len(styles) > _CROWD and count <= _MANY
     figure, grid = panels(count, title, across or 3 - crowded, width=6.0 if crowded else 4.0)
     legend(figure, {**styles, "behaviour": REFERENCE})
     figure.set_figheight(max(figure.get_figheight(), 0.23 * len(styles) + 1))
@@ -48,7 +49,8 @@ def _sweep_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
     if not curves:
         return None
     few = min(curve.runs["seed"].nunique() for curve in curves) < FEW_SEEDS
-    figure, grid = score_panels(len(curves), styles, _TITLE + few * ". Dots are single seeds")
+    title, across = _TITLE + few * ". Dots are single seeds", 4 if len(curves) > _MANY else None
+    figure, grid = score_panels(len(curves), styles, title, across)
     for axes, curve in zip(grid, curves, strict=True):
         _sweep_panel(axes, curve, styles, partial(summarise, iqm), with_seeds=few)
     return figure
@@ -57,7 +59,7 @@ def _sweep_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
 def _tail_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
     """A row for each curve that has enough seeds for its worst tenth to mean something."""
     curves = [curve for curve in curves if curve.runs["seed"].nunique() >= FEW_SEEDS]
-    if not curves:
+    if not 0 < len(curves) <= _MANY:
         return None
     title = "The mean over seeds, and the mean of the worst ones (CVaR), with 95% intervals"
     figure, grid = score_panels(len(TAILS) * len(curves), styles, title, across=len(TAILS))
@@ -90,7 +92,7 @@ def _sweep_panel(
     agents = [agent for agent in styles if (runs["agent"] == agent).any()]
     # Behaviours are kinds and not amounts, so no line joins them.
     kinds = sweep == "behavior"
-    room = (0.8 if kinds else 0.4) * np.diff(places).min()
+    room = 0.8 if kinds else 0.0  # on a numeric axis, a shifted point would tell another amount
     nudges = room * (np.arange(len(agents)) - (len(agents) - 1) / 2) / len(agents)
     for agent, nudge in zip(agents, nudges, strict=True):
         own, style = runs[runs["agent"] == agent], styles[agent]

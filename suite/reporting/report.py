@@ -4,7 +4,6 @@ import gc
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,41 +20,68 @@ from ..analysis.protocols import (
     settings_table,
 )
 from ..analysis.published import published_table
+from ..analysis.regimes import regime_table, task_maps
 from ..analysis.scores import groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
 from ..paper import STUDIES
 from ..paper.tables import claims_table, file_stem, read_studies
 from ..storage.output_folder import OutputFolder
 from ..storage.results import csv_text, read_curves, read_manifest, read_runs
+from .conditions_table import conditions_table
 from .curve_figures import curve_figures
-from .documents import for_terminal, plain_section, render, sections_of
+from .documents import for_terminal, render, section_of, sections_of
 from .figures import score_figures
-from .style import as_pdf, as_png, styles_of, themed
+from .finding import finding, main_rows
+from .map_figure import map_figure
+from .page import report_page
+from .style import as_pdf, as_png, as_svg, styles_of, themed
 from .table_figures import audit_figure, budget_figure, gain_figure, profile_figure
+from .view import View
 
 Tables = Mapping[str, pd.DataFrame]
-#: The tables that the page shows after the leaderboard, each with its columns of names.
-_ON_THE_PAGE = {"published": 3, "claims": 2, "gains": 3, "selection": 3, "audit": 2, "auc": 5}
 _FOLDERS_AT_ONCE = 5
+_VECTOR_FORMATS = {"pdf": as_pdf, "svg": as_svg}
 
 
-def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = None) -> None:
-    """Write the folder's tables, figures and page. `output` is the folder, if already open."""
-    output = output or OutputFolder(folder)
-    runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
-    protocols, grid = by_protocol(runs, _selector(manifest)), grid_runs(runs)
-    default = protocols.get("default", runs.head(0))
-    grouped, detailed = _grouped(protocols)
-    tables = _tables_to_draw(default, detailed, grid, studies, manifest)
+class _Results:
+    """The part of a folder that a view shows."""
+
+    def __init__(self, folder: Path, view: View) -> None:
+        self.runs, self.manifest = view.narrowed(scored(read_runs(folder))), read_manifest(folder)
+        self.studies = {} if view.agents or view.tasks else read_studies(folder)
+        self.curves, self.grid = read_curves(folder), grid_runs(self.runs)
+        selector = self.manifest.get("experiment", {}).get("selector")
+        self.protocols = view.protocols(by_protocol(self.runs, selector))
+        #: The protocol of the map, the figures and table.tex.
+        self.protocol = view.protocol or "default"
+        self.drawn = self.protocols.get(self.protocol, self.runs.head(0))
+        self.figure_format = view.figure_format or ("pdf" if self.studies else None)
+        audited = self.studies["binned"]["agent"] if "binned" in self.studies else []
+        self.styles = styles_of([*self.runs["agent"], *audited], view.highlight)
+
+
+def report(
+    folder: Path,
+    view: View | None = None,
+    *,
+    quiet: bool = False,
+    output: OutputFolder | None = None,
+) -> None:
+    """Write a folder's tables, figures and page to `output`, by default the folder itself."""
+    view = view or View()
+    results, output = _Results(folder, view), output or OutputFolder(folder)
+    manifest, protocols = results.manifest, results.protocols
+    grouped, detailed = _grouped(protocols, results.protocol)
+    tables = _tables_to_draw(results, detailed)
     tables |= {
-        "leaderboard": leaderboard(grouped),
+        "leaderboard": (board := leaderboard(grouped, protocols)),
         "improvement": improvement_table(detailed),
         "auc": area_table(protocols),
         "cvar": cvar_table(protocols),
-        "settings": settings_table(grid),
-        "selection": selection_table(grid),
-        "published": published_table(default, manifest),
-        "claims": claims_table(studies, tables["audit"]),
+        "settings": settings_table(results.grid),
+        "selection": selection_table(results.grid),
+        "published": published_table(results.drawn, manifest),
+        "claims": claims_table(results.studies, tables["audit"]),
     }
     for name, table in tables.items():
         if len(table) or name == "leaderboard":
@@ -63,17 +89,21 @@ def report(folder: Path, *, quiet: bool = False, output: OutputFolder | None = N
         else:
             output.remove(f"{name}.csv")  # it would belong to earlier runs
 
-    drawn = _draw(output, runs, default, tables, studies)
-    sections = sections_of(tables["leaderboard"])
+    pictures = _draw(output, results, tables)
+    found = finding(board, task_maps(tables["regimes"]), view.highlight)
     for name in ("leaderboard.md", "leaderboard.tex"):
-        output.write(name, render(name, sections, manifest))
-    sections += [plain_section(n, tables[n], k) for n, k in _ON_THE_PAGE.items() if len(tables[n])]
-    page = output.write("report.html", render("report.html", sections, manifest, drawn))
+        output.write(name, render(name, manifest, sections=sections_of(board), finding=found))
+    own_board = board[board["protocol"] == results.protocol]
+    if (conditions := conditions_table(tables["regimes"], own_board, view.highlight)).columns:
+        latex = render("table.tex", manifest, table=conditions, protocol=results.protocol)
+        output.write("table.tex", latex)
+    else:
+        output.remove("table.tex")
+    text = report_page(manifest, found, results.runs, tables, pictures, results.styles)
+    page = output.write("report.html", text)
     if not quiet:
-        Console().print(for_terminal(tables["leaderboard"]))
-        if len(tables["published"]):
-            print(tables["published"].to_string(index=False, float_format="{:.1f}".format))
-    print(f"Wrote the tables, {len(drawn)} figures and {page.name} in {folder}")
+        _print_summary(found, tables)
+    print(f"Wrote the tables, {len(pictures)} figures and {page.name} in {output.path}")
 
 
 def redraw(folders: Sequence[Path]) -> None:
@@ -83,76 +113,71 @@ def redraw(folders: Sequence[Path]) -> None:
 
 
 def _redraw(folder: Path) -> None:
-    runs, manifest, studies = scored(read_runs(folder)), read_manifest(folder), read_studies(folder)
-    protocols = by_protocol(runs, _selector(manifest))
-    default = protocols.get("default", runs.head(0))
-    _, detailed = _grouped(dict(list(protocols.items())[:1]))  # only the first is drawn
-    tables = _tables_to_draw(default, detailed, grid_runs(runs), studies, manifest)
-    drawn = _draw(OutputFolder(folder), runs, default, tables, studies)
-    print(f"Drew {len(drawn)} figures in {folder}")
+    results = _Results(folder, View())
+    first = dict(list(results.protocols.items())[:1])  # only it is drawn
+    tables = _tables_to_draw(results, _grouped(first, results.protocol)[1])
+    print(f"Drew {len(_draw(OutputFolder(folder), results, tables))} figures in {folder}")
 
 
-def _selector(manifest: Mapping[str, Any]) -> Any:
-    return manifest.get("experiment", {}).get("selector")
+def _print_summary(found: Sequence[str], tables: Tables) -> None:
+    """One screen."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if len(main := main_rows(tables["leaderboard"])):
+        section = section_of(main)
+        console.print(" ".join(found), "", for_terminal(section), section.note, sep="\n")
+    if len(published := tables["published"]):
+        means = published.groupby(["agent", "source"])[["mean", "published"]].mean().reset_index()
+        console.print(means.to_string(index=False, float_format="{:.1f}".format))
 
 
-def _grouped(protocols: Tables) -> tuple[Grouped, Grouped]:
+def _grouped(protocols: Tables, drawn: str) -> tuple[Grouped, Grouped]:
     """Every protocol's groups, and those of them that are compared in detail."""
     grouped = {
         (name, g): own for name, runs in protocols.items() for g, own in groups(runs).items()
     }
-    by_default = {place: runs for place, runs in grouped.items() if place[0] == "default"}
+    of_drawn = {place: runs for place, runs in grouped.items() if place[0] == drawn}
     pooled = {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}
-    return grouped, by_default | pooled
+    return grouped, of_drawn | pooled
 
 
-def _tables_to_draw(
-    default: pd.DataFrame,
-    detailed: Grouped,
-    grid: pd.DataFrame,
-    studies: Tables,
-    manifest: Mapping[str, Any],
-) -> dict[str, pd.DataFrame]:
-    binned = [studies["binned"].assign(level=0)] if "binned" in studies else []
+def _tables_to_draw(results: _Results, detailed: Grouped) -> dict[str, pd.DataFrame]:
+    binned = [results.studies["binned"].assign(level=0)] if "binned" in results.studies else []
     return {
+        "regimes": regime_table(results.drawn),
         "profiles": profile_table(detailed),
-        "gains": gain_table(default, manifest),
-        "budget": budget_table(grid),
-        "audit": audit_table(pd.concat([default, *binned], ignore_index=True)),
+        "gains": gain_table(results.drawn, results.manifest),
+        "budget": budget_table(results.grid),
+        "audit": audit_table(pd.concat([results.drawn, *binned], ignore_index=True)),
     }
 
 
-def _draw(
-    output: OutputFolder, runs: pd.DataFrame, default: pd.DataFrame, tables: Tables, studies: Tables
-) -> list[Path]:
-    drawn = []
+def _draw(output: OutputFolder, results: _Results, tables: Tables) -> dict[str, bytes]:
+    """Write each figure, and return the PNGs by name."""
+    pictures = {}
     with themed():
-        for name, figure in _figures(runs, default, read_curves(output.path), tables, studies):
-            png = None if figure is None else as_png(figure)
-            # The PDF goes first, since an old one is recognised by the PNG beside it.
-            if figure is not None and studies:
-                output.write(f"{name}.pdf", as_pdf(figure))
-            else:
-                output.remove(f"{name}.pdf")
-            if png is None:
+        for name, figure in _figures(results, tables):
+            if figure is not None:
+                pictures[name] = as_png(figure)
+            # These go first, since an old one is recognised by the PNG beside it.
+            for suffix, encode in _VECTOR_FORMATS.items():
+                if figure is not None and suffix == results.figure_format:
+                    output.write(f"{name}.{suffix}", encode(figure))
+                else:
+                    output.remove(f"{name}.{suffix}")
+            if figure is None:
                 output.remove(f"{name}.png")
             else:
-                drawn.append(output.write(f"{name}.png", png))
-    return drawn
+                output.write(f"{name}.png", pictures[name])
+    return pictures
 
 
-def _figures(
-    runs: pd.DataFrame,
-    default: pd.DataFrame,
-    curves: pd.DataFrame | None,
-    tables: Tables,
-    studies: Tables,
-) -> Iterator[tuple[str, Figure | None]]:
-    styles = styles_of([*runs["agent"], *tables["audit"]["agent"]])
+def _figures(results: _Results, tables: Tables) -> Iterator[tuple[str, Figure | None]]:
+    studies, styles = results.studies, results.styles
+    yield "regimes", map_figure(task_maps(tables["regimes"]))
     for name, study in STUDIES.items():
         yield file_stem(name), study.draw(studies[name]) if name in studies else None
-    yield from score_figures(default, styles)
-    yield from curve_figures(runs, curves, styles)
+    yield from score_figures(results.drawn, styles)
+    yield from curve_figures(results.runs, results.curves, styles)
     yield "gains", gain_figure(tables["gains"], styles)
     yield "profiles", profile_figure(tables["profiles"], styles)
     yield "budget", budget_figure(tables["budget"], styles)

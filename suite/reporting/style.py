@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import product
@@ -13,6 +13,7 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
@@ -48,12 +49,35 @@ _AGENTS = {
     "pbrl": ("#DDAA33", "|"),
     "sac": ("#000000", "."),
 }
+_KINDS = {
+    "start state": "#0072B2",
+    "pointwise bonus": "#E69F00",
+    "ensemble": "#56B4E9",
+    "value penalty": "#009E73",
+    "policy constraint": "#CC79A7",
+    "model": "#5B2A86",
+    "floor prior": "#999999",
+    "none": "#000000",
+}
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _DPI = 110
 
 
-def styles_of(agents: Iterable[str]) -> dict[str, Style]:
-    """Each agent's style. `cql-wide` looks like `cql`, with a broken line and hollow markers."""
+def kind_colour(kind: str) -> str:
+    return _KINDS.get(kind, "#D55E00")
+
+
+def tint(colour: str, strength: float) -> str:
+    """The colour mixed with white."""
+    red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
+    return to_hex((red, green, blue))
+
+
+def styles_of(agents: Iterable[str], highlight: Collection[str] = ()) -> dict[str, Style]:
+    """Each agent's style. `cql-wide` looks like `cql`, with a broken line and hollow markers.
+
+    Agents to `highlight` are heavy and on top, and the others are then pale.
+    """
     names, known = set(agents), list(_AGENTS)
     free_first = sorted(known, key=names.__contains__)
     dashes = ("--", "-.", (0, (1, 1)))
@@ -69,6 +93,12 @@ def styles_of(agents: Iterable[str]) -> dict[str, Style]:
         colour, marker = _AGENTS[like]
         styles[name] = {"color": colour, "marker": marker, "linestyle": line, "markersize": 4.5}
         styles[name] |= {} if line == "-" else {"markerfacecolor": "white"}
+        if name in highlight:
+            ink = colour if len(highlight) > 1 else "#000000"
+            styles[name] |= {"color": ink, "linewidth": 2.8, "markersize": 7, "zorder": 5}
+            styles[name] |= {"linestyle": "-", "markerfacecolor": ink}
+        elif highlight:
+            styles[name]["color"] = tint(colour, 0.6)
     return styles
 
 
@@ -81,7 +111,7 @@ def themed() -> Iterator[None]:
     """The figures' theme, in which users' names stay text, and a table draws the same bytes."""
     theme = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
     own = {"text.parse_math": False, "font.family": "DejaVu Sans", "grid.color": "0.92"}
-    with matplotlib.rc_context(theme | own | {"pdf.fonttype": 42}):
+    with matplotlib.rc_context(theme | own | {"pdf.fonttype": 42, "svg.hashsalt": "pessibench"}):
         yield
 
 
@@ -98,6 +128,11 @@ def as_png(figure: Figure) -> bytes:
 
 def as_pdf(figure: Figure) -> bytes:
     figure.savefig(saved := BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return saved.getvalue()
+
+
+def as_svg(figure: Figure) -> bytes:
+    figure.savefig(saved := BytesIO(), format="svg", metadata={"Date": None})
     return saved.getvalue()
 
 

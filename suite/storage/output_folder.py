@@ -53,6 +53,7 @@ class OutputFolder:
     def write(self, name: str, content: str | bytes) -> Path:
         """Write a file, under another name if the user has one called `name`. Returns its path."""
         data = content.encode() if isinstance(content, str) else content
+        self.path.mkdir(parents=True, exist_ok=True)
         if self._owner(name) is _Owner.USER:
             taken, name = name, _other_name(name)
             self.require_free([name])

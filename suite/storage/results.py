@@ -28,11 +28,12 @@ SELECTORS = ["fqe", "bvft", "pessimistic_value", "importance_weighted", "doubly_
 _COVERAGE = [*EXACT_MEASURES, ESTIMATED_MEASURE]
 _VALUES = ["true_value", "value_estimate", "audited_value"]
 _FORMS = [f"{form}_{unit}" for unit in ("return", "score") for form in ("greedy", "sampled")]
+_ABOUT_AGENT = ["method", "params", "kind"]
 RUN_COLUMNS = [
     *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
     *("params", "seed", "status", "message", "scored"),
     *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
-    *("data_hash", *_FORMS),
+    *("data_hash", *_FORMS, "kind"),
 ]
 CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
 _MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_FORMS]
@@ -47,7 +48,7 @@ _TAKEN = {
 }
 #: What a column holds where a table leaves it out.
 _LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
-    ["setting", "transitions", *_VALUES, *SELECTORS, *_COVERAGE, *_FORMS], ""
+    ["setting", "transitions", *_ABOUT_AGENT, *_VALUES, *SELECTORS, *_COVERAGE, *_FORMS], ""
 )
 
 
@@ -145,11 +146,11 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{folder} has no runs.csv")
     used = [*RUN_KEY, "transitions", "function_class", "status", *_MEASURED, *_COVERAGE]
-    runs = Table(path, RUN_COLUMNS if whole else used, RUN_KEY)
+    runs = Table(path, RUN_COLUMNS if whole else [*used, *_ABOUT_AGENT], RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")
     runs.refuse((status == "ok") & (runs.rows["return"] == ""), "return", "is empty")
-    for name in ("task", "behavior", "agent", "setting", "function_class"):
+    for name in ("task", "behavior", "agent", "setting", "function_class", "kind"):
         names = runs.rows[name]
         runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
     numbers = [*NUMERIC_SWEEPS, "seed", "transitions", *_MEASURED, *(["gamma"] if whole else [])]

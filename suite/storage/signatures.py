@@ -19,6 +19,7 @@ _FIGURES = (
     "profiles",
     "budget",
     "audit",
+    "regimes",
 )
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
@@ -37,6 +38,8 @@ _BEGINNINGS = {
     "leaderboard.csv": rb"protocol,group,agent,iqm,",
     "profiles.csv": rb"protocol,group,agent,threshold,",
     "published.csv": rb"task,agent,source,mean,published",
+    "regimes.csv": rb"task,size,behavior,agent,kind,mean,",
+    "table.tex": rb"% Agents against conditions, from pessibench",
     "selection.csv": rb"selector,group,agent,regret,",
     "settings.csv": rb"task,agent,setting,mean[\s,]",
     "leaderboard.md": rb"# .*\nA range of ranks is a tie",

@@ -56,6 +56,7 @@ class MSG(EnsembleAgent):
     """
 
     paper = "Ghasemipour, Gu and Nachum 2022"
+    pessimism_kind = "ensemble"
     pessimism = Pessimism("beta", (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0))
 
     #: N, the number of critics.

@@ -78,6 +78,7 @@ class PBRL(EnsembleAgent):
     """
 
     paper = "Bai et al. 2022"
+    pessimism_kind = "pointwise bonus"
     pessimism = Pessimism("beta", (0.05, 0.2, 0.5, 1.0, 2.0, 5.0, 20.0))
 
     #: N, the number of critics.

@@ -54,6 +54,7 @@ class SAC(EnsembleAgent):
     """
 
     paper = "Haarnoja et al. 2018"
+    pessimism_kind = "none"
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _SoftActorCritic()
@@ -70,6 +71,7 @@ class SACN(EnsembleAgent):
     """
 
     paper = "An, Moon, Kim and Song 2021"
+    pessimism_kind = "ensemble"
     pessimism = Pessimism("critics", (2, 3, 5, 10, 20, 35, 50))
 
     #: N. More critics are more pessimistic, and two are `sac`.

@@ -6,7 +6,9 @@ import pytest
 
 from cases import ROOT
 from pessibench.algorithms import make_agent
+from pessibench.algorithms.provenance.user_code import is_ours
 from pessibench.algorithms.registry import AGENTS
+from pessibench.suite.analysis.kinds import FLOOR, KINDS
 from pessibench.suite.analysis.protocols import DEFAULT_SELECTOR
 from pessibench.suite.reporting.report import report
 
@@ -79,10 +81,10 @@ def test_agents_are_ranked_on_shared_cells_and_by_class(reported):
     ]
 
 
-def test_overlapping_agents_are_tied_and_few_seeds_are_shown(reported):
-    board = reported(runs("a", [50, 70, 90]) + runs("b", [40, 60, 80]) + runs("c", [0, 1, 2]))
+def test_agents_that_trade_wins_are_tied_and_few_seeds_are_shown(reported):
+    board = reported(runs("a", [68, 70, 72]) + runs("b", [70, 66, 68]) + runs("c", [0, 1, 2]))
     assert board[["rank", "rank_to"]].to_numpy().tolist() == [[1, 2], [1, 2], [3, 3]]
-    assert board["seed_means"][0] == "[50.0, 70.0, 90.0]"
+    assert board["seed_means"][0] == "[68.0, 70.0, 72.0]"
     assert reported(runs("a", range(10)))["seed_means"].isna().all()
 
 
@@ -93,7 +95,44 @@ def test_a_seed_that_one_task_lacks_has_no_pooled_mean(reported):
 
 def test_improvement_is_paired_by_seed(reported):
     table = reported(runs("a", [11, 51, 91]) + runs("b", [10, 50, 90]), "improvement")
-    assert table[["agent", "probability", "ci_low"]].to_numpy().tolist() == [["a", 1, 1]]
+    measures = ["agent", "probability", "ci_low", "difference", "difference_low", "p_value"]
+    assert table[measures].to_numpy().tolist() == [["a", 1, 1, 1, 1, pytest.approx(0)]]
+
+
+def test_a_small_task_weighs_as_much_as_a_large_one(reported):
+    rows = [runs(a, [90] * 20) + runs(a, [10, 10], task="hard") for a in "ab"]
+    assert reported(rows[0] + rows[1])[["iqm", "mean"]].iloc[0].tolist() == [50, 50]
+
+
+def test_tied_settings_give_their_mean_whatever_they_are_called(reported):
+    rows = runs("a", [10, 10], setting="x=1", fqe=0.5) + runs("a", [30, 30], setting="x=2", fqe=0.5)
+    board = reported(rows + runs("a", [90, 90], setting="x=3", fqe=0.4))
+    assert board.set_index("protocol")["mean"].to_dict() == {"offline": 20, "oracle": 90}
+
+
+def test_the_map_shows_a_reversal_and_the_leaderboard_its_regrets(reported, tmp_path):
+    rows = runs("a", [50, 52, 54], method="pevi") + runs("b", [10, 12, 14], method="bcp")
+    rows += runs("c", [56, 46, 51], method="fqi", params='{"prior": "floor"}')
+    for agent, score, kind in (("a", 70, "pointwise bonus"), ("b", 90, "start state")):
+        rows += runs(agent, [score] * 3, size=99, kind=kind)
+    regimes = reported(rows + runs("c", [0] * 3, size=99, kind="floor prior"), "regimes")
+    assert regimes[["size", "kind", "regret", "tied_for_best"]].to_numpy().tolist() == [
+        [10, "pointwise bonus", 0, True],
+        [10, "floor prior", 1, True],
+        [10, "start state", 40, False],
+        [99, "start state", 0, True],
+        [99, "pointwise bonus", 20, False],
+        [99, "floor prior", 90, False],
+    ]
+    board = pd.read_csv(tmp_path / "leaderboard.csv")[["agent", "regret", "worst_regret"]]
+    assert board.to_numpy().tolist() == [["a", 10, 20], ["b", 20, 40], ["c", 45.5, 90]]
+    assert (tmp_path / "regimes.png").exists()
+
+
+def test_every_built_in_agent_has_a_known_kind():
+    assert {AGENTS[name].pessimism_kind for name in AGENTS if is_ours(AGENTS[name].__module__)} == (
+        set(KINDS) - {FLOOR}
+    )
 
 
 def test_the_area_takes_sizes_on_a_log_scale(reported):

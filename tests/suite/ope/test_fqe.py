@@ -64,8 +64,10 @@ def test_continuous_actions_are_valued():
 
 def test_bvft_worked_by_hand():
     """The flat candidate fits its own single group. Its rival's two groups show it up."""
-    backups = np.array([[0.0, 2, 4, 6]] * 2)
-    assert tournament_losses(np.array([[1.0, 1, 5, 5], [3, 3, 3, 3]]), backups).tolist() == [0, 2]
+    backups = np.array([[0.0, 2, 4, 6]] * 3)
+    values = np.array([[1.0, 1, 5, 5], [3, 3, 3, 3], [1e9] * 4])
+    assert tournament_losses(values[:2], backups[:2], (0, 6)).tolist() == [0, 2]
+    assert tournament_losses(values, backups, (0, 6))[:2].tolist() == [0, 2]
 
 
 def test_every_selector_prefers_the_better_candidate():

@@ -53,6 +53,8 @@ def test_an_agent_that_sat_out_a_task_is_not_ranked_overall(tmp_path):
     runs = table(["strong", "fair", "weak"]).query("agent != 'strong' or task == 'a'")
     runs.to_csv(tmp_path / "runs.csv", index=False)
     assert board_of(tmp_path).query("group == 'all'")["agent"].tolist() == ["fair", "weak"]
+    for name in ("leaderboard.md", "leaderboard.tex", "report.html"):
+        assert re.search(r"Agents left out\\?: strong\.", (tmp_path / name).read_text())
 
 
 def test_names_stay_text(tmp_path, capsys):
@@ -100,10 +102,10 @@ def test_names_stay_text_in_every_document(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "a&lt;script&gt;x&lt;/script&gt;&amp;_%|$" in page
     assert "pessibench run &#39;&lt;i&gt;.toml&#39;" in page
-    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data", "data"]
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"]
     assert r"a\<script\>x\</script\>\&\_%\|\$" in (tmp_path / "leaderboard.md").read_text()
     latex = (tmp_path / "leaderboard.tex").read_text()
-    assert r"/script\textgreater{}\&\_\%\textbar{}\$ & 15.0" in latex
+    assert r"/script\textgreater{}\&\_\%\textbar{}\$ & 30.0" in latex
 
 
 def test_a_name_that_a_spreadsheet_would_run_is_refused(tmp_path):

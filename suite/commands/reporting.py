@@ -1,0 +1,18 @@
+"""What `pessibench report` does when asked for output for a paper."""
+
+from pathlib import Path
+
+from ...envs.errors import InputError
+from ..reporting.report import report
+from ..reporting.view import View
+from ..storage.output_folder import OutputFolder
+
+
+def report_for_paper(folder: Path, view: View, out: Path | None) -> None:
+    """Write the part of a folder's report that `view` chooses, apart from the whole one."""
+    out = out or folder / "for-paper"
+    if (out / "runs.csv").exists():
+        raise InputError(f"{out} holds results, whose own report this would replace. Change --out")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, where a folder must go")
+    report(folder, view, output=OutputFolder(out))

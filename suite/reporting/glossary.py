@@ -1,0 +1,71 @@
+"""What the page says of its tables and their columns."""
+
+#: The tables that the page shows after the leaderboard.
+TABLES = {
+    "regimes": "Each agent in each regime of the map",
+    "published": "Our scores beside the published ones",
+    "claims": "The paper's claims",
+    "gains": "Each agent's gain over the control",
+    "selection": "How well each selector chooses a setting",
+    "audit": "Whether each agent's estimate of its own value is below the truth",
+    "auc": "The mean height of each curve",
+}
+_INTERVALS = {
+    f"{name}_{end}": f"the {side} end of the 95% interval of {of}"
+    for name, of in {
+        "ci": "the number before it",
+        "regret": "the regret",
+        "gap": "the gap",
+        "validity": "the validity",
+        "slack": "the slack",
+        "error": "the error",
+    }.items()
+    for end, side in (("low", "lower"), ("high", "upper"))
+}
+COLUMNS = {
+    "agent": "a method with its settings",
+    "kind": "its kind of pessimism",
+    "class": "the functions that it fits: a table, linear features, or a network (mlp)",
+    "protocol": "how a setting is chosen. default: one for all data. offline: from each dataset "
+    "alone. oracle: by true scores on other seeds",
+    "rank": "the places that the agent could hold, by paired differences between means. All the "
+    "ranges in a table are right together 95% of the time",
+    "mean": "the mean result, with each task weighing equally. A run that gave no policy counts at "
+    "its task's lowest result",
+    "95% interval": "the range of the mean when seeds are resampled",
+    "regret": "what is lost, on average, against the best in the same regime: the best agent or, "
+    "for a selector, the best setting",
+    "at worst": "the regret in the agent's worst regime",
+    "IQM": "the interquartile mean: the mean of the middle half of each task's runs",
+    "worst tenth": "the mean of the worst tenth of each task's runs",
+    "% below behaviour": "the share of runs that are worse than the policy that made the data",
+    "settings": "the number of settings that were tried",
+    "runs": "the number of trained policies behind the row",
+    "failed": "runs that raised an error, passed the time limit or diverged",
+    "seeds": "the number of seeds or, in the leaderboard, each seed's mean where there are few",
+    "task": "the problem",
+    "group": "a task, or several together",
+    "size": "the amount of data",
+    "unit": "what the size counts",
+    "behavior": "the policy that made the data, from random (broad) to expert (narrow)",
+    "tied_for_best": "whether no other agent is shown to be better in this regime",
+    "source": "where the published score is from",
+    "published": "the published score",
+    "claim": "what is measured, for one of the paper's predictions",
+    "predicted": "what the paper leads one to expect",
+    "measured": "what was found",
+    "verdict": "holds or fails if the whole interval is on one side of the prediction",
+    "study": "the study that measures it",
+    "control": "the agent that the others are compared with",
+    "gain": "the mean of the agent's result less the control's, on the same data",
+    "selector": "a way to choose a setting from held-out data",
+    "rank_correlation": "Spearman's correlation between the selector's scores and the true ones",
+    "gap_to_oracle": "the oracle protocol's result, less that of the selector's choice",
+    "cells": "the number of datasets",
+    "validity": "the share of runs whose estimate is below the true value",
+    "slack": "the median of the true value less the estimate",
+    "error": "the median distance between the two",
+    "sweep": "what varies along the curve",
+    "held": "what stays the same along it",
+    "area": "the curve's mean height",
+} | _INTERVALS

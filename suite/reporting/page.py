@@ -1,0 +1,110 @@
+"""report.html: one page that holds its data, its figures and its charting library."""
+
+import gzip
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from ...algorithms.registry import AGENTS
+from ...envs.coverage.levels import AXES
+from ...envs.tasks.task import EXPLORATION
+from ..analysis.kinds import KINDS, in_order
+from ..analysis.regimes import is_worth_a_map, task_maps
+from ..paper import STUDIES
+from ..paper.tables import file_stem
+from .documents import render, section_of
+from .finding import main_rows
+from .glossary import COLUMNS, TABLES
+from .map_figure import MAP_CAPTION, cell_colour, losses
+from .style import Styles, kind_colour
+
+#: Figures that the page draws for itself.
+_REDRAWN = ("regimes", "cvar_vs_", *(f"score_vs_{sweep}" for sweep in AXES))
+
+
+def report_page(
+    manifest: Mapping[str, Any],
+    finding: Sequence[str],
+    runs: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
+    pictures: Mapping[str, bytes],
+    styles: Styles,
+) -> str:
+    """`pictures` are PNG files, by name."""
+    board, maps = tables["leaderboard"], task_maps(tables["regimes"])
+    main, claims = main_rows(board), _claims_by_figure(tables["claims"], pictures)
+    groups = board.groupby(["protocol", "group"], sort=False)
+    boards = [
+        {"protocol": protocol, "group": group, "note": (section := section_of(rows)).note}
+        | {"shown": _plain(section.rows), "metric": rows["metric"].iloc[0]}
+        | {"bars": _plain(rows[["agent", "mean", "mean_low", "mean_high"]])}
+        for (protocol, group), rows in groups
+    ]
+    data = {
+        "boards": boards,
+        "main": main["group"].iloc[0] if len(main) else None,
+        "curves": _plain(tables["cvar"]),
+        "tables": {name: _plain(tables[name]) for name in TABLES if len(tables[name])},
+        "colours": [
+            [agent, styles[agent]["color"]] for agent in styles if agent in {*runs["agent"]}
+        ],
+        "axes": AXES,
+        "behaviors": list(EXPLORATION),
+        "meanings": COLUMNS,
+    }
+    headings = {c for part in boards for c in part["shown"]["columns"]}
+    headings |= {column for name in TABLES if len(tables[name]) for column in tables[name]}
+    return render(
+        "report.html",
+        manifest,
+        finding=finding,
+        maps=maps if is_worth_a_map(maps) else [],
+        map_caption=MAP_CAPTION,
+        cell_colour=cell_colour,
+        kind_colour=kind_colour,
+        losses=losses,
+        claims=claims,
+        tables={name: text for name, text in TABLES.items() if len(tables[name])},
+        pictures=pictures,
+        others=[name for name in pictures if not name.startswith(_REDRAWN) and name not in claims],
+        agents=_agents(runs),
+        kinds={kind: KINDS.get(kind, "is none of ours") for kind in in_order({*runs["kind"]})},
+        columns={name: text for name, text in COLUMNS.items() if name in headings},
+        data=data,
+        library=_packed_library(),
+    )
+
+
+@cache
+def _packed_library() -> bytes:
+    return gzip.compress(get_plotlyjs().encode(), compresslevel=6, mtime=0)
+
+
+def _plain(table: pd.DataFrame) -> Any:
+    """Its `columns` and `data`, with null for what is missing."""
+    return json.loads(table.to_json(orient="split", index=False, double_precision=4))
+
+
+def _claims_by_figure(claims: pd.DataFrame, pictures: Mapping[str, bytes]) -> dict[str, Any]:
+    """Each study's claims, under its figure's name. The audit has the rest."""
+    names = claims["study"].map(lambda study: file_stem(study) if study in STUDIES else study)
+    groups = claims.drop(columns="study").groupby(names, sort=False)
+    return {str(name): own.to_dict("records") for name, own in groups if name in pictures}
+
+
+def _agents(runs: pd.DataFrame) -> dict[str, str]:
+    """A sentence or two for each agent, from its method's own documentation."""
+    described = {}
+    for run in runs.sort_values(["agent", "setting"]).drop_duplicates("agent").to_dict("records"):
+        method, text = AGENTS.get(run["method"]), "A method that is not built in."
+        if method and (documented := inspect.getdoc(method)):
+            text = " ".join(documented.split("\n\n")[0].split())
+        changed = run["params"] not in ("", "{}") and not run["setting"]
+        settings = f" Changed settings: {run['params']}." if changed else ""
+        described[run["agent"]] = f"{text} Kind: {run['kind']}.{settings}"
+    return described
