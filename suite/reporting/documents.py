@@ -48,7 +48,8 @@ def sections_of(board: pd.DataFrame) -> list[Section]:
 def for_terminal(section: Section) -> Table:
     rows = section.rows.filter(_ON_THE_TERMINAL)
     columns = [
-        Column(n, justify="left" if n == "agent" else "right", overflow="fold") for n in rows
+        Column(n, justify="left" if n == "agent" else "right", overflow="fold")
+        for n in rows.columns
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title_justify="left")
     table.title = Text(section.title)

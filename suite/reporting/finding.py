@@ -20,8 +20,9 @@ def main_rows(board: pd.DataFrame) -> pd.DataFrame:
     if board.empty:
         return board
     rows = board[board["protocol"] == board["protocol"].iloc[0]]
-    exact = rows[rows["group"] == EXACT_TASKS]
-    return exact if len(exact) else rows[rows["group"] == rows["group"].iloc[0]]
+    group: str = EXACT_TASKS if EXACT_TASKS in set(rows["group"]) else rows["group"].iloc[0]
+    main: pd.DataFrame = rows[rows["group"] == group]
+    return main
 
 
 def scope(rows: pd.DataFrame) -> str:

@@ -39,7 +39,7 @@ def report_page(
     board, maps = tables["leaderboard"], task_maps(tables["regimes"])
     main, claims = main_rows(board), _claims_by_figure(tables["claims"], pictures)
     groups = board.groupby(["protocol", "group"], sort=False)
-    boards = [
+    boards: list[dict[str, Any]] = [
         {"protocol": protocol, "group": group, "note": (section := section_of(rows)).note}
         | {"shown": _plain(section.rows), "metric": rows["metric"].iloc[0]}
         | {"bars": _plain(rows[["agent", "mean", "mean_low", "mean_high"]])}

@@ -56,7 +56,7 @@ class _Results:
         self.protocol = view.protocol or "default"
         self.drawn = self.protocols.get(self.protocol, self.runs.head(0))
         self.figure_format = view.figure_format or ("pdf" if self.studies else None)
-        audited = self.studies["binned"]["agent"] if "binned" in self.studies else []
+        audited = self.studies.get("binned", self.runs)["agent"]
         self.styles = styles_of([*self.runs["agent"], *audited], view.highlight)
 
 
