@@ -44,7 +44,7 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
     if len(rows) == 1:
         return [f"{where}, only {best['agent']} is ranked. It has a {level.replace(',', ' of')}."]
     tied = [agent for agent in rows["agent"][rows["rank"] == 1] if agent != best["agent"]]
-    rivals = f"but is tied with {listed(tied)}" if tied else "and every other agent is beaten"
+    rivals = f"but is tied with {listed(tied)}" if tied else "and beats every other agent there"
     sentences = [f"{where}, {best['agent']} has the highest {level}, {rivals}."]
     for own in rows[rows["agent"].isin(highlight) & (rows.index != best.name)].itertuples():
         sentences.append(f"{own.agent} has {own.mean:.1f}.")
@@ -55,9 +55,9 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
         sentences.append(
             f"In {len(cells)} regimes, the kinds most often best or tied are {shares}."
         )
-        safest = rows.iloc[rows["worst_regret"].argmin()]
+        usual, worst = (rows.iloc[rows[name].argmin()] for name in ("regret", "worst_regret"))
         sentences.append(
-            f"The safest single choice is {safest['agent']}: it loses {safest['regret']:.1f} to a "
-            f"regime's best agent on average, and {safest['worst_regret']:.1f} at worst."
+            f"Against each regime's best agent, {usual['agent']} loses least on average "
+            f"({usual['regret']:.1f}), and {worst['agent']} at worst ({worst['worst_regret']:.1f})."
         )
     return sentences

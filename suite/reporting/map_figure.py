@@ -14,15 +14,17 @@ from .style import kind_colour, tint
 
 MAP_CAPTION = (
     "Each cell names the kind of pessimism with the best mean score, and gives that score. Dots "
-    "are kinds that are tied with it. The last line is what the other kinds lose. A cell is white "
-    "if no kind loses over 5 points."
+    "are kinds that are tied with it, and the last line is what the others lose. A cell is white "
+    "if having no pessimism is tied too, or if all kinds are."
 )
-_LITTLE = 5.0
-_CELL_WIDTH, _CELL_HEIGHT = 1.18, 0.66  # inches
+# In inches: a cell, the room for a grid's labels to its left and above it, and the figure's width.
+_CELL_WIDTH, _CELL_HEIGHT, _LEFT, _ABOVE, _WIDEST = 1.15, 0.6, 1.1, 0.6, 12.7
+_CAPTION, _LEGEND = 0.55, 0.5
 
 
 def cell_colour(cell: list[Standing]) -> str:
-    return tint(kind_colour(cell[0].kind), 0.0 if cell[-1].regret <= _LITTLE else 0.36)
+    tied = [standing.kind for standing in cell if standing.tied]
+    return tint(kind_colour(cell[0].kind), 0.0 if "none" in tied or len(tied) == len(cell) else 0.4)
 
 
 def losses(cell: list[Standing]) -> str:
@@ -35,24 +37,33 @@ def losses(cell: list[Standing]) -> str:
 def map_figure(maps: list[TaskMap]) -> Figure | None:
     if not is_worth_a_map(maps):
         return None
-    columns = max(len(own.sizes) for own in maps)
-    across = min(len(maps), max(10 // (columns + 1), 1), 3)
-    rows = [maps[k : k + across] for k in range(0, len(maps), across)]
-    heights = [max(len(own.behaviors) for own in row) for row in rows]
-    width = max(across * (columns * _CELL_WIDTH + 1.2), 7.5)
-    height = sum(heights) * _CELL_HEIGHT + 0.75 * len(rows) + 1.2
-    figure = Figure(figsize=(width, height), layout="constrained")
-    figure.suptitle(textwrap.fill(MAP_CAPTION, round(12.5 * width)), fontsize="medium")
-    grid = figure.add_gridspec(len(rows), across, height_ratios=heights)
-    for k, own in enumerate(maps):
-        axes = figure.add_subplot(grid[divmod(k, across)])
-        _draw_task(axes, own)
-        axes.set(xlim=(0, columns), ylim=(heights[k // across], 0))
+    corners, width, height = _layout(maps)
+    figure = Figure(figsize=(width, height))
+    caption = textwrap.fill(MAP_CAPTION, round(13 * width))
+    figure.text(0.5, 1 - 0.08 / height, caption, ha="center", va="top")
+    for own, (left, top) in zip(maps, corners, strict=True):
+        across, down = len(own.sizes) * _CELL_WIDTH, len(own.behaviors) * _CELL_HEIGHT
+        box = left / width, 1 - (top + down) / height, across / width, down / height
+        _draw_task(figure.add_axes(box), own)
     kinds = in_order({s.kind for own in maps for cell in own.cells.values() for s in cell})
     dots = [Line2D([], [], marker="o", markersize=8, lw=0, color=kind_colour(k)) for k in kinds]
     in_a_row = math.ceil(len(kinds) / math.ceil(1.5 * len(kinds) / width))
-    figure.legend(dots, kinds, loc="outside lower center", ncols=in_a_row, frameon=False)
+    figure.legend(dots, kinds, loc="lower center", ncols=in_a_row, frameon=False)
     return figure
+
+
+def _layout(maps: list[TaskMap]) -> tuple[list[tuple[float, float]], float, float]:
+    """Grids go side by side while they fit. Returns their top left corners, and the whole size."""
+    corners, right, top, bottom, width = [], 0.0, _CAPTION, _CAPTION, 9.0
+    for own in maps:
+        across = max(len(own.sizes) * _CELL_WIDTH, min(0.085 * len(own.task), 4.0))
+        if right + _LEFT + across > _WIDEST:
+            right, top = 0.0, bottom
+        corners.append((right + _LEFT, top + _ABOVE))
+        right += _LEFT + across
+        bottom = max(bottom, top + _ABOVE + len(own.behaviors) * _CELL_HEIGHT)
+        width = max(width, right + 0.15)
+    return corners, width, bottom + _LEGEND
 
 
 def _draw_task(axes: Axes, own: TaskMap) -> None:
@@ -68,9 +79,11 @@ def _draw_task(axes: Axes, own: TaskMap) -> None:
         axes.scatter(places, [y + 0.51] * len(tied), s=46, c=colours, edgecolors="white", zorder=3)
         axes.text(x + 0.5, y + 0.83, losses(cell), ha="center", va="center", size=8, color="0.25")
     axes.set_xticks([k + 0.5 for k in range(len(sizes))], [f"{size:,}" for size in sizes])
-    names = [textwrap.fill(behavior, 16) for behavior in behaviors]
-    axes.set_yticks([k + 0.5 for k in range(len(names))], names)
-    axes.set_title(textwrap.fill(f"{own.task}, by {own.unit}", 50), loc="left", weight="bold")
+    names = [textwrap.fill(behavior, 13) for behavior in behaviors]
+    axes.set_yticks([k + 0.5 for k in range(len(names))], names, size=8.5)
+    axes.set(xlim=(0, len(sizes)), ylim=(len(behaviors), 0))
+    axes.set_title(own.task[:46], loc="left", weight="bold")
+    axes.text(0, -0.07, f"{own.unit}:", ha="right", size=8.5, color="0.4")
     axes.tick_params(labeltop=True, labelbottom=False, pad=0)
     axes.set_frame_on(False)
     axes.grid(False)

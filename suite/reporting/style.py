@@ -56,7 +56,7 @@ _KINDS = {
     "value penalty": "#009E73",
     "policy constraint": "#CC79A7",
     "model": "#5B2A86",
-    "floor prior": "#999999",
+    "floor prior": "#777777",
     "none": "#000000",
 }
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
