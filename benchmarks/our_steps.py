@@ -71,6 +71,8 @@ def milliseconds(name, actions, width, members, steps, mode):
 
 
 if __name__ == "__main__":
+    # As in a worker. Release 1.0 does this within `job_conditions`.
+    getattr(sys.modules[job_conditions.__module__], "keep_freed_memory", lambda: None)()
     with job_conditions():
         for line in sys.stdin:
             print(milliseconds(*json.loads(line)), flush=True)

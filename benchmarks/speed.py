@@ -20,7 +20,7 @@ import pandas as pd
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pessibench.suite.execution.conditions import job_conditions
+from pessibench.suite.execution.conditions import job_conditions, keep_freed_memory
 
 HERE, RELEASE = Path(__file__).parent, "7f6d9ef"
 WITH_PEER = [("iql", "continuous"), ("td3bc", "continuous"), ("cql", "discrete")]
@@ -119,6 +119,7 @@ def measure(case, ours, release, peer):
 
 def main(peer_python, folder):
     rows = []
+    keep_freed_memory()
     with TemporaryDirectory() as old, job_conditions(), ExitStack() as processes:
         unpack_release(old)
         timers = [

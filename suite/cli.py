@@ -66,6 +66,7 @@ def run(
     """Run or resume an experiment, and report it."""
     from .commands import running
     from .config.experiment_file import load_experiment
+    from .execution.conditions import keep_freed_memory
 
     chosen = load_experiment(experiment).narrowed(
         seeds=seeds, agents=table.names(agents), tasks=table.names(tasks), time_limit=time_limit
@@ -73,6 +74,7 @@ def run(
     if dry_run:
         running.describe(chosen, device.value)
         return
+    keep_freed_memory()
     out, command = out or Path("results", chosen.name), shlex.join(["pessibench", *sys.argv[1:]])
     where = workers, address, device.value
     raise typer.Exit(
@@ -261,7 +263,9 @@ def compare(
     """Rank methods on your own log by held-out estimates, and save the best policy."""
     roles, dialect = table.reading(locals())
     from .commands.compare.command import Request, compare_log
+    from .execution.conditions import keep_freed_memory
 
+    keep_freed_memory()
     request = Request(
         log=log,
         out=out or Path("results", f"compare-{Path(log).stem}"),

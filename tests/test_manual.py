@@ -43,6 +43,17 @@ def test_the_readmes_commands_run(tmp_path):
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
 
+def test_the_tutorial_ends_in_a_table_and_a_figure(tmp_path):
+    text = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+    for language, name in (("python", "wary.py"), ("toml", "wary.toml")):
+        (tmp_path / name).write_text(blocks(text, language)[0], encoding="utf-8")
+    for _, *arguments in map(shlex.split, blocks(text, "sh")[0].splitlines()):
+        done = pessibench(*arguments, *BRIEFLY.get(arguments[0], []), cwd=tmp_path)
+        assert done.returncode == 0, (arguments, done.stdout, done.stderr)
+    assert "{wary} & " in (tmp_path / "results/wary/for-paper/table.tex").read_text()
+    assert (tmp_path / "results/wary/for-paper/regimes.pdf").exists()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for file, _, anchor in (

@@ -17,6 +17,8 @@ from ...envs.errors import InputError
 
 _JANITOR = str(Path(__file__).with_name("janitor.py"))
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
+#: By default Ray retries for ever a job that it killed for want of memory.
+_FEW_RETRIES = {"RAY_task_oom_retries": "2"}
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def on_loopback() -> Iterator[str]:
 
 @contextmanager
 def local_ray(workers: int) -> Iterator[None]:
-    with on_loopback() as folder, ExitStack() as janitor:
+    with on_loopback() as folder, patch.dict(os.environ, _FEW_RETRIES), ExitStack() as janitor:
         import ray
 
         others = set(psutil.Process().children(recursive=True))
@@ -78,12 +80,16 @@ def joined_ray(address: str) -> Iterator[None]:
     """The user's own cluster, with its settings left alone."""
     if address.strip() in ("", "local"):  # for these, Ray would start an instance with its defaults
         raise InputError("--address takes a running cluster. Leave it out to run on this machine")
-    import ray
-
     try:
-        ray.init(address=address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"can't join a Ray cluster at {address}: {error}") from error
+        with patch.dict(os.environ, _FEW_RETRIES):
+            import ray
+
+            ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        advice = ""
+        if "version mismatch" in str(error).lower():
+            advice = "\nThis machine and every node need the same versions of Ray and of Python"
+        raise InputError(f"can't join a Ray cluster at {address}: {error}{advice}") from error
     try:
         yield
     finally:

@@ -15,8 +15,11 @@ from ...algorithms.settings import EagerTrainingWarning, UnusedSettingWarning
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's large tensors to the system, only to ask again."""
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's large tensors to the system, only to ask again.
+
+    It can't be undone, so it is only for processes of our own, and never for a caller's.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
@@ -42,7 +45,6 @@ def job_conditions() -> Iterator[list[str]]:
 
     It yields a list that gathers the warnings which the driver says once for all jobs.
     """
-    _keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,16 +1,18 @@
 """Where jobs run: on Ray, or one after another in this process."""
 
 import faulthandler
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from joblib import cpu_count
+
 from ...algorithms.provenance.user_code import UserCode
 from ...envs.errors import InputError
 from .cluster import joined_ray, local_ray
+from .conditions import keep_freed_memory
 
 _GPU_SHARE = 0.25  # small networks leave most of a GPU idle, so a few stacks share one
 
@@ -87,6 +89,7 @@ class _InProcess(Pool):
 
 def _call(_: UserCode, deadline: float | None, job: Callable[..., Any], *arguments: Any) -> Any:
     """Run a job. The user's code is the first argument, since unpickling the rest imports it."""
+    keep_freed_memory()
     if deadline:  # a watchdog in C, which a hang that holds the interpreter can't hold up
         faulthandler.dump_traceback_later(deadline, exit=True, file=sys.__stderr__ or 2)
     try:
@@ -158,10 +161,11 @@ def open_pool(
     *,
     needs_gpu: bool = False,
 ) -> Iterator[Pool]:
-    """`workers` of 0 never imports Ray. None means one for each core."""
+    """`workers` of 0 never imports Ray. None means one a core, within a container's quota."""
     if address is None and workers == 0:
         yield _InProcess()
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with local_ray(workers or cores or 1) if address is None else joined_ray(address):
+    if sys.platform == "win32":
+        raise InputError("workers need Linux or macOS. On Windows use WSL 2, or --workers 0")
+    with local_ray(workers or cpu_count()) if address is None else joined_ray(address):
         yield _OnRay(code or UserCode(), needs_gpu)

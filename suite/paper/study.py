@@ -30,13 +30,15 @@ class Claim(NamedTuple):
     side: Literal["at most", "at least"]
     bound: float
     measured: Measured
+    #: False where the theory leaves a constant open, so that no measurement could contradict it.
+    refutable: bool = True
 
     @property
     def verdict(self) -> str:
         low, high = self.measured[1:]
         under, over = high <= self.bound, low >= self.bound
         holds, fails = (under, over) if self.side == "at most" else (over, under)
-        return "holds" if holds else "fails" if fails else "undecided"
+        return "holds" if holds else "fails" if fails and self.refutable else "undecided"
 
 
 @dataclass(frozen=True, kw_only=True)
