@@ -44,7 +44,9 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
     if len(rows) == 1:
         return [f"{where}, only {best['agent']} is ranked. It has a {level.replace(',', ' of')}."]
     tied = [agent for agent in rows["agent"][rows["rank"] == 1] if agent != best["agent"]]
-    rivals = f"but is tied with {listed(tied)}" if tied else "and beats every other agent there"
+    rivals = f"but is tied with {listed(tied)}" if tied else "but doesn't clearly beat all the rest"
+    if best["rank_to"] == 1:
+        rivals = "and beats every other agent there"
     sentences = [f"{where}, {best['agent']} has the highest {level}, {rivals}."]
     for own in rows[rows["agent"].isin(highlight) & (rows.index != best.name)].itertuples():
         sentences.append(f"{own.agent} has {own.mean:.1f}.")
@@ -61,3 +63,12 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
             f"({usual['regret']:.1f}), and {worst['agent']} at worst ({worst['worst_regret']:.1f})."
         )
     return sentences
+
+
+def claims_finding(claims: pd.DataFrame) -> list[str]:
+    counts = [f"{verdict} ({count})" for verdict, count in claims["verdict"].value_counts().items()]
+    return (
+        [f"The verdicts on {len(claims)} of the paper's claims are {listed(counts)}."]
+        if counts
+        else []
+    )

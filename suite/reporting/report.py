@@ -31,7 +31,7 @@ from .conditions_table import conditions_table
 from .curve_figures import curve_figures
 from .documents import for_terminal, render, section_of, sections_of
 from .figures import score_figures
-from .finding import finding, main_rows
+from .finding import claims_finding, finding, main_rows
 from .map_figure import map_figure
 from .page import report_page
 from .style import as_pdf, as_png, as_svg, styles_of, themed
@@ -90,7 +90,8 @@ def report(
             output.remove(f"{name}.csv")  # it would belong to earlier runs
 
     pictures = _draw(output, results, tables)
-    found = finding(board, task_maps(tables["regimes"]), view.highlight)
+    found = claims_finding(tables["claims"])
+    found += finding(board, task_maps(tables["regimes"]), view.highlight)
     for name in ("leaderboard.md", "leaderboard.tex"):
         output.write(name, render(name, manifest, sections=sections_of(board), finding=found))
     own_board = board[board["protocol"] == results.protocol]
