@@ -36,7 +36,8 @@ import customers
 FINITE = ("bcp", "pevi", "cql", "spibb", "mbs", "fqi", "bc")
 VECTORS, CUSTOMERS, CONTROL = ("pevi", "mbs", "fqi"), ("pevi", "iql", "fqi"), ("bc", "td3bc")
 LARGE_GAIN = 0.2  # of the way from the uniform policy's value to the best known one's
-TRUE_CUSTOMERS = 4000
+#: A policy's true value comes from this many new customers, with a standard error of about 0.2.
+TRUE_CUSTOMERS = 20_000
 task_named = cache(make_task)
 
 
@@ -95,12 +96,12 @@ def nearly_the_rule(now: pd.DataFrame) -> Any:
     return 0.025 + 0.9 * np.eye(4)[customers.rule(now)]
 
 
-def _profit(probabilities: Callable[[pd.DataFrame], Any], count: int = TRUE_CUSTOMERS) -> float:
-    log = customers.simulated_log(count, np.random.default_rng(2**40), probabilities)
+def _profit(probabilities: Callable[[pd.DataFrame], Any], count: int, seed: int) -> float:
+    log = customers.simulated_log(count, np.random.default_rng(2**40 + seed), probabilities)
     return float(log["reward"].sum() / count)
 
 
-_known_profit = cache(partial(_profit, count=25 * TRUE_CUSTOMERS))
+_known_profit = cache(partial(_profit, count=20 * TRUE_CUSTOMERS, seed=-1))
 
 
 def _uniform(now: pd.DataFrame) -> Any:
@@ -118,7 +119,11 @@ def customer_case(logging: Callable[[pd.DataFrame], Any], logged: bool, seed: in
     order = [(encoding.actions or []).index(action) for action in customers.ACTIONS]
 
     def true_value(policy: Policy) -> float:
-        return _profit(lambda now: scored_probs(policy, encoding.observations(now), 4)[:, order])
+        def probabilities(now: pd.DataFrame) -> Any:
+            return scored_probs(policy, encoding.observations(now), 4)[:, order]
+
+        # Each log has customers of its own, or one draw's luck would move every log's truth.
+        return _profit(probabilities, TRUE_CUSTOMERS, seed)
 
     span = _known_profit(nearly_the_rule) - _known_profit(_uniform)
     return Case(logging.__name__, data, 1.0, CUSTOMERS, true_value, _known_profit(logging), span)

@@ -14,10 +14,18 @@ from ...envs.spaces import count, kind_of
 from ...envs.types import Array
 from .doubly_robust import Terms, WeightedEvaluator
 from .fqe import Estimate, Evaluator
-from .horizon import all_end, last_rows, longest_episode, time_limit, typical_value, value_limits
+from .horizon import (
+    MOST_STEPS,
+    all_end,
+    all_end_soon,
+    last_rows,
+    time_limit,
+    typical_value,
+    value_limits,
+)
 from .regions import returns_to_go
 
-FEWEST_EPISODES, FEWEST_EFFECTIVE_ROWS, MOST_STEPS = 30, 100, 12
+FEWEST_EPISODES, FEWEST_EFFECTIVE_ROWS = 30, 100
 NEARLY_ONE = 1 - 1e-9  # counted models need a discount
 _NEGLIGIBLE_TAIL = 0.05
 #: A check fails past this many standard errors, plus this share of what is checked.
@@ -117,7 +125,7 @@ class Assessor:
                 "with continuous actions nothing corrects the value model's error. A few discrete "
                 "actions, logged with their probabilities, would give one"
             )
-        if longest_episode(data) > MOST_STEPS or not all_end(data):
+        if not all_end_soon(data):
             return (
                 "the value model's error builds up over long episodes. "
                 f"{remedy}, as would logged probabilities on episodes that end within "

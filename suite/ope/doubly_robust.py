@@ -3,9 +3,13 @@
 A row's weight is the ratio of the policy's visits to the log's at its state, times that of their
 probabilities for its action (Kallus and Uehara 2020, https://arxiv.org/abs/1908.08526). A product
 of ratios along the episode would leave almost no effective rows after a few steps.
+
+The visits come from the same model as the values, so both miss any delayed effect that it blurs.
+Where episodes are short, `_Fold.judge` therefore corrects them by the logged returns.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +23,8 @@ from ...envs.spaces import kind_of
 from ...envs.streams import stream
 from ...envs.types import Array
 from .averager import Averager, Points, Solution
-from .horizon import time_limit, typical_value
-from .regions import forest_regions, numbered_regions
+from .horizon import all_end_soon, time_limit, typical_value
+from .regions import forest_regions, numbered_regions, returns_to_go
 
 _FOLDS, _ROWS_AT_ONCE = 2, 10_000
 _LEAST_PROPENSITY = 0.01  # of a fitted behaviour, as a share of the uniform one's
@@ -41,7 +45,7 @@ class Terms:
     direct: Array
     importance_weighted: Array
     doubly_robust: Array
-    #: The sum of its weights. The mean of these should be `length`.
+    #: The sum of the model's weights for its rows. The mean of these should be `length`.
     weight: Array
     #: The number of equally weighted rows that would be as precise.
     effective_rows: float
@@ -62,6 +66,9 @@ class WeightedEvaluator:
         parts = [_paired_with_starts(part, rng) for part in (held_out, known) if part is not None]
         self._data = data = joined(parts)
         self._limit = time_limit(data)
+        self._is_finite = kind_of(data.observation_space, data.action_space) == "finite"
+        # A table blurs nothing, and continuous actions have no ratios to correct by.
+        self._uses_returns = self.is_discrete and not self._is_finite and all_end_soon(held_out)
         #: What an action is taken to be worth where the log doesn't show it.
         self.prior = typical_value(data, gamma)
         folds = np.full(data.episodes, -1)
@@ -87,12 +94,15 @@ class WeightedEvaluator:
 
     def behavior_terms(self) -> Terms:
         """The same for the log's own actions. Only `direct` means anything."""
+        return self._terms(self._logged_choices())
+
+    def _logged_choices(self) -> Choices:
         data, taken = self._data, self._data.actions
         if isinstance(data.action_space, Discrete):
             taken = np.eye(int(data.action_space.n), dtype=np.float32)[taken]
         goes_on = np.append(np.diff(data.episode_ids) == 0, False)
         onward = taken[np.arange(len(data)) + goes_on]
-        return self._terms(Choices(taken, onward, taken[steps(data.episode_ids) == 0]))
+        return Choices(taken, onward, taken[steps(data.episode_ids) == 0])
 
     def support(self, states: Array, step: Array, choices: Array) -> Array:
         """How many logged rows, in a mean region, took the action that these choices take."""
@@ -135,7 +145,7 @@ class _Fold:
         rows, gamma = self._rows[1], evaluator._gamma
         fitted = subset(data, rows)
         inputs = evaluator.inputs(fitted.observations, self._step[rows], fitted.actions)
-        if kind_of(data.observation_space, data.action_space) == "finite":
+        if evaluator._is_finite:
             assert isinstance(data.observation_space, Discrete)
             self.regions = numbered_regions(int(data.observation_space.n), evaluator._limit or 1)
         else:
@@ -146,29 +156,56 @@ class _Fold:
 
     def judge(self, choices: Choices) -> tuple[Array, ...]:
         """The fields of `Terms` that each episode has, each row's weight, and the last two."""
-        data, rng = self._evaluator._data, stream(self._evaluator._seed, "model actions")
-        rows, is_discrete = self._rows[0], self._evaluator.is_discrete
-
-        def drawn(place: str, own: Array) -> Points:
-            regions, own = self._at(place, 1, own)
-            return Points(regions, draw(own, rng) if is_discrete else self._numbers(own))
-
-        solution = self.model.solve(drawn("start", choices.first), drawn("next", choices.onward))
+        data, rows, solution = self._evaluator._data, self._rows[0], self._solve(choices)
         regions = self._at("logged", 0, data.actions)[0]
         taken = np.arange(len(rows)), self._numbers(data.actions[rows])
-        weights = self.model.ratios(regions, solution)
-        if is_discrete:
-            weights = weights * choices.here[rows][taken] / self._propensities(regions, taken)
+        action_ratios = np.ones(len(rows))
+        if self._evaluator.is_discrete:
+            action_ratios = choices.here[rows][taken] / self._propensities(regions, taken)
+        weights = modelled = self.model.ratios(regions, solution) * action_ratios
+        delayed = np.zeros(len(rows))
+        if self._evaluator._uses_returns:
+            # The step into each state is followed as it was logged, and not as the model has it.
+            state_weights = self._arriving(modelled)
+            weights = state_weights * action_ratios
+            # Right weights would pass on to each state just what it has. Any imbalance is
+            # priced at the model's error there, which the logged return shows.
+            delayed = (self._arriving(weights) - state_weights) * self._return_errors
         onward = self._values(*self._at("next", 0, choices.onward), solution)
         backups = data.rewards[rows] + self._evaluator._gamma * ~data.terminals[rows] * onward
         errors = backups - self.model.q_values(regions, solution)[taken]
         direct = self._values(*self._at("start", 0, choices.first), solution)
         episodes = np.unique(data.episode_ids[rows], return_inverse=True)[1]
         weighted, correction, total = (
-            np.bincount(episodes, weights * amounts) for amounts in (data.rewards[rows], errors, 1)
+            np.bincount(episodes, amounts)
+            for amounts in (weights * data.rewards[rows], weights * errors + delayed, modelled)
         )
         overall = np.array([[solution.unsupported], [solution.length]])
         return direct, weighted, direct + correction, total, weights, *overall
+
+    def _solve(self, choices: Choices) -> Solution:
+        rng = stream(self._evaluator._seed, "model actions")
+        is_discrete = self._evaluator.is_discrete
+
+        def drawn(place: str, own: Array) -> Points:
+            regions, own = self._at(place, 1, own)
+            return Points(regions, draw(own, rng) if is_discrete else self._numbers(own))
+
+        return self.model.solve(drawn("start", choices.first), drawn("next", choices.onward))
+
+    def _arriving(self, weights: Array) -> Array:
+        """For each judged row: the row before's weight, discounted, or 1 at a start."""
+        is_start = self._step[self._rows[0]] == 0
+        return np.where(is_start, 1.0, self._evaluator._gamma * np.roll(weights, 1))
+
+    @cached_property
+    def _return_errors(self) -> Array:
+        """What each judged row's episode went on to earn, less the model's value for that."""
+        data, rows = self._evaluator._data, self._rows[0]
+        solution = self._solve(self._evaluator._logged_choices())
+        regions, actions = self._at("logged", 0, data.actions)
+        modelled = self.model.q_values(regions, solution)[np.arange(len(rows)), actions]
+        return np.asarray(returns_to_go(data, self._evaluator._gamma)[rows] - modelled)
 
     def _at(self, place: str, part: int, choices: Array) -> tuple[Array, Array]:
         """The regions of the judged (0) or the fitted (1) part's states, and its choices there."""

@@ -6,6 +6,8 @@ from ...envs.data.dataset import Dataset
 from ...envs.data.doubts import hidden_time_limit
 from ...envs.types import Array
 
+MOST_STEPS = 12  # past which a logged return is too noisy to correct a value model by
+
 
 def last_rows(data: Dataset) -> Array:
     return np.append(np.diff(data.episode_ids) != 0, True)
@@ -18,6 +20,11 @@ def all_end(data: Dataset) -> bool:
 
 def longest_episode(data: Dataset) -> int:
     return int(np.bincount(data.episode_ids).max())
+
+
+def all_end_soon(data: Dataset) -> bool:
+    """Whether every episode is short, and is logged to its end with no gap."""
+    return all_end(data) and not data.timeouts.any() and longest_episode(data) <= MOST_STEPS
 
 
 def time_limit(data: Dataset) -> int | None:

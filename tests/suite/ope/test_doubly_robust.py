@@ -44,7 +44,37 @@ def test_every_estimate_finds_a_value_worked_by_hand():
     assert (found.caveat, found.unsupported) == ("", pytest.approx(0, abs=0.01))
     assert 0.5 < found.gain.lower_bound < STEPS / 4
     # Half of the states take an action of chance 0.3, and the rest one of chance 0.7.
-    assert found.effective_rows == pytest.approx(6000 / (0.5 / 0.3 + 0.5 / 0.7), rel=0.1)
+    square = 0.5 / 0.3 + 0.5 / 0.7
+    # After the first step, a weight has the ratios of two actions.
+    assert found.effective_rows == pytest.approx(6000 * 3 / (square + 2 * square**2), rel=0.15)
+
+
+class Borrows(DiscretePolicy):
+    def probs(self, observations):
+        return np.tile([0.0, 1.0], (len(observations), 1))
+
+
+def loans(episodes, seed, length=5):
+    """A loan earns 1 now, and costs 1/2 at every later step. Other features matter far more."""
+    rng = np.random.default_rng(seed)
+    loan = (rng.random((episodes, length)) < 0.7).astype(int)
+    debt, others = loan.cumsum(axis=1) - loan, rng.normal(size=(episodes * length, 6))
+    step = np.arange(episodes * length) % length
+    return Dataset.from_arrays(
+        observations=np.column_stack([debt.ravel(), others]),
+        actions=loan.ravel(),
+        rewards=(loan - debt / 2).ravel() + others.sum(axis=1),
+        terminals=step == length - 1,
+        propensities=np.where(loan.ravel(), 0.7, 0.3),
+    )
+
+
+@pytest.mark.parametrize("gamma", [1.0, 0.9])
+def test_a_delayed_cost_that_the_model_blurs_is_not_taken_for_a_gain(gamma):
+    found = [Assessor(loans(2000, s), None, gamma, s).assess(Borrows()) for s in range(6)]
+    truth = sum(gamma**step * (1 - step / 2) for step in range(5))
+    assert np.mean([own.direct for own in found]) > truth + 0.4
+    assert np.mean([own.doubly_robust for own in found]) == pytest.approx(truth, abs=0.2)
 
 
 def test_the_standard_error_is_the_spread_over_fresh_logs():
