@@ -119,7 +119,8 @@ class Differences:
             (tree.children_right[node], True),
         ):
             if category is None:
-                text = f"{name} {'>' if is_above else '≤'} {limit:.4g}"
+                rounded = float(f"{limit:.4g}")  # so that 70,500 is not shown as 7.05e+04
+                text = f"{name} {'>' if is_above else '≤'} {rounded:.12g}"
             else:
                 text = f"{name} is {'' if is_above else 'not '}{category or 'missing'}"
             side = int(tree.feature[node]), is_above

@@ -30,8 +30,8 @@ _COUNTED = (
     "don't cover, and rests on a normal approximation."
 )
 _WEIGHTED = (
-    "They are doubly robust: importance weights correct a forest's values, which leaves only the "
-    "product of their errors. An interval counts sampling noise alone. A lower bound starts from "
+    "They are doubly robust: importance weights correct a forest's values, though not for every "
+    "long-delayed effect. An interval counts sampling noise alone. A lower bound starts from "
     "the lesser of the forest's value and the corrected one, gives the lowest value to what the "
     "log doesn't cover, and rests on a normal approximation."
 )
@@ -120,6 +120,8 @@ def conclusion(found: Comparison, gamma: float) -> Iterator[str]:
         is_ahead = rule.estimate.lower_bound > chosen.estimate.lower_bound
         place = "above every agent, so consider it first" if is_ahead else f"below {chosen.name}"
         yield f"Your rule {rule.name} is estimated at {tested.value:.4g}{shown}. It ranks {place}."
+        if tested.caveat not in ("", final.caveat):
+            yield f"There is no bound on {rule.name}, because {tested.caveat}."
     yield from (f"{name} failed: {cause}" for name, cause in found.failures.items())
     sizes = (part.episodes for part in (found.train, found.select, data))
     yield (
