@@ -57,7 +57,8 @@ def test_the_tutorial_ends_in_a_table_and_a_figure(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for file, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8"))
+        link.partition("#")
+        for link in re.findall(r"\]\((?!https://)([^)]+)\)", page.read_text("utf-8"))
     ):
         target = page.parent / file if file else page
         assert target.exists(), file

@@ -64,12 +64,31 @@ def test_a_saved_policy_decides_as_it_did(name):
     assert policy.decide(rows, np.random.default_rng(0)).tolist() == EXPECTED[name]["decisions"]
 
 
+#: Tables with figures that docs/upgrading.md corrects, and their rows that no correction reaches.
+#: The others pool tasks, or depend on how ties among settings are broken.
+UNCORRECTED = {
+    "auc.csv": "protocol == 'default'",
+    "leaderboard.csv": "protocol == 'default' and group != 'all'",
+    "profiles.csv": "group != 'all'",
+    "selection.csv": "index < 0",  # none
+}
+RANKS = ["rank", "rank_to"]  # now from paired differences
+
+
 def test_a_results_folder_gives_the_tables_that_it_gave(copy):
     done = pessibench("report", "results", cwd=copy)
     assert (done.returncode, done.stderr) == (0, "")
     for path in (PINNED / "results").glob("*.csv"):
         before, after = pd.read_csv(path), pd.read_csv(copy / "results" / path.name)
-        pd.testing.assert_frame_equal(after[before.columns], before, obj=path.name)
+        after = after[before.columns]
+        if path.name in UNCORRECTED:
+            names = before.filter(["protocol", "selector", "group", "task", "agent"]).columns
+            pd.testing.assert_frame_equal(after[names], before[names], obj=path.name)
+            before, after = (
+                table.query(UNCORRECTED[path.name]).drop(columns=RANKS, errors="ignore")
+                for table in (before, after)
+            )
+        pd.testing.assert_frame_equal(after, before, obj=path.name)
 
 
 def test_an_experiment_file_gives_the_runs_that_it_gave(tmp_path):

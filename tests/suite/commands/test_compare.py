@@ -98,6 +98,19 @@ def test_a_table_of_vectors_with_propensities_masks_and_a_rule(call):
     assert policy.unfamiliar(far).tolist() == [False, True]
 
 
+def test_a_rule_that_the_log_seldom_follows_is_told_why_it_has_no_bound(call):
+    rng = np.random.default_rng(0)
+    is_rare = rng.random(2000) < 0.05
+    log = pd.DataFrame({"episode": range(2000), "x": rng.normal(size=2000), "mine": "rare"})
+    log.assign(
+        action=np.where(is_rare, "rare", "usual"),
+        p=np.where(is_rare, 0.05, 0.95),
+        reward=rng.normal(1 - is_rare, 0.1),
+    ).to_csv("log.csv", index=False)
+    out = call("compare", "log.csv", *QUICK, "--propensity", "p", "--candidate", "mine")[1]
+    assert "no bound on mine, because the held-out rows count as only" in " ".join(out.split())
+
+
 def test_the_saved_policy_keeps_to_the_actions_that_each_state_logged(call):
     rng = np.random.default_rng(1)
     states = rng.integers(30, size=900)

@@ -25,9 +25,8 @@ def contents(folder):
 
 
 def test_the_users_files_survive_under_every_name_that_a_report_writes(call):
-    written = {
-        path.name for folder in ("full", "paper") for path in (ROOT / "results" / folder).iterdir()
-    }
+    folders = PINNED / "results", ROOT / "results" / "core", ROOT / "results" / "paper"
+    written = {path.name for folder in folders for path in folder.iterdir()}
     names = {n for n in written if n[0] != "." and n != "replaced"}
     names -= {"runs.csv", "curves.csv", "timings.csv", "manifest.json"}
     names |= {".draft-chapter/one.txt", ".cells/.gitignore", "replaced/1/notes.txt"}
