@@ -101,7 +101,7 @@ class Assessor:
             return None
         if self._counted:
             return Check(self._counted.behavior().value, earned)
-        return Check(float(self.weighted.behavior_terms().direct.mean()), earned)
+        return Check(float(self.weighted.behavior_values().mean()), earned)
 
     @cached_property
     def _caveat(self) -> str:
@@ -165,7 +165,7 @@ def behavior_value(data: Dataset, gamma: float, seed: int) -> Assessment:
     if kind_of(data.observation_space, data.action_space) == "finite" and not all_end(data):
         earned = _CountedModel(data, gamma).behavior()
     elif earned is None:
-        earned = _mean_of(WeightedEvaluator(data, None, gamma, seed).behavior_terms().direct)
+        earned = _mean_of(WeightedEvaluator(data, None, gamma, seed).behavior_values())
         caveat = "its episodes are cut short"
     caveat = caveat or "it has too few episodes" * (data.episodes < FEWEST_EPISODES)
     return Assessment(earned.value, earned.floor, earned.standard_error, caveat=caveat)

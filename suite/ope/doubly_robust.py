@@ -78,6 +78,7 @@ class WeightedEvaluator:
         ]
         if not self._folds:  # a lone episode judges itself
             self._folds = [_Fold(self, folds == 0, fitted_on=folds == 0)]
+        self._order = np.argsort(np.concatenate([fold.episodes for fold in self._folds]))
 
     def terms(self, policy: Policy) -> Terms:
         data, rng = self._data, stream(self._seed, "evaluated actions")
@@ -92,9 +93,11 @@ class WeightedEvaluator:
         here, onward = choices(data.observations), choices(data.next_observations)
         return self._terms(Choices(here, onward, choices(data.initial_observations)))
 
-    def behavior_terms(self) -> Terms:
-        """The same for the log's own actions. Only `direct` means anything."""
-        return self._terms(self._logged_choices())
+    def behavior_values(self) -> Array:
+        """The model's value for the log's own actions, in each held-out episode."""
+        first = self._logged_choices().first
+        values = [fold.start_values(first, fold.logged_solution) for fold in self._folds]
+        return np.asarray(np.hstack(values)[self._order])
 
     def _logged_choices(self) -> Choices:
         data, taken = self._data, self._data.actions
@@ -123,9 +126,8 @@ class WeightedEvaluator:
     def _terms(self, choices: Choices) -> Terms:
         found = [fold.judge(choices) for fold in self._folds]
         *by_episode, weights, lost, lengths = (np.hstack(own) for own in zip(*found, strict=True))
-        order = np.argsort(np.concatenate([fold.episodes for fold in self._folds]))
         effective = float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-        direct, weighted, robust, weight = (own[order] for own in by_episode)
+        direct, weighted, robust, weight = (own[self._order] for own in by_episode)
         return Terms(
             direct, weighted, robust, weight, effective, float(lost.mean()), float(lengths.mean())
         )
@@ -174,7 +176,7 @@ class _Fold:
         onward = self._values(*self._at("next", 0, choices.onward), solution)
         backups = data.rewards[rows] + self._evaluator._gamma * ~data.terminals[rows] * onward
         errors = backups - self.model.q_values(regions, solution)[taken]
-        direct = self._values(*self._at("start", 0, choices.first), solution)
+        direct = self.start_values(choices.first, solution)
         episodes = np.unique(data.episode_ids[rows], return_inverse=True)[1]
         weighted, correction, total = (
             np.bincount(episodes, amounts)
@@ -182,6 +184,13 @@ class _Fold:
         )
         overall = np.array([[solution.unsupported], [solution.length]])
         return direct, weighted, direct + correction, total, weights, *overall
+
+    def start_values(self, first: Array, solution: Solution) -> Array:
+        return self._values(*self._at("start", 0, first), solution)
+
+    @cached_property
+    def logged_solution(self) -> Solution:
+        return self._solve(self._evaluator._logged_choices())
 
     def _solve(self, choices: Choices) -> Solution:
         rng = stream(self._evaluator._seed, "model actions")
@@ -202,9 +211,8 @@ class _Fold:
     def _return_errors(self) -> Array:
         """What each judged row's episode went on to earn, less the model's value for that."""
         data, rows = self._evaluator._data, self._rows[0]
-        solution = self._solve(self._evaluator._logged_choices())
         regions, actions = self._at("logged", 0, data.actions)
-        modelled = self.model.q_values(regions, solution)[np.arange(len(rows)), actions]
+        modelled = self.model.q_values(regions, self.logged_solution)[np.arange(len(rows)), actions]
         return np.asarray(returns_to_go(data, self._evaluator._gamma)[rows] - modelled)
 
     def _at(self, place: str, part: int, choices: Array) -> tuple[Array, Array]:

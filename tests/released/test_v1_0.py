@@ -64,15 +64,17 @@ def test_a_saved_policy_decides_as_it_did(name):
     assert policy.decide(rows, np.random.default_rng(0)).tolist() == EXPECTED[name]["decisions"]
 
 
-#: Tables with figures that docs/upgrading.md corrects, and their rows that no correction reaches.
-#: The others pool tasks, or depend on how ties among settings are broken.
-UNCORRECTED = {
-    "auc.csv": "protocol == 'default'",
-    "leaderboard.csv": "protocol == 'default' and group != 'all'",
-    "profiles.csv": "group != 'all'",
-    "selection.csv": "index < 0",  # none
+TIED = "protocol != 'default' and agent == 'pevi'"  # its settings tie, and now give their mean
+#: The rows and columns that docs/upgrading.md corrects. Pooled rows now weigh tasks equally.
+CORRECTED = {
+    "auc.csv": [(TIED, "^(area|ci_)")],
+    "leaderboard.csv": [
+        (f"group == 'all' or ({TIED})", "^(iqm|ci_|mean|worst_decile|seed_means)"),
+        ("group == 'small'", "^rank"),  # now from paired differences
+    ],
+    "profiles.csv": [("group == 'all'", "^share")],
+    "selection.csv": [("agent == 'pevi'", "^(regret|gap_)")],
 }
-RANKS = ["rank", "rank_to"]  # now from paired differences
 
 
 def test_a_results_folder_gives_the_tables_that_it_gave(copy):
@@ -80,15 +82,15 @@ def test_a_results_folder_gives_the_tables_that_it_gave(copy):
     assert (done.returncode, done.stderr) == (0, "")
     for path in (PINNED / "results").glob("*.csv"):
         before, after = pd.read_csv(path), pd.read_csv(copy / "results" / path.name)
-        after = after[before.columns]
-        if path.name in UNCORRECTED:
-            names = before.filter(["protocol", "selector", "group", "task", "agent"]).columns
-            pd.testing.assert_frame_equal(after[names], before[names], obj=path.name)
-            before, after = (
-                table.query(UNCORRECTED[path.name]).drop(columns=RANKS, errors="ignore")
-                for table in (before, after)
-            )
-        pd.testing.assert_frame_equal(after, before, obj=path.name)
+        for rows, columns in CORRECTED.get(path.name, ()):
+            cells = before.eval(rows), before.filter(regex=columns).columns
+            before.loc[cells] = after.loc[cells]
+        pd.testing.assert_frame_equal(after[before.columns], before, obj=path.name)
+    # By hand: seed 3's mean over the settings that tie on seed 4, at each of the two sizes.
+    oracle = pd.read_csv(copy / "results/leaderboard.csv").query("protocol == 'oracle'")
+    by_size = (4 * 90.81 + 64.59 + 16.64) / 6, (100 + 64.59) / 2
+    seed_means = oracle.set_index(["group", "agent"])["seed_means"]["small", "pevi"]
+    assert json.loads(seed_means)[0] == pytest.approx(np.mean(by_size), abs=0.05)
 
 
 def test_an_experiment_file_gives_the_runs_that_it_gave(tmp_path):

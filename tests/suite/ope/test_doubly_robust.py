@@ -46,7 +46,7 @@ def test_every_estimate_finds_a_value_worked_by_hand():
     # Half of the states take an action of chance 0.3, and the rest one of chance 0.7.
     square = 0.5 / 0.3 + 0.5 / 0.7
     # After the first step, a weight has the ratios of two actions.
-    assert found.effective_rows == pytest.approx(6000 * 3 / (square + 2 * square**2), rel=0.15)
+    assert found.effective_rows == pytest.approx(6000 * 3 / (square + 2 * square**2), rel=0.1)
 
 
 class Borrows(DiscretePolicy):
