@@ -1,6 +1,6 @@
 """ReBRAC: TD3+BC with a second penalty, in the backup, on leaving the logged next action."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gymnasium.spaces import Box
 from pydantic import StrictBool
@@ -11,16 +11,11 @@ from ...envs.types import NonNegative
 from ..agent import Pessimism
 from ..registry import register
 from .base import NeuralAgent
-from .modules.actors import Actor, DeterministicActor
 from .modules.critics import Critics
-from .modules.losses import td_loss
+from .td3 import DelayedActorCritic, value_size
 from .training.config import Settings
-from .training.learner import Learner, Metrics
+from .training.learner import Learner
 from .training.replay import Batch
-from .training.stack import Stack
-from .training.train_state import TrainState
-
-_DELAY = 2
 
 
 def rebrac_backup(batch: Batch, values: Tensor, chosen: Tensor, penalty: Tensor) -> Tensor:
@@ -36,47 +31,21 @@ def rebrac_backup(batch: Batch, values: Tensor, chosen: Tensor, penalty: Tensor)
 
 def rebrac_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, penalty: Tensor) -> Tensor:
     """β mean ‖π(s) − a‖² − mean Q / mean |Q|. q (M, B); the actions (M, B, d); β (M,)."""
-    size = q.detach().abs().mean(dim=-1).clamp(min=1e-6)
-    return penalty * (chosen - actions).square().sum(dim=-1).mean(dim=-1) - q.mean(dim=-1) / size
+    distance = (chosen - actions).square().sum(dim=-1).mean(dim=-1)
+    return penalty * distance - q.mean(dim=-1) / value_size(q)
 
 
-class _State(NamedTuple):
-    actor: TrainState[DeterministicActor]
-    critics: TrainState[Critics]
-
-
-class _ReBRAC(Learner[_State]):
+class _ReBRAC(DelayedActorCritic):
     extras = ("next_actions",)
 
-    def init(self, stack: Stack) -> _State:
-        actor, critics = stack.deterministic_actor(), stack.critics(2)
-        return _State(TrainState.of(actor, target=True), TrainState.of(critics, target=True))
+    def backup(self, batch: Batch, values: Tensor, chosen: Tensor, settings: Settings) -> Tensor:
+        return rebrac_backup(batch, values, chosen, settings.critic_penalty)
 
-    def noise_width(self, stack: Stack) -> int:
-        return stack.action_width
-
-    def phase(self, step: int, settings: Settings) -> str:
-        return "critic" if step % _DELAY else "both"
-
-    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
-        (actor, critics), states, next_states = state, batch.observations, batch.next_observations
-        next_actions = actor.target.smoothed(next_states, batch.noise)
-        next_values = critics.target.lowest(next_states, next_actions)
-        targets = rebrac_backup(batch, next_values, next_actions, settings.critic_penalty)
-        critic_loss = td_loss(critics.module(states, batch.actions), targets)
-        critics = critics.step(critic_loss, settings.learning_rate)
-        if settings.phase == "critic":
-            return _State(actor, critics), {"critic_loss": critic_loss}
-
-        chosen = actor.module(states)
-        q = critics.frozen.lowest(states, chosen)
-        actor_loss = rebrac_actor_loss(q, chosen, batch.actions, settings.actor_penalty)
-        actor = actor.step(actor_loss, settings.learning_rate).polyak_update(settings.target_rate)
-        state = _State(actor, critics.polyak_update(settings.target_rate))
-        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, state: _State) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
+    def actor_loss(
+        self, critics: Critics, chosen: Tensor, batch: Batch, settings: Settings
+    ) -> Tensor:
+        q = critics.lowest(batch.observations, chosen)
+        return rebrac_actor_loss(q, chosen, batch.actions, settings.actor_penalty)
 
 
 @register("rebrac")
