@@ -19,6 +19,7 @@ from .horizon import (
     all_end,
     all_end_soon,
     last_rows,
+    longest_episode,
     time_limit,
     typical_value,
     value_limits,
@@ -125,11 +126,16 @@ class Assessor:
                 "with continuous actions nothing corrects the value model's error. A few discrete "
                 "actions, logged with their probabilities, would give one"
             )
-        if not all_end_soon(data):
+        if longest_episode(data) > MOST_STEPS:
             return (
                 "the value model's error builds up over long episodes. "
                 f"{remedy}, as would logged probabilities on episodes that end within "
                 f"{MOST_STEPS} steps"
+            )
+        if not all_end_soon(data):
+            return (
+                "some episodes are cut short or have a gap, so their returns can't correct the "
+                f"value model's error. {remedy}, as would logged probabilities on whole episodes"
             )
         if data.propensities is None:
             return (

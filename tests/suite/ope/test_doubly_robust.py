@@ -102,7 +102,9 @@ def test_on_a_table_the_estimates_agree_with_the_solved_value():
         (signs(40), "count as only"),
         (replace(signs(600), propensities=np.full(1800, 0.1)), "don't add up"),
         (signs(600, chance_of_one=1e-9), "don't add up"),
-        (replace(signs(300), terminals=np.zeros(900, dtype=bool)), "long episodes"),
+        (replace(signs(300), terminals=np.zeros(900, dtype=bool)), "cut short"),
+        (replace(signs(300), timeouts=np.arange(900) == 0), "have a gap"),
+        (replace(signs(300), episode_ids=np.arange(900) // 15), "long episodes"),
     ],
 )
 def test_no_bound_is_claimed_where_its_assumptions_fail(data, caveat):
