@@ -25,7 +25,6 @@ paper: $(INSTALLED) ## Test the paper's claims, into results/paper
 
 speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against 1.0's and d3rlpy's, into results/speed
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
-	$(BIN)/python benchmarks/traced_speed.py results/speed
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)

@@ -102,6 +102,7 @@ def measure(case, ours, release, peer):
         for _ in range(ROUNDS):
             times = {
                 "compiled_ms": ours(*case, members, steps, "always"),
+                "traced_ms": ours(*case, members, steps, "trace"),
                 "release_ms": release(*case, members, steps, "never"),
                 "eager_ms": ours(*case, members, steps, "never"),
                 "d3rlpy_ms": peer(*case, min(steps, 40)) if case[:2] in WITH_PEER else float("nan"),
@@ -109,6 +110,7 @@ def measure(case, ours, release, peer):
             rounds.append(times)
         table = pd.DataFrame(rounds).eval(
             """compiled_speedup = release_ms / compiled_ms
+            traced_speedup = release_ms / traced_ms
             eager_speedup = release_ms / eager_ms
             speedup_over_d3rlpy = d3rlpy_ms / compiled_ms"""
         )
@@ -120,6 +122,8 @@ def measure(case, ours, release, peer):
 def main(peer_python, folder):
     rows = []
     keep_freed_memory()
+    if hasattr(os, "sched_setaffinity"):  # virtual cores differ in speed, so all take turns on one
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with TemporaryDirectory() as old, job_conditions(), ExitStack() as processes:
         unpack_release(old)
         timers = [

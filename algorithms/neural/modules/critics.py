@@ -1,12 +1,12 @@
 """Values as networks. Each is level + gain · output, so that one learning rate suits any task."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from .module import Module, Network
+from .module import Module, Network, updated
 
 
 def at(values: Tensor, actions: Tensor) -> Tensor:
@@ -34,11 +34,11 @@ class Values(Module):
 
     def first(self) -> Self:
         """The first of an ensemble, alone: its values have no axis K."""
-        return replace(self, network=self.network.first())
+        return updated(self, network=self.network.first())
 
     def clip_norms(self, limit: float) -> Self:
         """A copy whose weight matrices are scaled down to a norm of `limit`, if they pass it."""
-        return replace(self, network=self.network.clip_norms(limit))
+        return updated(self, network=self.network.clip_norms(limit))
 
     def _scaled(self, outputs: Tensor) -> Tensor:
         return self.level + self.gain * outputs

@@ -89,14 +89,17 @@ class _Recorded(ABC):
         )
         states, reports = zip(*(self._run(*own, phases) for own in members), strict=True)
         for index in {k for phase in set(phases) for k in self._programs[phase][0].changed}:
-            state_leaves[index] = torch.cat([own[index] for own in states])
-        metrics = {name: torch.cat([own[name] for own in reports]) for name in reports[0]}
+            state_leaves[index] = self._joined([own[index] for own in states])
+        metrics = {name: self._joined([own[name] for own in reports]) for name in reports[0]}
         return with_leaves(state, state_leaves), metrics
 
     def _parts(self, leaves: Sequence[Tensor], axis: int) -> list[Sequence[Tensor]]:
         if not self.by_member:
             return [leaves]
         return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
+
+    def _joined(self, parts: list[Tensor]) -> Tensor:
+        return torch.cat(parts) if self.by_member else parts[0]
 
     def _run(
         self,

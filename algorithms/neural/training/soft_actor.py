@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from ..modules.actors import StochasticActor
-from ..modules.module import Parameter, flattened
+from ..modules.module import Parameter, flattened, updated
 from .train_state import TrainState
 
 _TEMPERATURE, _TEMPERATURE_RATE = 0.01, 3e-3
@@ -39,7 +39,7 @@ class Multiplier:
             -self.log_value.module()[:, 0] * violation.detach(), learning_rate
         )
         bounded = moved.frozen.parameters.clamp(-_LOG_LIMIT, _LOG_LIMIT)
-        return replace(self, log_value=moved.with_module(Parameter(bounded, 1)))
+        return updated(self, log_value=moved.with_module(Parameter(bounded, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class SoftActor:
         loss = -actor.log_prob(states, actions).mean(dim=-1)
         cloning = cloning.step(loss, learning_rate)
         climbing = self.climbing.with_module(actor.with_parameters(cloning.frozen.parameters))
-        return replace(self, climbing=climbing, cloning=cloning), loss
+        return updated(self, climbing=climbing, cloning=cloning), loss
 
     def climb(
         self,
@@ -89,4 +89,4 @@ class SoftActor:
         loss = -self.temperature.value * entropy - value(states, actions).mean(dim=-1)
         temperature = self.temperature.step(actor.entropy_floor - entropy, _TEMPERATURE_RATE)
         climbing = self.climbing.step(loss, learning_rate)
-        return replace(self, climbing=climbing, temperature=temperature), loss
+        return updated(self, climbing=climbing, temperature=temperature), loss
