@@ -6,6 +6,7 @@ from . import (
     dimension,
     maps,
     misspecification,
+    networks,
     optimisation,
     rates,
     tradeoff,
@@ -19,5 +20,6 @@ STUDIES = {
     "tradeoff": tradeoff.STUDY,
     "optimisation": optimisation.STUDY,
     "misspecification": misspecification.STUDY,
+    "networks": networks.STUDY,
     "binned": binned.STUDY,
 }

@@ -18,6 +18,8 @@ from ...envs.types import Array
 from ..analysis.statistics import with_interval
 from ..reporting.style import Styles, band
 
+#: The share of estimates that must be below the truth, for them to count as lower bounds.
+VALIDITY = 0.9
 Row = dict[str, Any]
 #: An estimate, and the ends of its 95% interval.
 Measured = tuple[float, float, float]

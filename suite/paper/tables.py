@@ -13,10 +13,9 @@ from ..execution.pool import Pool
 from ..execution.store import Store
 from ..storage.results import Table, read_manifest
 from . import STUDIES
-from .study import Claim, Row
+from .study import VALIDITY, Claim, Row
 
 _AUDITED = ("bcp", "bcp-constrained", "pevi")
-_VALIDITY = 0.9
 
 
 def file_stem(name: str) -> str:
@@ -72,7 +71,7 @@ def claims_table(studies: Mapping[str, pd.DataFrame], audit: pd.DataFrame) -> pd
     for row in pooled.to_dict("records") if studies else ():
         text = f"8. share of {row['agent']}'s estimates below the truth, at its default"
         measured = row["validity"], row["validity_low"], row["validity_high"]
-        claims.append((Claim(text, "at least", _VALIDITY, measured), "audit"))
+        claims.append((Claim(text, "at least", VALIDITY, measured), "audit"))
     rows = [(c.text, f"{c.side} {c.bound:.3g}", *c.measured, c.verdict, at) for c, at in claims]
     columns = ["claim", "predicted", "measured", "ci_low", "ci_high", "verdict", "study"]
     return pd.DataFrame(rows, columns=columns)
