@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from cases import ROOT
 from pessibench.algorithms import make_agent
 from pessibench.envs import make_task
-from pessibench.suite.paper import STUDIES, dimension, misspecification, rates
+from pessibench.suite.paper import STUDIES, dimension, misspecification, networks, rates
+from pessibench.suite.paper.concentrability import skewed_log
 from pessibench.suite.paper.study import Claim, log_slope
 from pessibench.suite.paper.tables import claims_table, read_studies
 from pessibench.suite.paper.tradeoff import gap_terms
@@ -58,6 +59,16 @@ def test_the_unclipped_bound_is_pevis_own_where_nothing_is_clipped():
     assert dimension.unclipped_bound(policy, data, 1.0) == pytest.approx(
         policy.value_estimate, abs=2e-3
     )
+
+
+def test_networks_see_the_same_skewed_log_through_views_of_its_states():
+    task = make_task("random-mdp", observations="vector")
+    data, ratios = skewed_log(task.finite, 0.001, seed=0)
+    assert ratios["concentrability"] <= 2 < 1000 < ratios["uniform_concentrability"]
+    seen = networks.seen_as_vectors(task, data, seed=0)
+    for name in ("observations", "next_observations", "initial_observations"):
+        assert np.array_equal(task.states_of(getattr(seen, name)), getattr(data, name))
+    assert len(np.unique(seen.observations, axis=0)) > 2 * len(np.unique(data.observations))
 
 
 def test_a_slope_is_that_of_the_power():
