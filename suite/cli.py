@@ -1,8 +1,11 @@
 """The `pessibench` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import json
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
@@ -36,6 +39,15 @@ class Layout(StrEnum):
     MINARI = "minari"
 
 
+@contextmanager
+def _lasting_imports() -> Iterator[None]:
+    """Spare the seconds that the collector would spend searching libraries for garbage."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 @app.command()
 def run(
     experiment: Annotated[str, Argument(help="A built-in experiment's name, or a TOML file.")],
@@ -64,9 +76,10 @@ def run(
     ] = False,
 ) -> None:
     """Run or resume an experiment, and report it."""
-    from .commands import running
-    from .config.experiment_file import load_experiment
-    from .execution.conditions import keep_freed_memory
+    with _lasting_imports():
+        from .commands import running
+        from .config.experiment_file import load_experiment
+        from .execution.conditions import keep_freed_memory
 
     chosen = load_experiment(experiment).narrowed(
         seeds=seeds, agents=table.names(agents), tasks=table.names(tasks), time_limit=time_limit
@@ -112,9 +125,10 @@ def report(
 
     Every option but --figures-only makes output for a paper, in another folder.
     """
-    from .commands.reporting import report_for_paper
-    from .reporting.report import redraw, report
-    from .reporting.view import View
+    with _lasting_imports():
+        from .commands.reporting import report_for_paper
+        from .reporting.report import redraw, report
+        from .reporting.view import View
 
     if any((agents, tasks, protocol, highlight, figure_format, out)):
         if figures_only or len(folders) > 1:
@@ -140,7 +154,8 @@ def merge(
     out: Annotated[Path, Option(help="The folder for the joined results.")],
 ) -> None:
     """Join the runs of several results folders, and report them."""
-    from .commands.merging import merge_folders
+    with _lasting_imports():
+        from .commands.merging import merge_folders
 
     merge_folders(folders, out, shlex.join(["pessibench", *sys.argv[1:]]))
 
@@ -148,9 +163,10 @@ def merge(
 @app.command("list")
 def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
-    from ..algorithms.registry import agent_names
-    from ..envs.tasks.registry import task_names
-    from .config.experiment_file import built_in_experiments
+    with _lasting_imports():
+        from ..algorithms.registry import agent_names
+        from ..envs.tasks.registry import task_names
+        from .config.experiment_file import built_in_experiments
 
     names = {"agents": agent_names(), "tasks": task_names(), "experiments": built_in_experiments()}
     lines = (f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
@@ -218,7 +234,8 @@ def collect(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Write a task's dataset in D4RL's layout or Minari's."""
-    from .commands.collection import collect_data
+    with _lasting_imports():
+        from .commands.collection import collect_data
 
     as_minari = not out.suffix if layout is None else layout is Layout.MINARI
     data = collect_data(task, out, as_minari, size, behavior, policy, seed)
@@ -289,8 +306,9 @@ def check(
     agent: Annotated[str, Argument(help="A registered agent's name, or a Python file.")],
 ) -> None:
     """Run the conformance checks that every built-in agent passes."""
-    from ..algorithms.contract import check_agent
-    from ..algorithms.registry import agents_in, make_agent
+    with _lasting_imports():
+        from ..algorithms.contract import check_agent
+        from ..algorithms.registry import agents_in, make_agent
 
     failed = False
     for name in agents_in(Path(agent)) if agent.endswith(".py") else [agent]:

@@ -1,3 +1,4 @@
+import gc
 import sys
 from unittest.mock import patch
 
@@ -16,6 +17,10 @@ settings.load_profile("seeded")
 # The problems are small, and on those threads only wait for each other.
 torch.set_num_threads(1)
 threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection searches every imported library
 
 
 def pytest_runtest_setup(item):

@@ -12,10 +12,10 @@ from ..agent import Pessimism
 from ..registry import register
 from .base import NeuralAgent
 from .modules.critics import Critics
-from .td3 import DelayedActorCritic, value_size
 from .training.config import Settings
 from .training.learner import Learner
 from .training.replay import Batch
+from .training.td3 import DelayedActorCritic, value_size
 
 
 def rebrac_backup(batch: Batch, values: Tensor, chosen: Tensor, penalty: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ from ..registry import register
 from .base import NeuralAgent
 from .modules.critics import Critics
 from .modules.losses import action_error
-from .td3 import DelayedActorCritic, value_size
 from .training.config import Settings
 from .training.learner import Learner
 from .training.replay import Batch
+from .training.td3 import DelayedActorCritic, value_size
 
 
 def td3bc_actor_loss(q: Tensor, chosen: Tensor, actions: Tensor, alpha: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class UsedCode(NamedTuple):
     classes: list[type]
 
 
+@cache
 def library_versions() -> dict[str, str]:
     """The versions of the installed packages whose arithmetic decides a result."""
     return {name: found.version for name in _LIBRARIES for found in distributions(name=name)}

@@ -10,15 +10,18 @@ from pessibench.algorithms.policies import GreedyPolicy
 from pessibench.algorithms.registry import AGENTS
 
 RESUMES = "resumes to the same policy"
+SMALL = {"fourier_features": 16, "samples": 2, "critics": 3}
 
 
 def problems(agent):
     return {finding.check for finding in check_agent(agent) if finding.problem}
 
 
+@pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("name", sorted(AGENTS))
 def test_every_agent_keeps_the_contract(name):
-    findings = list(check_agent(make_agent(name)))
+    small = {key: value for key, value in SMALL.items() if key in AGENTS[name].model_fields}
+    findings = list(check_agent(make_agent(name, **small)))
     assert [finding for finding in findings if finding.problem] == []
     assert len({finding.spaces for finding in findings}) == 4
     assert AGENTS[name].paper

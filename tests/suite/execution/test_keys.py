@@ -8,7 +8,7 @@ import pytest
 
 from pessibench.algorithms import Agent, make_agent
 from pessibench.algorithms.provenance.fingerprint import data_digest
-from pessibench.algorithms.provenance.imports import SOURCES
+from pessibench.algorithms.provenance.imports import ENTRY_POINTS, SOURCES
 from pessibench.algorithms.provenance.user_code import Module
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import supported_kinds
@@ -37,7 +37,8 @@ def modules_called(call):
         call()
     finally:
         sys.setprofile(None)
-    return {MODULES[file] for file in files & MODULES.keys()}
+    # A library that is imported on the way passes through an entry point's import hook.
+    return {MODULES[file] for file in files & MODULES.keys()} - ENTRY_POINTS.keys()
 
 
 def edits_that_change(key, names):

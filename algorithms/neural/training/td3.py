@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .modules.actors import Actor, DeterministicActor
-from .modules.critics import Critics
-from .modules.losses import td_loss
-from .training.config import Settings
-from .training.learner import Learner, Metrics
-from .training.replay import Batch
-from .training.stack import Stack
-from .training.train_state import TrainState
+from ..modules.actors import Actor, DeterministicActor
+from ..modules.critics import Critics
+from ..modules.losses import td_loss
+from .config import Settings
+from .learner import Learner, Metrics
+from .replay import Batch
+from .stack import Stack
+from .train_state import TrainState
 
 _DELAY = 2
 
