@@ -17,7 +17,7 @@ from ...envs.tasks.registry import make_task
 from ...envs.tasks.vector import VectorTask
 from ..reporting.style import REFERENCE, legend, panels, styles_of
 from .concentrability import TITLE, against_concentrability, coverage_claims, skewed_log
-from .study import VALIDITY, Claim, Row, Study, mean_of
+from .study import VALIDITY, Claim, Row, Study, by_seed, mean_of
 
 _RARITIES, _MOST_SEEDS = (1.0, 0.03, 0.001), 10
 #: The settings of the experiment `networks`.
@@ -63,11 +63,11 @@ def _measure(name: str, seeds: range) -> Iterator[Row]:
 
 def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
     yield from coverage_claims(rows, 9, "bcp-neural", "pbrl", "sac")
-    below = rows["value_estimate"] <= rows["audited_value"]
-    shares = below.groupby([rows["agent"], rows["seed"]]).mean()
+    below = 1.0 * (rows["value_estimate"] <= rows["audited_value"])
+    shares = by_seed(rows.assign(below=below), "agent", "below")
     for agent in ("bcp-neural", "pbrl"):
         text = f"9. share of {agent}'s estimates below the truth"
-        yield Claim(text, "at least", VALIDITY, mean_of(shares.loc[agent]))
+        yield Claim(text, "at least", VALIDITY, mean_of(shares[agent]))
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
