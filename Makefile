@@ -45,6 +45,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@# The tests' oracle. Its requirements need a MuJoCo that is installed by hand.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d4rl
+	@# An editable install compiles no bytecode, which every process would then have to.
+	@$(BIN)/python -m compileall -q envs algorithms suite
 	@touch $@
 
 # An environment of its own, since d3rlpy pins gymnasium.

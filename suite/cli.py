@@ -1,11 +1,8 @@
 """The `pessibench` command. Each command imports what it needs, so that `--help` is quick."""
 
-import gc
 import json
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from . import table_options as table
+from .startup import lasting_imports
 
 app = typer.Typer(
     help="Which kind of pessimism works in offline RL, and under how much data coverage?",
@@ -37,15 +35,6 @@ class Device(StrEnum):
 class Layout(StrEnum):
     D4RL = "d4rl"
     MINARI = "minari"
-
-
-@contextmanager
-def _lasting_imports() -> Iterator[None]:
-    """Spare the seconds that the collector would spend searching libraries for garbage."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
 
 
 @app.command()
@@ -76,7 +65,7 @@ def run(
     ] = False,
 ) -> None:
     """Run or resume an experiment, and report it."""
-    with _lasting_imports():
+    with lasting_imports():
         from .commands import running
         from .config.experiment_file import load_experiment
         from .execution.conditions import keep_freed_memory
@@ -125,7 +114,7 @@ def report(
 
     Every option but --figures-only makes output for a paper, in another folder.
     """
-    with _lasting_imports():
+    with lasting_imports():
         from .commands.reporting import report_for_paper
         from .reporting.report import redraw, report
         from .reporting.view import View
@@ -154,7 +143,7 @@ def merge(
     out: Annotated[Path, Option(help="The folder for the joined results.")],
 ) -> None:
     """Join the runs of several results folders, and report them."""
-    with _lasting_imports():
+    with lasting_imports():
         from .commands.merging import merge_folders
 
     merge_folders(folders, out, shlex.join(["pessibench", *sys.argv[1:]]))
@@ -163,7 +152,7 @@ def merge(
 @app.command("list")
 def list_names(as_json: _Json = False) -> None:
     """List the agents, tasks and built-in experiments."""
-    with _lasting_imports():
+    with lasting_imports():
         from ..algorithms.registry import agent_names
         from ..envs.tasks.registry import task_names
         from .config.experiment_file import built_in_experiments
@@ -204,7 +193,8 @@ def inspect(
 ) -> None:
     """Check a dataset, and say what it holds."""
     reading = table.reading(locals())
-    from .commands.inspection import inspect_data
+    with lasting_imports():
+        from .commands.inspection import inspect_data
 
     facts = inspect_data(data, env, max_episode_steps, terminals_end_episodes, *reading)
     if as_json:
@@ -234,7 +224,7 @@ def collect(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Write a task's dataset in D4RL's layout or Minari's."""
-    with _lasting_imports():
+    with lasting_imports():
         from .commands.collection import collect_data
 
     as_minari = not out.suffix if layout is None else layout is Layout.MINARI
@@ -279,8 +269,9 @@ def compare(
 ) -> None:
     """Rank methods on your own log by held-out estimates, and save the best policy."""
     roles, dialect = table.reading(locals())
-    from .commands.compare.command import Request, compare_log
-    from .execution.conditions import keep_freed_memory
+    with lasting_imports():
+        from .commands.compare.command import Request, compare_log
+        from .execution.conditions import keep_freed_memory
 
     keep_freed_memory()
     request = Request(
@@ -306,7 +297,7 @@ def check(
     agent: Annotated[str, Argument(help="A registered agent's name, or a Python file.")],
 ) -> None:
     """Run the conformance checks that every built-in agent passes."""
-    with _lasting_imports():
+    with lasting_imports():
         from ..algorithms.contract import check_agent
         from ..algorithms.registry import agents_in, make_agent
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import psutil
 
@@ -19,6 +19,7 @@ _JANITOR = str(Path(__file__).with_name("janitor.py"))
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 #: By default Ray retries for ever a job that it killed for want of memory.
 _FEW_RETRIES = {"RAY_task_oom_retries": "2"}
+_PRELOAD = {"RAY_preload_python_modules": f"{__package__}.preload"}
 
 
 @contextmanager
@@ -28,7 +29,8 @@ def on_loopback() -> Iterator[str]:
     It gives the folder that Ray keeps its files in.
 
     With its defaults Ray listens on the LAN, and its dashboard process asks cloud metadata
-    addresses, even with usage statistics and the dashboard turned off.
+    addresses, even with usage statistics and the dashboard turned off. The autoscaler's monitor has
+    nothing to do on one machine, so it is left out too.
     """
     # A short folder, because the path of a socket in it may not pass 107 bytes.
     with tempfile.TemporaryDirectory(prefix="pb", dir="/tmp", ignore_cleanup_errors=True) as folder:
@@ -48,14 +50,15 @@ def on_loopback() -> Iterator[str]:
                     "Ray was imported before pessibench could confine it to loopback. "
                     "Don't import it first, or use 0 workers or a cluster's address"
                 )
-            # This raises if the private method is gone, before anything has started.
-            with patch.object(node.Node, "start_api_server", return_value=None):
+            # This raises if a private method is gone, before anything has started.
+            with patch.multiple(node.Node, start_api_server=Mock(), start_monitor=Mock()):
                 yield folder
 
 
 @contextmanager
 def local_ray(workers: int) -> Iterator[None]:
-    with on_loopback() as folder, patch.dict(os.environ, _FEW_RETRIES), ExitStack() as janitor:
+    settings = patch.dict(os.environ, _FEW_RETRIES | _PRELOAD)
+    with on_loopback() as folder, settings, ExitStack() as janitor:
         import ray
 
         others = set(psutil.Process().children(recursive=True))

@@ -17,17 +17,16 @@ from ....envs.files import cache_folder, draft_of
 from ..modules import products
 from ..modules.layers import COMPILING, OWN_PRODUCTS
 from .flat_step import CantRecord, FlatStep, Program
-from .tracing import graph_of
 
 MODE_VARIABLE = "PESSIBENCH_COMPILE"
-#: Compiling takes about 20 s, and tracing under 1 s. They save one member 1 to 3 ms a step.
-FEWEST_COMPILED_STEPS, FEWEST_TRACED_STEPS = 10_000, 300
+#: Compiling takes about 20 s, and saves one member 1 to 3 ms a step. Tracing takes milliseconds.
+FEWEST_COMPILED_STEPS = 10_000
 _MODES = ("auto", "always", "trace", "never")
 _OPTIONS = {"cpp.threads": 1, "compile_threads": 1}
 
 
 def compile_mode(steps: int) -> str:
-    """What repays itself in a run of this many steps: to compile "always", to "trace", or "never".
+    """What repays itself in a run of this many steps: to compile "always", or to "trace".
 
     The size of the stack and the state of the cache play no part. Compiled code rounds differently,
     and a run's result must not depend on either.
@@ -36,9 +35,7 @@ def compile_mode(steps: int) -> str:
         raise InputError(f"{MODE_VARIABLE}: {unknown('value', mode, _MODES)}")
     if mode != "auto":
         return mode
-    if steps >= FEWEST_COMPILED_STEPS:
-        return "always"
-    return "trace" if steps >= FEWEST_TRACED_STEPS else "never"
+    return "always" if steps >= FEWEST_COMPILED_STEPS else "trace"
 
 
 def compiled(step: FlatStep) -> Program:
@@ -96,12 +93,18 @@ def _toolchain(compiler: str) -> str:
 
 
 def _graph_to_compile(step: FlatStep, *, own_products: bool) -> torch.fx.GraphModule:
+    """The operators that the step runs on its example, the backward pass among them."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     tokens = COMPILING.set(True), OWN_PRODUCTS.set(own_products)
     try:
-        return graph_of(step)
+        graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
     finally:
         for token in tokens:
             token.var.reset(token)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
 
 
 def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -> str:

@@ -1,7 +1,6 @@
 """The ways to execute a learner's step: eagerly, traced, compiled, or as a CUDA graph."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,26 +10,47 @@ from torch import Tensor
 from ...settings import EagerTrainingWarning
 from .compiler import compile_mode, compiled
 from .config import Settings
-from .flat_step import CantRecord, FlatStep, Program, in_phase
+from .flat_step import CantRecord, FlatStep, Program, in_phase, own_copy
 from .learner import Learner, Metrics
 from .replay import Batch, each_batch
 from .stack import Stack
-from .tracing import traced
+from .tracing import Trace
 from .tree import member_of, tree_leaves, tree_map, with_leaves
 
 #: From a state, T batches, the settings and T phases, to the new state and the latest metrics.
 Executor = Callable[[Any, Batch, Settings, Sequence[str]], tuple[Any, Metrics]]
+#: Takes one step in fixed buffers, and returns its metrics.
+Replayer = Callable[[], Sequence[Tensor]]
+#: Makes that from the step and its buffers, which it leaves as they were.
+Recorder = Callable[[FlatStep, Sequence[Tensor]], Replayer]
 _STEPS_BEFORE_CAPTURE = 3
 
 
 def executor_for(learner: Learner[Any], stack: Stack, steps: int) -> Executor:
     """The choice never depends on the size of the stack, since it decides how sums are rounded."""
     if stack.device.type == "cuda":
-        return _Captured(learner)
+        return _Replayed(learner, _capture)
     mode = compile_mode(steps) if stack.device.type == "cpu" else "never"
-    if mode == "always":
-        return _Compiled(learner)
-    return _Traced(learner) if mode == "trace" else _Eager(learner)
+    choices: list[Executor] = [_Compiled(learner), _Replayed(learner, _trace), _Eager(learner)]
+    return _FirstThatWorks(choices[("always", "trace", "never").index(mode) :])
+
+
+class _FirstThatWorks:
+    """Each executor gives way to the next if it can't record the step."""
+
+    def __init__(self, choices: list[Executor]) -> None:
+        self._choices = choices
+
+    def __call__(
+        self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
+    ) -> tuple[Any, Metrics]:
+        while True:
+            try:
+                return self._choices[0](state, batches, settings, phases)
+            except CantRecord as cause:
+                if isinstance(self._choices.pop(0), _Compiled):
+                    message = f"{cause}, so training is not compiled, and takes longer"
+                    warnings.warn(message, EagerTrainingWarning, stacklevel=1)
 
 
 class _Eager:
@@ -51,55 +71,36 @@ class _Eager:
         return tree_map(Tensor.detach, (state, latest))
 
 
-class _Recorded(ABC):
-    """Each phase's step is recorded as a program when it is first due, and replayed after that."""
-
-    #: Whether a program takes one member, or the whole stack.
-    by_member: bool
+class _Compiled:
+    """One member at a time, so that its weights stay in the cache, and one program serves any M."""
 
     def __init__(self, learner: Learner[Any]) -> None:
         self._learner = learner
         self._programs: dict[str, tuple[FlatStep, Program]] = {}
-        self._fallback: Executor | None = None
-
-    @abstractmethod
-    def record(self, step: FlatStep) -> Program:
-        """The step as a program, or else `CantRecord`."""
-
-    @abstractmethod
-    def fall_back(self, cause: CantRecord) -> Executor:
-        """What to use in its place."""
 
     def __call__(
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> tuple[Any, Metrics]:
-        self._record_new_phases(state, batches, settings, phases)
-        if self._fallback:
-            return self._fallback(state, batches, settings, phases)
+        for phase in dict.fromkeys(phases):
+            if phase not in self._programs:
+                example = state, tree_map(lambda leaf: leaf[0], batches), in_phase(settings, phase)
+                step = FlatStep(self._learner, *member_of(example, 0))
+                self._programs[phase] = step, compiled(step)
         state_leaves = [leaf.detach().contiguous() for leaf in tree_leaves(state)]
-        one_input = (0, 0) if self.by_member else 0
         batch_leaves = [
-            x if x[one_input].is_contiguous() else x.contiguous() for x in tree_leaves(batches)
+            x if x[0, 0].is_contiguous() else x.contiguous() for x in tree_leaves(batches)
         ]
         members = zip(
-            self._parts(state_leaves, 0),
-            self._parts(batch_leaves, 1),
-            self._parts(tree_leaves(settings), 0),
+            _by_member(state_leaves, 0),
+            _by_member(batch_leaves, 1),
+            _by_member(tree_leaves(settings), 0),
             strict=True,
         )
         states, reports = zip(*(self._run(*own, phases) for own in members), strict=True)
         for index in {k for phase in set(phases) for k in self._programs[phase][0].changed}:
-            state_leaves[index] = self._joined([own[index] for own in states])
-        metrics = {name: self._joined([own[name] for own in reports]) for name in reports[0]}
+            state_leaves[index] = torch.cat([own[index] for own in states])
+        metrics = {name: torch.cat([own[name] for own in reports]) for name in reports[0]}
         return with_leaves(state, state_leaves), metrics
-
-    def _parts(self, leaves: Sequence[Tensor], axis: int) -> list[Sequence[Tensor]]:
-        if not self.by_member:
-            return [leaves]
-        return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
-
-    def _joined(self, parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts) if self.by_member else parts[0]
 
     def _run(
         self,
@@ -108,7 +109,7 @@ class _Recorded(ABC):
         settings: Sequence[Tensor],
         phases: Sequence[str],
     ) -> tuple[list[Tensor], Metrics]:
-        """The steps of one member, or of the whole stack."""
+        """The steps of one member."""
         state, latest = list(state), Metrics()
         for phase, *batch in zip(phases, *(leaf.unbind() for leaf in batches), strict=True):
             step, program = self._programs[phase]
@@ -118,88 +119,77 @@ class _Recorded(ABC):
             latest.update(zip(step.metric_names, outputs[len(step.changed) :], strict=True))
         return state, latest
 
-    def _record_new_phases(
-        self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
-    ) -> None:
-        for phase in phases:
-            if phase not in self._programs and not self._fallback:
-                example = state, tree_map(lambda leaf: leaf[0], batches), in_phase(settings, phase)
-                example = member_of(example, 0) if self.by_member else example
-                step = FlatStep(self._learner, *example)
-                try:
-                    self._programs[phase] = step, self.record(step)
-                except CantRecord as cause:
-                    self._fallback = self.fall_back(cause)
+
+def _by_member(leaves: Sequence[Tensor], axis: int) -> list[Sequence[Tensor]]:
+    return list(zip(*(torch.split(leaf, 1, axis) for leaf in leaves), strict=True))
 
 
-class _Traced(_Recorded):
-    """The whole stack's operators, with no Python between them. It needs no compiler."""
+class _Replayed:
+    """Each phase's step is recorded when it is first due, and replayed after that.
 
-    by_member = False
-
-    def record(self, step: FlatStep) -> Program:
-        return traced(step)
-
-    def fall_back(self, cause: CantRecord) -> Executor:
-        return _Eager(self._learner)
-
-
-class _Compiled(_Recorded):
-    """One member at a time, so that its weights stay in the cache, and one program serves any M."""
-
-    by_member = True
-
-    def record(self, step: FlatStep) -> Program:
-        return compiled(step)
-
-    def fall_back(self, cause: CantRecord) -> Executor:
-        message = f"{cause}, so training is not compiled, and takes longer"
-        warnings.warn(message, EagerTrainingWarning, stacklevel=1)
-        return _Traced(self._learner)
-
-
-class _Captured:
-    """Each phase as a CUDA graph: one launch in place of hundreds, and no waiting on the host.
-
-    A graph reads and writes fixed buffers, so the inputs are copied in, and the state out.
+    A recording reads and writes fixed buffers, so the next call overwrites the state that it gives.
     """
 
-    def __init__(self, learner: Learner[Any]) -> None:
-        self._learner = learner
+    def __init__(self, learner: Learner[Any], record: Recorder) -> None:
+        self._learner, self._record = learner, record
         self._buffers: list[list[Tensor]] = []
-        self._replays: dict[str, Callable[[], Metrics]] = {}
+        self._replays: dict[str, tuple[FlatStep, Replayer]] = {}
 
     def __call__(
         self, state: Any, batches: Batch, settings: Settings, phases: Sequence[str]
     ) -> tuple[Any, Metrics]:
-        steps = [tree_leaves(batch) for batch in each_batch(batches)]
+        steps = list(zip(*(leaf.unbind() for leaf in tree_leaves(batches)), strict=True))
         given = tree_leaves(state), steps[0], tree_leaves(settings)
-        self._buffers = self._buffers or [[x.detach().clone() for x in part] for part in given]
-        held_state, held_batch, held_settings = self._buffers
-        _copy([*held_state, *held_settings], [*given[0], *given[2]])
+        self._buffers = self._buffers or [[*map(own_copy, part)] for part in given]
+        held_state, held_batch, _ = self._buffers
+        inputs = [buffer for part in self._buffers for buffer in part]
+        _copy(inputs, [leaf.detach() for part in given for leaf in part])
+        for phase in dict.fromkeys(phases):
+            if phase not in self._replays:
+                example = state, with_leaves(batches, held_batch), in_phase(settings, phase)
+                step = FlatStep(self._learner, *example)
+                self._replays[phase] = step, self._record(step, inputs)
         latest: Metrics = {}
         for leaves, phase in zip(steps, phases, strict=True):
             _copy(held_batch, leaves)
-            if phase not in self._replays:
-                example = state, with_leaves(batches, leaves), in_phase(settings, phase)
-                self._replays[phase] = self._capture(FlatStep(self._learner, *example))
-            latest |= self._replays[phase]()
-        return tree_map(Tensor.clone, (with_leaves(state, held_state), latest))
-
-    def _capture(self, step: FlatStep) -> Callable[[], Metrics]:
-        inputs = [buffer for part in self._buffers for buffer in part]
-
-        def update() -> Metrics:
-            outputs = step(*inputs)
-            _copy([inputs[index] for index in step.changed], outputs)
-            return dict(zip(step.metric_names, outputs[len(step.changed) :], strict=True))
-
-        return cuda_graph(update, warm_up=lambda: step(*inputs))  # being pure, it changes nothing
+            step, replay = self._replays[phase]
+            latest.update(zip(step.metric_names, replay(), strict=True))
+        return with_leaves(state, held_state), tree_map(Tensor.clone, latest)
 
 
-def cuda_graph(
-    update: Callable[[], Metrics], warm_up: Callable[[], object]
-) -> Callable[[], Metrics]:
+def _update(step: FlatStep, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Take the step in place, and return its metrics."""
+    held = {buffer.untyped_storage() for buffer in inputs}
+    # An output may be an old leaf under a new name, which the copying would overwrite.
+    outputs = [x.clone() if x.untyped_storage() in held else x for x in step(*inputs)]
+    for index, output in zip(step.changed, outputs, strict=False):
+        inputs[index].copy_(output)
+    return outputs[len(step.changed) :]
+
+
+def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
+    """It is tried on a second state, where it must give an eager step's very bits."""
+    before = [*map(own_copy, inputs)]
+    try:
+        with CantRecord.explaining("traced"):
+            trace = Trace(lambda: _update(step, inputs))
+            expected = [*map(own_copy, step(*inputs))]
+            found = [*(inputs[index] for index in step.changed), *trace.replayer(exact=True)()]
+            for one, other in zip(found, expected, strict=True):
+                if not torch.allclose(one, other, rtol=0, atol=0, equal_nan=True):
+                    raise ValueError("it is not a pure function")
+            return trace.replayer(exact=False)
+    finally:
+        _copy(inputs, before)
+
+
+def _capture(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
+    """A CUDA graph: one launch in place of hundreds, and no waiting on the host."""
+    # Being pure, the step changes nothing in warming up.
+    return cuda_graph(lambda: _update(step, inputs), warm_up=lambda: step(*inputs))
+
+
+def cuda_graph(update: Replayer, warm_up: Callable[[], object]) -> Replayer:
     """Record what `update` does, without doing it, and return a function that does it."""
     # cuBLAS and autograd set up their state on first use, which must be off the default stream.
     side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
@@ -212,7 +202,7 @@ def cuda_graph(
     with torch.cuda.graph(graph, stream=side):
         metrics = update()
 
-    def replay() -> Metrics:
+    def replay() -> Sequence[Tensor]:
         graph.replay()
         return metrics
 
@@ -220,5 +210,4 @@ def cuda_graph(
 
 
 def _copy(buffers: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-    for buffer, value in zip(buffers, values, strict=False):
-        buffer.copy_(value.detach())
+    torch._foreach_copy_(list(buffers), list(values))

@@ -36,13 +36,17 @@ def in_phase(settings: Settings, phase: str) -> Settings:
     return Settings(**vars(settings), phase=phase)
 
 
+def own_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().contiguous().clone()
+
+
 class FlatStep:
     """From the tensors of (state, batch, settings), to the changed state's and the metrics."""
 
     def __init__(self, learner: Learner[Any], state: Any, batch: Batch, settings: Settings) -> None:
         self._learner, self._arguments = learner, (state, batch, settings)
         #: Tensors of the right shapes.
-        self.example = [leaf.detach().contiguous().clone() for leaf in tree_leaves(self._arguments)]
+        self.example = [*map(own_copy, tree_leaves(self._arguments))]
         #: Known after a call: the index in the state of each tensor that it gives back.
         self.changed: list[int] = []
         #: Known after a call: the names of the tensors that follow those.

@@ -1,46 +1,125 @@
-"""Recording a step's operators once, so that they can be replayed without Python or autograd."""
+"""Recording a function's operators once, to replay them without its Python or autograd.
+
+It does for a CPU what a CUDA graph does for a GPU. Every tensor keeps its address, so a replay
+allocates nothing and takes no views.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tag, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from .flat_step import CantRecord, FlatStep, Program
+from .large_products import by_onednn
+from .memory_plan import Call, in_reused_memory, without_unused
+from .tree import tree_leaves, tree_map
+
+_aten = torch.ops.aten
+_UNREPEATABLE = {Tag.data_dependent_output, Tag.dynamic_output_shape, Tag.nondeterministic_seeded}
+#: These read only the shape of their argument.
+_BY_SHAPE = (_aten.ones_like, _aten.zeros_like, _aten.full_like, _aten.new_zeros, _aten.new_full)
+_COPIES = (_aten.clone, _aten._to_copy)
 
 
-def graph_of(step: FlatStep) -> torch.fx.GraphModule:
-    """The operators that the step runs on its example, the backward pass among them."""
-    from torch.fx.experimental.proxy_tensor import make_fx
+class Trace:
+    """The operators of one call of `function`, which this makes."""
 
-    graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph
+    def __init__(self, function: Callable[[], Sequence[Tensor]]) -> None:
+        with _Recorder() as recorder:
+            results = [result.detach() for result in function()]
+        calls = without_unused(recorder.calls, results)
+        self._calls, self._results = in_reused_memory(calls, results)
+
+    def replayer(self, *, exact: bool) -> Callable[[], Sequence[Tensor]]:
+        """A function that repeats them on the same tensors, over the results of the last time.
+
+        Unless it must be `exact`, it takes large products in a quicker way, which rounds otherwise.
+        """
+        actions = [(None if exact else by_onednn(call)) or _action(call) for call in self._calls]
+
+        def replay() -> Sequence[Tensor]:
+            with torch.inference_mode():
+                for action in actions:
+                    action()
+            return self._results
+
+        return replay
 
 
-def traced(step: FlatStep) -> Program:
-    """The step's own operators in PyTorch's interpreter, which gives an eager step's very bits.
+class _Recorder(TorchDispatchMode):
+    """Notes each operator that computes something, those of backward passes among them."""
 
-    Raises:
-        CantRecord: The step can't be traced, or is not a pure function.
-    """
-    with CantRecord.explaining("traced"):
-        graph = graph_of(step)
-        for node in graph.graph.find_nodes(
-            op="call_function", target=torch.ops.aten.detach.default
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.calls: list[Call] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or PyTorch imports its compiler, which takes longer than a short run
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if _UNREPEATABLE.intersection(operator.tags) and not _indexes_by_number(
+            operator, arguments
         ):
-            node.replace_all_uses_with(node.args[0])
-            graph.graph.erase_node(node)
-        graph.recompile()
-        with torch.no_grad():
-            script = torch.jit.trace(  # type: ignore[no-untyped-call]
-                lambda *leaves: tuple(graph(*leaves)), tuple(step.example), check_trace=False
-            )
+            raise ValueError(f"{operator} draws random numbers, or reads a tensor's values")
+        result = operator(*arguments, **(options := options or {}))
+        if operator.is_view or Tag.inplace_view in operator.tags:
+            return result
+        given, made = tree_map(Tensor.detach, ((arguments, options), tree_leaves(result)))
+        read = {tensor.untyped_storage() for tensor in tree_leaves(given)}
+        if operator._schema.is_mutable:
+            self.calls.append(Call(operator, *given, changed=_changed(operator, *given)))
+        elif len(made) == 1 and (not read or operator.overloadpacket in _BY_SHAPE):  # a constant
+            self.calls.append(Call(_aten.clone.default, (made[0].clone(),), {}, made=made))
+        elif not any(tensor.untyped_storage() in read for tensor in made):  # else it is a view
+            self.calls.append(Call(operator, *given, made=made))
+        return result
 
-        def program(leaves: list[Tensor]) -> list[Tensor]:
-            # Its optimiser would fuse operators after a few calls, and so change the rounding.
-            with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-                return list(script(*leaves))
 
-        torch.testing.assert_close(
-            program(step.example), step(*step.example), rtol=0, atol=0, equal_nan=True
-        )
-        return program
+def _indexes_by_number(operator: Any, arguments: Any) -> bool:
+    """Indexing gives a shape that depends on values only if an index is a mask."""
+    return operator is _aten.index.Tensor and all(
+        index.dtype != torch.bool for index in tree_leaves(arguments[1])
+    )
+
+
+def _changed(operator: Any, arguments: Sequence[Any], options: dict[str, Any]) -> list[Tensor]:
+    parameters = operator._schema.arguments
+    given = dict(zip((each.name for each in parameters), arguments, strict=False)) | options
+    return tree_leaves([given.get(each.name) for each in parameters if each.is_write])
+
+
+def _action(call: Call) -> Callable[[], object]:
+    """The call, with its results written to the tensors that it made."""
+    operator, arguments, options, made, _ = call
+    if not made:
+        return partial(operator, *arguments, **options)
+    if operator.overloadpacket in _COPIES:
+        return partial(made[0].copy_, arguments[0])
+    if found := _out_variant(operator):
+        variant, names = found
+        return partial(variant, *arguments, **options, **dict(zip(names, made, strict=True)))
+
+    def compute_and_copy() -> None:
+        for place, result in zip(made, tree_leaves(operator(*arguments, **options)), strict=True):
+            place.copy_(result)
+
+    return compute_and_copy
+
+
+@cache
+def _out_variant(operator: Any) -> tuple[Any, list[str]] | None:
+    """The operator's overload that writes to given tensors, and the names of those."""
+    wanted = [(each.name, each.type) for each in operator._schema.arguments]
+    for name in operator.overloadpacket.overloads():
+        variant = getattr(operator.overloadpacket, name)
+        parameters = variant._schema.arguments
+        outs = [each for each in parameters if each.is_out]
+        same = [(each.name, each.type) for each in parameters if not each.is_out] == wanted
+        if same and outs and all(isinstance(each.type, torch.TensorType) for each in outs):
+            return variant, [each.name for each in outs]
+    return None

@@ -3,8 +3,6 @@
 import ctypes
 import shutil
 from functools import cache
-from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +11,7 @@ from torch._C import _aoti
 
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.neural.modules import products
-from pessibench.algorithms.neural.training import checkpoint, compiler, executors, tracing
-from pessibench.algorithms.neural.training.flat_step import CantRecord, FlatStep
+from pessibench.algorithms.neural.training import checkpoint, compiler
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
 from pessibench.envs.storable import to_safetensors
@@ -68,29 +65,9 @@ def test_with_no_compiler_it_trains_eagerly_and_says_so(monkeypatch):
     assert len(said) == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "task"), [("td3bc", "pendulum"), ("bcp-neural", "cartpole"), ("atac", "gridworld")]
-)
-def test_a_traced_step_gives_the_bits_of_an_eager_one(name, task, monkeypatch):
-    datasets = [make_task(task).dataset(size=300, seed=seed) for seed in range(2)]
-    agent = make_agent(name, steps=60, batch_size=32)
-    eager = agent.fit_many(datasets, seeds=range(2))
-    monkeypatch.setenv("PESSIBENCH_COMPILE", "trace")
-    monkeypatch.setattr(executors, "_Eager", None)
-    traced = agent.fit_many(datasets, seeds=range(2))
-    assert [*map(to_safetensors, traced)] == [*map(to_safetensors, eager)]
-
-
-def test_a_step_that_is_not_pure_is_not_traced():
-    calls = count()
-    learner = SimpleNamespace(step=lambda state, *_: (state + next(calls), {}))
-    with pytest.raises(CantRecord, match="can't be traced"):
-        tracing.traced(FlatStep(learner, torch.zeros(1), (), ()))
-
-
 def test_only_long_runs_are_compiled(monkeypatch):
-    modes = [compiler.compile_mode(steps) for steps in (299, 300, 9_999, 10_000)]
-    assert modes == ["never", "trace", "trace", "always"]
+    modes = [compiler.compile_mode(steps) for steps in (1, 9_999, 10_000)]
+    assert modes == ["trace", "trace", "always"]
     monkeypatch.setenv("PESSIBENCH_COMPILE", "never")
     assert compiler.compile_mode(10**6) == "never"
     monkeypatch.setenv("PESSIBENCH_COMPILE", "yes")

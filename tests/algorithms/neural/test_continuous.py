@@ -209,9 +209,12 @@ def test_a_captured_step_does_what_a_plain_one_does(label, device, monkeypatch):
         policies = small(label, steps=60).fit_many([drift(0)] * 2, seeds=[0, 1], device=device)
         return policies[1].act(drift(0).observations)
 
+    def captured(learner):
+        return executors._Replayed(learner, executors._capture)
+
     if device == "cpu":  # which has no graphs, but can test the buffers around them
         monkeypatch.setattr(executors, "cuda_graph", lambda update, warm_up: warm_up() and update)
-    assert trained(executors._Captured) == pytest.approx(trained(executors._Eager), abs=1e-4)
+    assert trained(captured) == pytest.approx(trained(executors._Eager), abs=1e-4)
 
 
 @needs_gpu
