@@ -70,7 +70,8 @@ def gain_figure(gains: pd.DataFrame, styles: Styles) -> Figure | None:
     for axes, (task, rows) in zip(grid, gains.groupby("task"), strict=True):
         places, colours = range(len(rows)), [styles[agent]["color"] for agent in rows["agent"]]
         axes.barh(places, rows["gain"], color=colours, height=0.7)
-        axes.hlines(places, rows["ci_low"], rows["ci_high"], "black", linewidth=1)
+        for colour, width in (("white", 2.4), ("black", 1)):  # edged, to show on a dark bar
+            axes.hlines(places, rows["ci_low"], rows["ci_high"], colour, linewidth=width)
         axes.axvline(0, color="black", linewidth=0.8)
         labels = [f"{row.agent} ({row.mean:.1f})" for row in rows.itertuples()]
         axes.set_yticks(places, labels)

@@ -35,7 +35,7 @@ class Learner(ABC, Generic[State]):
     def step(self, state: State, batch: Batch, settings: Settings) -> tuple[State, Metrics]:
         """The state after one update, with the same structure and shapes, and what to report.
 
-        It must be a pure function of its arguments, since it may be traced once and replayed. So it
+        It must be a pure function of its arguments, since it is recorded once and replayed. So it
         changes no tensor of theirs in place, takes its random numbers from `batch.noise`, doesn't
         branch on a tensor's values, and never reduces over the members' axis.
         """
