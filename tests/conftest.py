@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from cases import ROOT
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs.tasks.registry import TASKS
+from pessibench.suite.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -40,9 +41,31 @@ def private_data_folders(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def private_registries():
-    """What a test registers is forgotten after it, with the examples that it has imported."""
+def private_registries(tmp_path_factory):
+    """What a test registers is forgotten after it, with the users' files that it has imported."""
+    before, users = set(sys.modules), (str(ROOT / "examples"), str(tmp_path_factory.getbasetemp()))
     with patch.dict(AGENTS), patch.dict(TASKS), patch.object(sys, "path", sys.path.copy()):
         yield
-    for example in (ROOT / "examples").glob("*.py"):
-        sys.modules.pop(example.stem, None)
+    for name in sys.modules.keys() - before:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(users):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def eagerly(monkeypatch):
+    """For many fits of a few steps, which don't repay tracing. It would give the same bits."""
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "never")
+
+
+@pytest.fixture
+def call(monkeypatch, capsys, tmp_path):
+    """The command, in this process: its status, its output and its errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pessibench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cases import ROOT, pessibench
+from cases import ROOT
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,19 +23,19 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_readmes_commands_run(tmp_path):
+def test_the_readmes_commands_run(call, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     lines = "".join(blocks(README, "sh")).replace("\\\n", "").splitlines()
     assert len(lines) > 5
     for program, *arguments in (shlex.split(line, comments=True) for line in lines):
         if program == "make":
-            done = subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, capture_output=True)
+            subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True)
         elif program == "python":
-            done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
+            subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
         else:
             assert program == "pessibench"
-            done = pessibench(*arguments, *BRIEFLY.get(arguments[0], []), cwd=tmp_path)
-        assert done.returncode == 0, (arguments, done.stderr)
+            status, _, err = call(*arguments, *BRIEFLY.get(arguments[0], []))
+            assert status == 0, (arguments, err)
     pages = [
         ROOT / "docs" / f"{name}.md" for name in ("compare", "methods", "experiments", "extending")
     ]
@@ -43,13 +43,13 @@ def test_the_readmes_commands_run(tmp_path):
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
 
-def test_the_tutorial_ends_in_a_table_and_a_figure(tmp_path):
+def test_the_tutorial_ends_in_a_table_and_a_figure(call, tmp_path):
     text = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     for language, name in (("python", "wary.py"), ("toml", "wary.toml")):
         (tmp_path / name).write_text(blocks(text, language)[0], encoding="utf-8")
     for _, *arguments in map(shlex.split, blocks(text, "sh")[0].splitlines()):
-        done = pessibench(*arguments, *BRIEFLY.get(arguments[0], []), cwd=tmp_path)
-        assert done.returncode == 0, (arguments, done.stdout, done.stderr)
+        status, *printed = call(*arguments, *BRIEFLY.get(arguments[0], []))
+        assert status == 0, (arguments, printed)
     assert "{wary} & " in (tmp_path / "results/wary/for-paper/table.tex").read_text()
     assert (tmp_path / "results/wary/for-paper/regimes.pdf").exists()
 

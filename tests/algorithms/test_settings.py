@@ -50,6 +50,7 @@ def behavior(agent, data):
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("kind", LOGS)
 @pytest.mark.parametrize("name", sorted(AGENTS))
+@pytest.mark.usefixtures("eagerly")
 def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
     method, data = AGENTS[name], LOGS[kind]
     if method().refusal(data):

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cases import pessibench
 from pessibench.algorithms import load_policy, make_agent
 from pessibench.envs import load_dataset
 from pessibench.suite import run
@@ -77,9 +76,9 @@ CORRECTED = {
 }
 
 
-def test_a_results_folder_gives_the_tables_that_it_gave(copy):
-    done = pessibench("report", "results", cwd=copy)
-    assert (done.returncode, done.stderr) == (0, "")
+def test_a_results_folder_gives_the_tables_that_it_gave(call, copy):
+    status, _, err = call("report", copy / "results")
+    assert (status, err) == (0, "")
     for path in (PINNED / "results").glob("*.csv"):
         before, after = pd.read_csv(path), pd.read_csv(copy / "results" / path.name)
         for rows, columns in CORRECTED.get(path.name, ()):

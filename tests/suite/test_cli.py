@@ -10,16 +10,26 @@ from cases import pessibench
 SMALL = """
 seeds = 2
 agents = ["bcp", { name = "cql", steps = 50 }]
-tasks = [{ name = "gridworld", size = [200, 400] }, { name = "cartpole", size = 200, episodes = 2 }]
+tasks = [{ name = "gridworld", size = [200, 400] }, { name = "mine", file = "mine.py", size = 200 }]
+"""
+MINE = """
+from pessibench.envs import register_task, simulated_task
+
+def lean(observations):
+    return (observations[:, 2] > 0).astype(int)
+
+@register_task("mine")
+def mine():
+    return simulated_task("CartPole-v1", behaviors={"lean": lean}, episodes=2)
 """
 
 
-def test_ray_and_one_process_write_the_same_bytes(tmp_path):
+def test_ray_and_one_process_write_the_same_bytes_on_a_users_task_too(call, tmp_path):
     (tmp_path / "e.toml").write_text(SMALL)
-    for workers in (0, 2):
-        done = pessibench("run", "e.toml", "--workers", workers, "--out", workers, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
-        assert "cartpole-v1" in done.stdout
+    (tmp_path / "mine.py").write_text(MINE)
+    done = pessibench("run", "e.toml", "--workers", 2, "--out", 2, cwd=tmp_path)
+    assert (done.returncode, "mine" in done.stdout) == (0, True), done.stderr
+    assert call("run", "e.toml", "--workers", 0, "--out", 0)[0] == 0
     for name in ("runs.csv", "curves.csv", "leaderboard.csv", "leaderboard.md"):
         assert (tmp_path / "0" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 

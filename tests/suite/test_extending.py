@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cases import ROOT, pessibench
+from cases import ROOT
 from pessibench.envs import InputError
 from pessibench.envs.policy import TablePolicy
 from pessibench.envs.tasks.array_task import array_task
@@ -47,10 +47,6 @@ gymnasium.register("Coin-v0", Coin, max_episode_steps=200)
 def examples(monkeypatch, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    yield
-    for name, module in list(sys.modules.items()):
-        if str(tmp_path) in str(vars(module).get("__file__")):
-            del sys.modules[name]
 
 
 def test_the_example_method_passes_its_checks(call):
@@ -58,11 +54,11 @@ def test_the_example_method_passes_its_checks(call):
     assert (status, out.split()[0], "FAILED" in out) == (0, "count-penalty", False)
 
 
-def test_the_example_method_joins_the_committed_leaderboard_on_ray(tmp_path):
+def test_the_example_method_joins_the_committed_leaderboard(call):
     shutil.copytree(ROOT / "results" / "core", "results/core", ignore=shutil.ignore_patterns(".*"))
-    options = "--tasks", "gridworld", "--seeds", 2, "--workers", 1
-    done = pessibench("run", "examples/own_method.toml", *options, cwd=tmp_path)
-    assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+    options = "--tasks", "gridworld", "--seeds", 2, "--workers", 0
+    status, _, err = call("run", "examples/own_method.toml", *options)
+    assert (status, "warning" in err) == (0, False), err
     board = pd.read_csv("results/own_method/leaderboard.csv").set_index("agent")
     assert board["runs"].nunique() == 1
     assert board.loc["count-penalty", "iqm"] > board.loc["bc", "iqm"]

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
+from ..execution.executors import executor_for
 from ..modules.policies import network_policy
 from .checkpoint import Checkpoint
 from .config import Settings
-from .executors import executor_for
 from .learner import Learner, Metrics, State
 from .replay import Replay
 from .stack import Stack

@@ -21,7 +21,9 @@ CHAIN = finite_log(
 
 def residuals(**settings):
     """Tf − f at each state."""
-    policy = make_agent("bcp-neural", lam=LAM, **settings).fit(CHAIN, gamma=GAMMA)
+    policy = make_agent("bcp-neural", lam=LAM, steps=2000, learning_rate=0.02, **settings).fit(
+        CHAIN, gamma=GAMMA
+    )
     values = policy.q_values(STEPS).mean(axis=1)
     return 1 + GAMMA * np.append(values[1:], 0) - values
 

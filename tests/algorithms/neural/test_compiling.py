@@ -10,8 +10,9 @@ import torch
 from torch._C import _aoti
 
 from pessibench.algorithms import make_agent
+from pessibench.algorithms.neural.execution import compiler
 from pessibench.algorithms.neural.modules import products
-from pessibench.algorithms.neural.training import checkpoint, compiler
+from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
 from pessibench.envs.storable import to_safetensors

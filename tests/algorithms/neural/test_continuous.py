@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Discrete
 
 from cases import needs_gpu, stitching, trap
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.training import checkpoint, executors, trainer
+from pessibench.algorithms.neural.execution import executors
+from pessibench.algorithms.neural.training import checkpoint, trainer
 from pessibench.envs import Dataset, InputError, make_task
 
 AGENTS = {

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.training import executors, tracing
-from pessibench.algorithms.neural.training.flat_step import CantRecord, FlatStep
+from pessibench.algorithms.neural.execution import executors, tracing
+from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
 from pessibench.envs import make_task
 from pessibench.envs.storable import to_safetensors
 

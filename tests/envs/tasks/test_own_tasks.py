@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from cases import ROOT, pessibench
+from cases import ROOT
 from pessibench.algorithms import make_agent
 from pessibench.envs import (
     InputError,
@@ -143,20 +143,6 @@ def test_an_edit_to_a_task_that_leaves_its_data_alone_is_seen(tmp_path):
     before, after = true_return(2), true_return(4)
     assert before["data_hash"] == after["data_hash"]
     assert after["return"] == pytest.approx(before["return"] + 2)
-
-
-def test_a_registered_task_reaches_rays_workers(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "from pessibench.envs import register_task, simulated_task\n"
-        "def lean(observations): return (observations[:, 2] > 0).astype(int)\n"
-        "@register_task('mine')\n"
-        "def mine(): return simulated_task('CartPole-v1', behaviors={'lean': lean}, episodes=1)\n"
-    )
-    (tmp_path / "e.toml").write_text(
-        'seeds = 1\nagents = "fqi"\ntasks = {name = "mine", file = "mine.py", size = 99}'
-    )
-    done = pessibench("run", "e.toml", "--workers", 1, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
 
 
 def test_scores_that_hide_slowness_are_warned_of_and_discounting_tells_agents_apart(

@@ -52,7 +52,10 @@ def python(tmp_path):
     source = tmp_path / "site" / "pessibench"
     for part in ("envs", "algorithms", "suite"):
         shutil.copytree(PACKAGES / part, source / part)
-    (source / "__init__.py").touch()
+    # Collecting garbage, in imports and at exit, would take a third of each process's time.
+    (source / "__init__.py").write_text(
+        "import atexit, gc; gc.disable(); atexit.register(gc.freeze)"
+    )
 
     def python(*arguments, script=None):
         # With cached bytecode, as users have it.

@@ -66,7 +66,7 @@ def is_loopback(address):
     return (getattr(host, "ipv4_mapped", None) or host).is_loopback
 
 
-def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, tmp_path):
+def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, call, tmp_path):
     write("", "waits")
     command = [Path(sys.executable).with_name("pessibench"), "run", "e.toml", "--workers", "2"]
     for ending in (signal.SIGKILL, signal.SIGINT):
@@ -78,8 +78,8 @@ def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, 
             assert len(sockets) > 5
             assert all(is_loopback(end) for s in sockets for end in (s.laddr, s.raddr) if end)
             if ending == signal.SIGKILL:
-                second = pessibench("run", "e.toml", "--workers", 0, cwd=tmp_path)
-                assert (second.returncode, "another run is using" in second.stderr) == (2, True)
+                status, _, err = call("run", "e.toml", "--workers", 0)
+                assert (status, "another run is using" in err) == (2, True)
         finally:
             driver.send_signal(ending)
         assert driver.wait() != 0
@@ -87,9 +87,9 @@ def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, 
         next(tmp_path.glob("waiting-*")).unlink()
 
     (tmp_path / "go").touch()
-    assert pessibench("run", "e.toml", "--workers", 0, cwd=tmp_path).returncode == 0
+    assert call("run", "e.toml", "--workers", 0)[0] == 0
     assert (tmp_path / "trained").read_text().count("sound") == 3
-    pessibench("run", "e.toml", "--workers", 0, "--out", "unbroken", cwd=tmp_path)
+    call("run", "e.toml", "--workers", 0, "--out", "unbroken")
     unbroken = (tmp_path / "unbroken" / "runs.csv").read_bytes()
     assert (tmp_path / "results" / "e" / "runs.csv").read_bytes() == unbroken
 
@@ -127,10 +127,10 @@ def test_a_hang_that_cant_be_interrupted_ends_its_worker(write, tmp_path):
     assert "ended at the time limit" in runs_in(tmp_path)["message"][0]
 
 
-def test_a_full_disk_is_named_and_loses_nothing(write, tmp_path):
+def test_a_full_disk_is_named_and_loses_nothing(write, call, tmp_path):
     write("")
     arguments = "run", "e.toml", "--workers", 0
-    pessibench(*arguments, cwd=tmp_path)
+    call(*arguments)
     cells, runs = stored(tmp_path), runs_in(tmp_path)
 
     def no_room():

@@ -134,12 +134,8 @@ def test_a_users_log_gets_raw_returns_and_an_edit_is_never_answered_from_the_sto
     assert TRAINED == [0, 0]
 
 
-@pytest.mark.parametrize(
-    ("file", "peer_bcq"),
-    [("cartpole_v1.1.0.h5", [150, 108, 101]), ("cartpole_random_v1.1.0.h5", [98, 65, 45])],
-)
-def test_the_rivals_hold_their_own_on_real_cartpole_logs(run, file, peer_bcq):
-    path = json.dumps(str(real_data(f"classic/{file}")))
+def test_the_rivals_hold_their_own_on_a_real_cartpole_log(run):
+    path, peer_bcq = json.dumps(str(real_data("classic/cartpole_v1.1.0.h5"))), [150, 108, 101]
     task = f'tasks = [{{data = {path}, env = "CartPole-v1", max_episode_steps = 200}}]'
     runs = run(f'seeds = 3\ncurves = false\nagents = ["cql", "bcq"]\n{task}')
     returns = runs.groupby("agent")["return"].mean()

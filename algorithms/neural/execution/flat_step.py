@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .config import Settings
-from .learner import Learner
-from .replay import Batch
-from .tree import tree_leaves, with_leaves
+from ..training.config import Settings
+from ..training.learner import Learner
+from ..training.replay import Batch
+from ..training.tree import tree_leaves, with_leaves
 
 #: A recorded `FlatStep`.
 Program = Callable[[list[Tensor]], list[Tensor]]

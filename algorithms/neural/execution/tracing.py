@@ -12,9 +12,9 @@ import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..training.tree import tree_leaves, tree_map
 from .large_products import by_onednn
 from .memory_plan import Call, in_reused_memory, without_unused
-from .tree import tree_leaves, tree_map
 
 _aten = torch.ops.aten
 _UNREPEATABLE = {Tag.data_dependent_output, Tag.dynamic_output_shape, Tag.nondeterministic_seeded}

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ...settings import EagerTrainingWarning
+from ..training.config import Settings
+from ..training.learner import Learner, Metrics
+from ..training.replay import Batch, each_batch
+from ..training.stack import Stack
+from ..training.tree import member_of, tree_leaves, tree_map, with_leaves
 from .compiler import compile_mode, compiled
-from .config import Settings
 from .flat_step import CantRecord, FlatStep, Program, in_phase, own_copy
-from .learner import Learner, Metrics
-from .replay import Batch, each_batch
-from .stack import Stack
 from .tracing import Trace
-from .tree import member_of, tree_leaves, tree_map, with_leaves
 
 #: From a state, T batches, the settings and T phases, to the new state and the latest metrics.
 Executor = Callable[[Any, Batch, Settings, Sequence[str]], tuple[Any, Metrics]]

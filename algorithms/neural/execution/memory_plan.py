@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tag, Tensor, UntypedStorage
 
-from .tree import tree_leaves, tree_map
+from ..training.tree import tree_leaves, tree_map
 
 
 class Call(NamedTuple):
