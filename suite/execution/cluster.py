@@ -19,7 +19,7 @@ _JANITOR = str(Path(__file__).with_name("janitor.py"))
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 #: By default Ray retries for ever a job that it killed for want of memory.
 _FEW_RETRIES = {"RAY_task_oom_retries": "2"}
-_PRELOAD = {"RAY_preload_python_modules": f"{__package__}.preload"}
+_PRELOAD = {"RAY_preload_python_modules": "pessibench.suite.preload"}
 
 
 @contextmanager

@@ -66,11 +66,11 @@ def test_a_mean_return_is_kept_until_the_actors_or_the_score_change(episodes_pla
 @pytest.mark.parametrize("name", ["hopper", "pointmaze"])
 def test_every_sweep_gives_the_size_asked_for(name):
     task = make_task(name)
-    task.default_size, behavior = 2400, "expert-broad"
-    plain = task.dataset(size=600, behavior=behavior)
+    task.default_size, behavior = 5000, "expert-broad"
+    plain = task.dataset(size=1500, behavior=behavior)
     for sweep in ("expert_share", "drop_best", "drop_actions", "hole_on_path", "hole_off_path"):
-        data = task.dataset(size=600, behavior=behavior, **{sweep: 0.6})
-        assert len(data) == 600
+        data = task.dataset(size=1500, behavior=behavior, **{sweep: 0.6})
+        assert len(data) == 1500
         assert data.content_hash != plain.content_hash, sweep
     assert task.dataset(trajectories=2).episodes == 2
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from ..startup import lasting_imports
+from .startup import lasting_imports
 
 with lasting_imports():
-    import_module(".jobs", __package__)
+    import_module(".execution.jobs", __package__)
