@@ -31,9 +31,11 @@ OTHERS += [(name, "discrete") for name in ("bc", "atac", "bcp-neural")]
 CASES = [(*agent, width) for agent in WITH_PEER for width in (64, 256)]
 CASES += [(*agent, 64) for agent in OTHERS]
 CASES += [(name, "finite", 0) for name in ("cql", "bcq", "bc", "atac")]
-MEMBERS, ROUNDS = (1, 8), 5
+MEMBERS = 1, 8
+# A shared machine's speed drifts, so rounds are many. Only the first few have the slow trainers.
+FEWEST_ROUNDS, MOST_ROUNDS, SECONDS_FOR_ROUNDS = 3, 11, 25
 # A run reports ten times, and in a shorter turn that takes a share which no real run has.
-SECONDS_A_TURN = dict.fromkeys(WITH_PEER[:3], 1.5)
+SECONDS_A_TURN = dict.fromkeys(WITH_PEER[:3], 1.0)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -76,6 +78,7 @@ class Products(TorchDispatchMode):
 def floor_milliseconds(case):
     """The matrix products of one member's step, forward and backward, with nothing between them."""
     counts, total = [], 0.0
+    os.environ["PESSIBENCH_COMPILE"] = "never"
     for steps in (2, 4):
         with Products() as products:
             our_steps.fit(*case, 1, steps)
@@ -98,15 +101,21 @@ def measure(case, ours, release, peer):
         # A multiple of 20, since td3bc's steps come in pairs between its ten reports.
         seconds = SECONDS_A_TURN.get(case[:2], 0.4)
         steps = 20 * max(round(1000 * seconds / trial / members**0.6 / 20), 1)
-        rounds = []
-        for _ in range(ROUNDS):
+        rounds, deadline = [], time.monotonic() + SECONDS_FOR_ROUNDS
+        for turn in range(MOST_ROUNDS):
+            if turn >= FEWEST_ROUNDS and time.monotonic() > deadline:
+                break
             times = {
                 "compiled_ms": ours(*case, members, steps, "always"),
-                "traced_ms": ours(*case, members, steps, "trace"),
                 "release_ms": release(*case, members, steps, "never"),
-                "eager_ms": ours(*case, members, steps, "never"),
-                "d3rlpy_ms": peer(*case, min(steps, 40)) if case[:2] in WITH_PEER else float("nan"),
+                "traced_ms": ours(*case, members, steps, "trace"),
+                "eager_ms": float("nan"),
+                "d3rlpy_ms": float("nan"),
             }
+            if turn < FEWEST_ROUNDS:
+                times["eager_ms"] = ours(*case, members, steps, "never")
+            if turn < FEWEST_ROUNDS and case[:2] in WITH_PEER:
+                times["d3rlpy_ms"] = peer(*case, min(steps, 40))
             rounds.append(times)
         table = pd.DataFrame(rounds).eval(
             """compiled_speedup = release_ms / compiled_ms
