@@ -46,6 +46,7 @@ def compiled(step: FlatStep) -> Program:
     """
     toolchain = _toolchain(_compiler())
     with CantRecord.explaining("compiled"):
+        step.checked(*step.example)
         graph = _graph_to_compile(step, own_products=load_product_kernel())
         path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
         with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait

@@ -173,7 +173,7 @@ def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
     try:
         with CantRecord.explaining("traced"):
             trace = Trace(lambda: _update(step, inputs))
-            expected = [*map(own_copy, step(*inputs))]
+            expected = [*map(own_copy, step.checked(*inputs))]
             found = [*(inputs[index] for index in step.changed), *trace.replayer(exact=True)()]
             for one, other in zip(found, expected, strict=True):
                 if not torch.allclose(one, other, rtol=0, atol=0, equal_nan=True):

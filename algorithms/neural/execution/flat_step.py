@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ..training.config import Settings
 from ..training.learner import Learner
@@ -30,6 +31,17 @@ class CantRecord(Exception):
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
             raise cls(f"a step can't be {action} ({summary})") from error
+
+
+class _KeepingValuesInTensors(TorchFunctionMode):
+    """No recorder sees these ways out of a tensor, and would take what they give for constants."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if function in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            raise ValueError(f"it reads a tensor's values, with {function.__name__}")
+        return function(*arguments, **(options or {}))
 
 
 def in_phase(settings: Settings, phase: str) -> Settings:
@@ -64,3 +76,8 @@ class FlatStep:
         self.metric_names = list(metrics)
         outputs = [*(after[k] for k in self.changed), *metrics.values()]
         return [output.detach().contiguous() for output in outputs]
+
+    def checked(self, *leaves: Tensor) -> list[Tensor]:
+        """What a call gives, or else `ValueError` if it takes values out to Python or NumPy."""
+        with _KeepingValuesInTensors():
+            return self(*leaves)

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch._C import _aoti
 
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.neural.execution import compiler
+from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
 from pessibench.algorithms.neural.modules import products
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
@@ -64,6 +66,15 @@ def test_with_no_compiler_it_trains_eagerly_and_says_so(monkeypatch):
     with pytest.warns(EagerTrainingWarning, match=r"no working C\+\+ compiler") as said:
         assert to_safetensors(AGENT.fit(log(0))) == to_safetensors(eager)
     assert len(said) == 1
+
+
+@needs_compiler
+def test_a_step_that_goes_through_numpy_is_not_compiled_with_its_first_batch_as_a_constant():
+    def step(state, batch, _):
+        return state + torch.from_numpy(np.asarray(batch).cumsum()), {}
+
+    with pytest.raises(CantRecord, match="reads a tensor's values"):
+        compiler.compiled(FlatStep(SimpleNamespace(step=step), torch.zeros(2), torch.ones(2), ()))
 
 
 def test_only_long_runs_are_compiled(monkeypatch):

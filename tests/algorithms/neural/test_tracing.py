@@ -96,7 +96,8 @@ def test_a_chain_of_pointwise_operators_runs_in_the_states_own_memory():
         lambda state, calls=count(): state + next(calls),  # noqa: B008
         lambda state: state + torch.rand(2),
         lambda state: state + state.sum().item(),
-        lambda state: state + state.tolist()[0],
+        lambda state: state + 0 * state.tolist()[0],
+        lambda state: state + 0 * torch.from_numpy(np.sign(state.numpy())),
         lambda state: state + state[state > 0].sum(),
     ],
 )
