@@ -13,7 +13,7 @@ _PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
 
 def by_onednn(call: Call) -> Callable[[], None] | None:
     """A function that does what `call` does, but for rounding, if that is a large product."""
-    if call.operator not in _PRODUCTS or call.options or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if call.operator not in _PRODUCTS or call.options or not _is_quicker():
         return None
     (*bias, left, right), (result,) = call.arguments, call.made
     large = left.shape[1:].numel() * right.shape[2] >= _FEWEST_MULTIPLICATIONS
@@ -32,6 +32,12 @@ def by_onednn(call: Call) -> Callable[[], None] | None:
                 torch.add(product, own_bias, out=out)
 
     return multiply
+
+
+def _is_quicker() -> bool:
+    """With AVX2 alone, BLAS is as quick or quicker."""
+    has_onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_onednn) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _dense(matrix: Tensor) -> bool:
