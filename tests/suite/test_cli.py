@@ -29,7 +29,7 @@ def test_ray_and_one_process_write_the_same_bytes_on_a_users_task_too(call, tmp_
     (tmp_path / "mine.py").write_text(MINE)
     done = pessibench("run", "e.toml", "--workers", 2, "--out", 2, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "\nmine," in (tmp_path / "2" / "runs.csv").read_text()
+    assert "\nmine-v1," in (tmp_path / "2" / "runs.csv").read_text()
     assert call("run", "e.toml", "--workers", 0, "--out", 0)[0] == 0
     for name in ("runs.csv", "curves.csv", "leaderboard.csv", "leaderboard.md"):
         assert (tmp_path / "0" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
