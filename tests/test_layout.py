@@ -57,9 +57,9 @@ def test_an_agent_links_to_its_paper_and_describes_each_setting(name):
 def test_every_old_path_forwards_to_what_it_held():
     for old, new in moves.MODULES.items():
         shim, module = (importlib.import_module(f"pessibench.{path}") for path in (old, new))
-        own = [
+        own = {
             n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-        ]
+        } - {"__annotate__"}  # which Python 3.14 adds
         assert all(getattr(shim, name) is getattr(module, name) for name in own), old
     for old, new in moves.NAMES.items():
         (was, name), (home, renamed) = (f"pessibench.{path}".rsplit(".", 1) for path in (old, new))
