@@ -1,6 +1,8 @@
 """How long an experiment would take to train, from short trials on this machine."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
 from time import perf_counter
 
 from ...algorithms import Agent, Run
@@ -8,37 +10,41 @@ from ...algorithms.neural.base import NeuralAgent
 from ...envs.data.dataset import Dataset
 from ...envs.spaces import kind_of
 from ...envs.tasks.logged import UnloadedTask
-from ..config.experiment import Experiment, TaskEntry
+from ..config.experiment import AgentEntry, Experiment, TaskEntry
 from ..execution.cell_groups import stacks_of
 from ..execution.conditions import job_conditions
 from ..execution.jobs import Cell
 
 _STAND_IN_ROWS = 1000
-_TRIAL_SECONDS = 0.25
+_SHORT_TRIAL_SECONDS = 0.25
+_LONG_TRIAL_SECONDS = 2.0
 _FEWEST_STEPS = 4
 
 
-def training_seconds(experiment: Experiment, device: str) -> dict[str, float]:
-    """For each agent's label. No log is read or fetched."""
-    totals: dict[str, float] = defaultdict(float)
+def training_seconds(experiment: Experiment, device: str) -> Iterator[tuple[str, float]]:
+    """Each agent's label and its total, as soon as that is known. No log is read or fetched."""
+    data_of = cache(lambda index: _trial_data(experiment.tasks[index]))
     trials: dict[str, float] = {}
-    with job_conditions():
-        for task in experiment.tasks:
-            agents = [agent for agent in experiment.agents if agent.runs_on(task)]
-            if not agents:
-                continue
-            cells = [
-                Cell(level, seed) for level in task.levels for seed in experiment.seeds_of(task)
-            ]
-            members, data = len(stacks_of(cells, whole_log=0)[0]), _trial_data(task)
-            for entry in agents:
-                alike = repr((entry.agent, data.observation_space, data.action_space, members))
-                if alike not in trials:
-                    trials[alike] = _seconds_a_run(entry.agent, data, members, device)
-                # For selection, a point of a grid is trained once more.
-                fits = 2 if entry.setting and experiment.protocols else 1
-                totals[entry.label] += trials[alike] * len(cells) * fits
-    return dict(totals)
+
+    def seconds_on(index: int, entry: AgentEntry) -> float:
+        task, data = experiment.tasks[index], data_of(index)
+        cells = [Cell(level, seed) for level in task.levels for seed in experiment.seeds_of(task)]
+        members = len(stacks_of(cells, whole_log=0)[0])
+        alike = repr((entry.agent, data.observation_space, data.action_space, members))
+        if alike not in trials:
+            with job_conditions():
+                trials[alike] = _seconds_a_run(entry.agent, data, members, device)
+        # For selection, a point of a grid is trained once more.
+        fits = 2 if entry.setting and experiment.protocols else 1
+        return trials[alike] * len(cells) * fits
+
+    work: dict[str, list[tuple[int, AgentEntry]]] = defaultdict(list)
+    for index, task in enumerate(experiment.tasks):
+        for entry in experiment.agents:
+            if entry.runs_on(task):
+                work[entry.label].append((index, entry))
+    for label, parts in work.items():
+        yield label, sum(seconds_on(*part) for part in parts)
 
 
 def _trial_data(entry: TaskEntry) -> Dataset:
@@ -68,12 +74,18 @@ def _seconds_a_run(agent: Agent, data: Dataset, members: int, device: str) -> fl
     if not isinstance(agent, NeuralAgent) or agent.needs_no_steps(kind):
         return timed(agent, 1)
 
-    def stack_seconds(steps: int) -> float:
+    def stack_seconds(steps: int, members: int) -> float:
         return timed(agent.model_copy(update={"steps": steps}), members)
 
-    stack_seconds(1)  # pays for what is loaded on first use
-    setup, steps = stack_seconds(1), _FEWEST_STEPS
+    stack_seconds(1, 1)  # pays for what is loaded on first use
+    setup, steps = stack_seconds(1, 1), _FEWEST_STEPS
+    if device == "cpu" and setup > _LONG_TRIAL_SECONDS:
+        members = 1  # so large a step is all arithmetic, which a stack doesn't share out
+    if members > 1:
+        setup = stack_seconds(1, members)
+    # The steps must stand out from the noise in the setup's time.
+    enough = min(max(setup, _SHORT_TRIAL_SECONDS), _LONG_TRIAL_SECONDS)
     full: int = agent.settings_for(Run(data=data, gamma=0.99, seed=0))["steps"]
-    while (spent := stack_seconds(steps) - setup) < max(_TRIAL_SECONDS, setup) and steps < full:
+    while (spent := stack_seconds(steps, members) - setup) < enough and steps < full:
         steps *= 4
     return (setup + max(spent, 0) * full / (steps - 1)) / members

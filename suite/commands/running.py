@@ -116,11 +116,12 @@ def describe(experiment: Experiment, device: str) -> None:
         cells = f"{len(task.levels)} levels × {len(experiment.seeds_of(task))} seeds"
         print(f"{task.label}: {cells} × {', '.join(agents)}")
     print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
-    seconds = training_seconds(experiment, device)
-    for label, own in seconds.items():
-        print(f"  {label}: {_roughly(own)}")
+    total = 0.0
+    for label, seconds in training_seconds(experiment, device):
+        print(f"  {label}: {_roughly(seconds)}", flush=True)
+        total += seconds
     print(
-        f"Training would take one worker about {_roughly(sum(seconds.values()))}. "
+        f"Training would take one worker about {_roughly(total)}. "
         "Downloads, scoring and studies come on top, and compiling shortens long runs on a CPU."
     )
 
