@@ -1,5 +1,6 @@
 """How many logged rows lie at, or near, each state and action."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +16,14 @@ from .policies import Scores, TableScores
 
 _MOST_ANCHORS = 4000
 _QUERIES_AT_ONCE = 256
+_FEWEST_IN_A_GROUP = 5
 
 
 @dataclass(frozen=True, eq=False)
 class _KernelCounts(Storable, stored_as="kernel-counts"):
     mean: Array
     length: Array
-    #: Logged states, less `mean` and over `length`, and how many rows each adds to each action.
+    #: States, less `mean` and over `length`, and how many rows each adds to each action.
     anchors: Array
     weights: Array
 
@@ -50,6 +52,35 @@ def count_function(data: Dataset, seed: int) -> Scores:
     anchors = (data.observations[rows] - mean) / length
     weights = np.eye(count(data.action_space))[data.actions[rows]] * len(data) / len(rows)
     return _KernelCounts(mean, length, anchors, weights)
+
+
+def without_rows(counts: Scores) -> Scores:
+    """About the same counts, from the means of small groups, so that a policy holds no logged row.
+
+    Each kernel widens by the groups' own spread. An action with too few rows for a group has none.
+    """
+    if not isinstance(counts, _KernelCounts):
+        return counts
+    anchors = counts.anchors
+    groups = [g for own in counts.weights.T for g in _groups(anchors, np.flatnonzero(own))]
+    means = np.reshape([anchors[g].mean(axis=0) for g in groups], (-1, anchors.shape[1]))
+    weights = np.reshape(
+        [counts.weights[g].sum(axis=0) for g in groups], (-1, counts.weights.shape[1])
+    )
+    spread = sum((anchors[g].var(axis=0) for g in groups), np.zeros(anchors.shape[1]))
+    widening = np.sqrt(1 + spread / max(len(groups), 1))
+    weights = weights * np.exp(-np.log(widening).sum())
+    return _KernelCounts(counts.mean, counts.length * widening, means / widening, weights)
+
+
+def _groups(points: Array, rows: Array) -> Iterator[Array]:
+    """These rows, halved along their widest column for as long as the halves make groups."""
+    if len(rows) >= 2 * _FEWEST_IN_A_GROUP:
+        order = np.argsort(points[rows, points[rows].var(axis=0).argmax()], kind="stable")
+        for half in np.array_split(rows[order], 2):
+            yield from _groups(points, half)
+    elif len(rows) >= _FEWEST_IN_A_GROUP:
+        yield rows
 
 
 def supported_scores(values: Array, counts: Array, min_count: float) -> Array:

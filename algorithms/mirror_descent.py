@@ -79,6 +79,7 @@ class MirrorDescent(StochasticAgent):
         metrics: Mapping[str, float],
         *,
         prior: float,
+        barred: Array | float,
         clipped: bool = False,
     ) -> Policy | Mixture:
         """Run mirror descent, and return its last policy or the mixture of them all.
@@ -90,19 +91,25 @@ class MirrorDescent(StochasticAgent):
             critic_of: From the policy's probabilities at those states to its pessimistic critic.
             metrics: What to report besides the critic's objective.
             prior: The constant in each critic.
+            barred: What is taken off the logits at those states, to keep to allowed actions.
             clipped: Whether a critic's values are clipped to the value range.
         """
         space, iterates = run.data.observation_space, list[Policy]()
-        steps = self.steps_on(run.data)
+        steps, limits = self.steps_on(run.data), run.data.estimate_range(run.gamma)
         # Clipped dense features make an objective of which f is not the gradient.
         is_rough = clipped and not isinstance(features, OneHot)
-        for step, logits, critic in self._ascend(run, features, table, critic_of, is_rough):
+
+        def critic_at(logits: Array) -> Critic:
+            return critic_of(softmax(table(logits) - barred, axis=1))
+
+        for step, logits, critic in self._ascend(run, features, table, critic_at, is_rough):
             q: Scores = LinearScores(features, critic.theta, prior)
             q = Clipped(q, *run.data.value_range(run.gamma)) if clipped else q
             policy = SoftmaxPolicy(space, LinearScores(features, logits), q)
-            policy.sampled, policy.value_estimate = self.is_sampled(run.data), critic.start_value
+            policy.sampled, estimate = self.is_sampled(run.data), critic.start_value
             if not policy.sampled and step == steps:  # the estimate is of the policy that is scored
-                policy.value_estimate = critic_of(greedy(table(logits))).start_value
+                estimate = critic_of(greedy(table(logits) - barred)).start_value
+            policy.value_estimate = float(np.clip(estimate, *limits))
             iterates.append(policy)
             # Steps 1, 2, 4, …, as most of the gain comes early.
             if run.callback and (step.bit_count() == 1 or step == steps):
@@ -115,13 +122,13 @@ class MirrorDescent(StochasticAgent):
         run: Run,
         features: Features,
         table: Callable[[Array], Array],
-        critic_of: CriticOracle,
+        critic_at: Callable[[Array], Critic],
         is_rough: bool,
     ) -> Iterator[tuple[int, Array, Critic]]:
         """π₁, π₂, … as the weights of their logits. A step that is refused repeats its policy."""
         steps, rule = self.steps_on(run.data), self.step_rule_on(run.data)
         logits = self.first_logits(run, features)
-        critic = critic_of(softmax(table(logits), axis=1))
+        critic = critic_at(logits)
         yield 1, logits, critic
         if rule == "theory":
             value_width = reward_unit(run.data) / (1 - run.gamma)
@@ -134,7 +141,7 @@ class MirrorDescent(StochasticAgent):
             least = _LEAST_STEP * unit if is_rough and rule == "backtracking" else 0.0
             eta = _NORMALISED_STEP * unit if rule == "normalised" else max(eta, least)
             proposal = logits + eta * critic.theta
-            verdict = critic_of(softmax(table(proposal), axis=1))
+            verdict = critic_at(proposal)
             is_better = verdict.objective >= critic.objective
             if is_better or rule != "backtracking" or eta <= least:
                 logits, critic = proposal, verdict

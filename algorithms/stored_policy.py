@@ -21,11 +21,19 @@ from ..envs.flattening import flat_rows
 from ..envs.io.tables.encoding import TableEncoding
 from ..envs.policy import DataPolicy, Mixture, Policy, draw, scored_actions
 from ..envs.spaces import as_batch
-from ..envs.storable import FORMAT_VERSION, METADATA_KEY, Storable, from_structure, to_safetensors
+from ..envs.storable import (
+    FORMAT_VERSION,
+    METADATA_KEY,
+    Storable,
+    checksum,
+    from_structure,
+    to_safetensors,
+)
 from ..envs.types import Array
 from .guards import Extent, allowed_probs
 
 _FIRST_VERSION = 1  # which holds an ArrayPolicy's arrays by name, and an `About`
+_FIRST_WITH_CHECKSUM = 3
 _DAMAGE = (
     *(SafetensorError, OSError, KeyError, TypeError, ValueError),
     *(AttributeError, AssertionError, RecursionError),
@@ -197,7 +205,7 @@ def load_policy(path: str | os.PathLike[str]) -> Any:
         `pessibench compare`, a policy that also has `decide`.
 
     Raises:
-        InputError: It is not such a file, or a newer release wrote it.
+        InputError: It is not such a file, it is damaged, or a newer release wrote it.
     """
     try:
         with safe_open(os.fspath(path), "numpy") as file:
@@ -205,9 +213,16 @@ def load_policy(path: str | os.PathLike[str]) -> Any:
             about = json.loads(about[METADATA_KEY]) if METADATA_KEY in about else about
             if (version := int(about["format_version"])) <= FORMAT_VERSION:
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+                is_sealed = version >= _FIRST_WITH_CHECKSUM or "checksum" in about
+                if is_sealed and about["checksum"] != checksum(about, arrays):
+                    raise ValueError("it doesn't match its checksum")
                 return _policy_of(version, about, arrays)
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file") from error
     except _DAMAGE as error:
-        raise InputError(f"{path} is not a policy that pessibench saved ({error})") from error
+        raise InputError(
+            f"{path} is damaged, or is not a policy that pessibench saved ({error})"
+        ) from error
     raise InputError(f"{path} was written by a newer pessibench. Upgrade to read it")
 
 

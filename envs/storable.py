@@ -1,6 +1,7 @@
 """Objects as data: dataclasses of arrays, in a safetensors file that runs no code when read."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from safetensors.numpy import save
 from .errors import InputError
 from .types import Array
 
-FORMAT_VERSION, METADATA_KEY = 2, "pessibench"
+FORMAT_VERSION, METADATA_KEY = 3, "pessibench"
 #: Each array's name in the file, and its content, by the id of the object that holds it.
 _Arrays = dict[int, tuple[str, Array]]
 _CLASSES: dict[str, type["Storable"]] = {}
@@ -34,10 +35,21 @@ def to_safetensors(value: object) -> bytes:
     """A file that holds `value`: its arrays by number, and its structure as JSON."""
     arrays: _Arrays = {}
     structure = _encoded(value, arrays)
-    # One key, since safetensors writes several in any order.
-    about = json.dumps({"format_version": FORMAT_VERSION, "policy": structure})
     numbered = {name: np.array(array, order="C") for name, array in arrays.values()}
-    return save(numbered, {METADATA_KEY: about})
+    about = {"format_version": FORMAT_VERSION, "policy": structure}
+    # One key, since safetensors writes several in any order.
+    return save(
+        numbered, {METADATA_KEY: json.dumps(about | {"checksum": checksum(about, numbered)})}
+    )
+
+
+def checksum(about: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:
+    """A digest of a file's arrays, and of all that it says about them but the checksum itself."""
+    facts = {key: value for key, value in about.items() if key != "checksum"}
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def from_structure(structure: Any, arrays: Mapping[str, Array]) -> Any:

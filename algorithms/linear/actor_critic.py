@@ -40,5 +40,12 @@ class LinearActorCritic(MirrorDescent, LinearAgent):
         """`climb`, in the regression's features."""
         features, prior = regression.features, self.prior_value(regression)
         return self.climb(
-            run, features, regression.q, critic_of, metrics, prior=prior, clipped=self.bounded
+            run,
+            features,
+            regression.q,
+            critic_of,
+            metrics,
+            prior=prior,
+            barred=regression.barred,
+            clipped=self.bounded,
         )

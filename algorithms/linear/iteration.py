@@ -46,7 +46,7 @@ def iterate(
     gamma, low, high = regression.gamma, regression.v_min, regression.v_max
     limit = min(_MAX_BACKUPS, 1 + math.ceil(-math.log(_TOLERANCE) / (1 - gamma)))
     values = np.full(len(regression.start), regression.typical_value)
-    backups = 0
+    backups, penalty = 0, penalty + regression.barred
     while True:
         backups += 1
         centre = regression.mean_backup(values) if prior is None else prior
@@ -87,5 +87,5 @@ def greedy_policy(
         unclipped,
         q=Clipped(unclipped, regression.v_min, regression.v_max),
         tolerance=1e-8 * regression.reward_unit,
-        value_estimate=float(regression.start @ fixed.values),
+        value_estimate=regression.start_value(fixed.values),
     )

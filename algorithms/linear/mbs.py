@@ -8,7 +8,7 @@ from ...envs.policy import Policy
 from ...envs.storable import Storable
 from ...envs.types import Array, NonNegative
 from ..agent import Pessimism, Run
-from ..density import count_function, supported_scores
+from ..density import count_function, supported_scores, without_rows
 from ..policies import Clipped, GreedyPolicy, Scores
 from ..registry import register
 from ..scales import Default
@@ -65,12 +65,13 @@ class MBS(LinearAgent):
         barred = np.where(counts(regression.support) >= least, 0.0, np.inf)
         fixed = iterate(regression, prior=self.fixed_prior(regression), penalty=barred)
         fitted, low = LinearScores(regression.features, fixed.theta, fixed.prior), regression.v_min
+        counts = without_rows(counts)
         policy = GreedyPolicy(
             regression.observation_space,
             _Supported(fitted, counts, least, None),
             q=_Supported(Clipped(fitted, low, regression.v_max), counts, least, low),
             tolerance=1e-8 * regression.reward_unit,
-            value_estimate=float(regression.start @ fixed.values),
+            value_estimate=regression.start_value(fixed.values),
         )
         run.report(fixed.backups, policy)
         return policy

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from ...envs.data.counts import move_counts, pair_counts
 from ...envs.data.dataset import Dataset
+from ...envs.data.masks import bars
 from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
 from ..markov_chain import DiscountedChain
@@ -39,6 +40,8 @@ class Regression(ABC):
         self.ridge = ridge
         self.observation_space = data.observation_space
         self.v_min, self.v_max = data.value_range(gamma)
+        self.estimate_range = data.estimate_range(gamma)
+        self._action_mask = data.action_mask
         self.reward_unit = reward_unit(data)
         self.horizon = horizon(data, gamma)
         self.start = np.bincount(starts, minlength=size) / len(starts)
@@ -50,6 +53,11 @@ class Regression(ABC):
         self._reward_variance = float(surprise.var())
         self._arrival_share = np.bincount(arrivals, live, size) / self.n
         self._arrival_surprise = np.bincount(arrivals, live * surprise, size) / self.n
+
+    @cached_property
+    def barred(self) -> Array | float:
+        """∞ for each action that a state of the support doesn't allow, and otherwise 0."""
+        return bars(self._action_mask, self.support)
 
     def arrivals(self, data: Dataset) -> Array:
         """Where each s′ of this regression's data is in the support."""
@@ -68,6 +76,10 @@ class Regression(ABC):
         if prior not in self._prior_moments:
             self._prior_moments[prior] = self.moment(np.full(len(self.start), prior), prior)
         return self._prior_moments[prior]
+
+    def start_value(self, values: Array) -> float:
+        """The mean over start states, held to what the log's rewards can add up to."""
+        return float(np.clip(self.start @ values, *self.estimate_range))
 
     def mean_backup(self, values: Array) -> float:
         return self._mean_reward + self.gamma * float(self._arrival_share @ values)

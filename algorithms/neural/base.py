@@ -240,4 +240,4 @@ class CountingAgent(NeuralAgent):
 def _shapes(data: Dataset) -> Hashable:
     spaces = (data.observation_space, data.action_space)
     sizes = tuple(space.shape if isinstance(space, Box) else int(space.n) for space in spaces)
-    return sizes, None if data.features is None else data.features.shape
+    return sizes, None if data.features is None else data.features.shape, data.action_mask is None

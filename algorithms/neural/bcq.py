@@ -22,6 +22,7 @@ from ..tabular.softmax_fit import SoftmaxFit
 from .base import CountingAgent, Widths
 from .bcq_continuous import ContinuousBCQ
 from .modules.actors import Actor
+from .modules.bars import Bars, barred
 from .modules.critics import Critics, DiscreteCritics, at
 from .modules.losses import cloning_loss
 from .modules.module import Network
@@ -57,20 +58,23 @@ class _ConstrainedActor(Actor, stored_as="bcq-discrete-actor"):
     network: Network
     behavior: Network
     log_threshold: Tensor
+    bars: Bars | None = None
 
     def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        allowed = allowed_actions(self.behavior(states), self.log_threshold)
-        return self.network(states).where(allowed, -math.inf)
+        logits, q = (barred(n(states), self.bars, states) for n in (self.behavior, self.network))
+        return q.where(allowed_actions(logits, self.log_threshold), -math.inf)
 
 
 class _State(NamedTuple):
     q: TrainState[DiscreteCritics]
     behavior: TrainState[Network]
     log_threshold: Tensor
+    bars: Bars | None
 
     @property
     def actor(self) -> _ConstrainedActor:
-        return _ConstrainedActor(self.q.frozen.network, self.behavior.frozen, self.log_threshold)
+        networks = self.q.frozen.network, self.behavior.frozen
+        return _ConstrainedActor(*networks, self.log_threshold, self.bars)
 
 
 class _DiscreteBCQ(Learner[_State]):
@@ -80,10 +84,11 @@ class _DiscreteBCQ(Learner[_State]):
             q=TrainState.of(stack.discrete_critics(None, "q"), target=True),
             behavior=TrainState.of(stack.action_scores("behavior")),
             log_threshold=stack.tensor([math.log(x) if x else -math.inf for x in thresholds]),
+            bars=stack.bars,
         )
 
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
-        q, behavior, log_threshold = state
+        q, behavior = state.q, state.behavior
         next_actions = state.actor.act(batch.next_observations, None).argmax(dim=-1)
         targets = batch.td_target(q.target(batch.next_observations, next_actions))
         # At one step's reward, Huber's corner would make outliers of all terminal rows.
@@ -92,7 +97,7 @@ class _DiscreteBCQ(Learner[_State]):
         loss = bcq_loss(values, logits, batch.actions, targets / gain)
         q, behavior = step_together([q, behavior], loss, settings.learning_rate)
         q = q.polyak_update(settings.target_rate)
-        return _State(q, behavior, log_threshold), {"critic_loss": loss}
+        return state._replace(q=q, behavior=behavior), {"critic_loss": loss}
 
     def policy(self, state: _State) -> tuple[Actor, Critics]:
         return state.actor, state.q.frozen

@@ -19,6 +19,7 @@ from ..settings import overridden
 from ..tabular.q_learning import solve_q_learning
 from .base import CountingAgent
 from .modules.actors import Actor, GreedyActor
+from .modules.bars import Bars
 from .modules.critics import Critics, DiscreteCritics, at, repeated
 from .modules.losses import td_loss
 from .training.config import Settings
@@ -53,22 +54,32 @@ def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> 
     return (integral - logged).mean(dim=-1).mean(dim=0)
 
 
-class _DiscreteCQL(Learner[TrainState[DiscreteCritics]]):
-    def init(self, stack: Stack) -> TrainState[DiscreteCritics]:
-        return TrainState.of(stack.discrete_critics(None, "q"), target=True)
+class _DiscreteState(NamedTuple):
+    q: TrainState[DiscreteCritics]
+    bars: Bars | None
+
+    @property
+    def actor(self) -> GreedyActor:
+        return GreedyActor(self.q.frozen.network, self.bars)
+
+
+class _DiscreteCQL(Learner[_DiscreteState]):
+    def init(self, stack: Stack) -> _DiscreteState:
+        q = TrainState.of(stack.discrete_critics(None, "q"), target=True)
+        return _DiscreteState(q, stack.bars)
 
     def step(
-        self, state: TrainState[DiscreteCritics], batch: Batch, settings: Settings
-    ) -> tuple[TrainState[DiscreteCritics], Metrics]:
-        next_actions = state.frozen.network(batch.next_observations).argmax(dim=-1)
-        targets = batch.td_target(state.target(batch.next_observations, next_actions))
-        q = state.module.of_every_action(batch.observations)
-        loss = cql_loss(q, batch.actions, targets, settings.alpha)
-        state = state.step(loss, settings.learning_rate).polyak_update(settings.target_rate)
-        return state, {"critic_loss": loss}
+        self, state: _DiscreteState, batch: Batch, settings: Settings
+    ) -> tuple[_DiscreteState, Metrics]:
+        next_actions = state.actor.act(batch.next_observations, None).argmax(dim=-1)
+        targets = batch.td_target(state.q.target(batch.next_observations, next_actions))
+        values = state.q.module.of_every_action(batch.observations)
+        loss = cql_loss(values, batch.actions, targets, settings.alpha)
+        q = state.q.step(loss, settings.learning_rate).polyak_update(settings.target_rate)
+        return state._replace(q=q), {"critic_loss": loss}
 
-    def policy(self, state: TrainState[DiscreteCritics]) -> tuple[Actor, Critics]:
-        return GreedyActor(state.frozen.network), state.frozen
+    def policy(self, state: _DiscreteState) -> tuple[Actor, Critics]:
+        return state.actor, state.q.frozen
 
 
 class _State(NamedTuple):

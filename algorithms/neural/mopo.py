@@ -77,7 +77,7 @@ class MOPO(ModelBasedAgent):
         steps = np.where(counts > 0, 1.0, horizon(run.data, run.gamma))
         penalty = lam * steps / np.sqrt(np.maximum(counts, _UNSEEN_COUNT))
         _, q = replace(model, rewards=model.rewards - penalty).plan()
-        return table_policy(run, model, greedy(q, model.tolerance), q, sampled=False)
+        return table_policy(run, model, greedy(q - model.barred, model.tolerance), q, sampled=False)
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _MOPO()

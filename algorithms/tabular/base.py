@@ -21,6 +21,7 @@ class TabularAgent(Agent):
 def table_policy(run: Run, model: Model, probs: Array, q: Array, *, sampled: bool) -> Policy:
     """Wrap the (S, A) tables `probs` and `q` as a policy, and report it as the run's only step."""
     estimate = float(model.start @ ((probs if sampled else greedy(probs)) * q).sum(axis=1))
+    estimate = run.data.held_estimate(estimate, run.gamma)
     policy = TablePolicy(probs, q, sampled=sampled, value_estimate=estimate)
     run.report(1, policy)
     return policy

@@ -172,4 +172,5 @@ class CPPO(MirrorDescent, TabularAgent):
             adversary.critic_of,
             {"slack": slack},
             prior=run.data.value_range(run.gamma)[0],
+            barred=transitions.barred,
         )

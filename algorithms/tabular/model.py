@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ...envs.data.counts import pair_indices
 from ...envs.data.dataset import Dataset
+from ...envs.data.masks import bars
 from ...envs.policy import greedy
 from ...envs.spaces import count
 from ...envs.tasks.mdp import averaging_matrix
@@ -31,6 +32,8 @@ class Model:
     start: Array  # (S,)
     gamma: float
     tolerance: float
+    #: ∞ for each pair (S, A) that is not allowed, and otherwise 0.
+    barred: Array | float = 0.0
 
     def ending(self, pairs: Array, value: Array | float) -> Self:
         """A copy in which the pairs of the (S, A) mask `pairs` end the episode, and pay `value`."""
@@ -47,10 +50,10 @@ class Model:
     def plan(self, improve: Callable[[Array], Array] | None = None) -> tuple[Array, Array]:
         """Policy iteration: π and Q^π. `improve` maps Q to a policy, by default the greedy one."""
         improve = improve or (lambda q: greedy(q, self.tolerance))
-        probs = improve(self.rewards)
+        probs = improve(self.rewards - self.barred)
         for _ in range(_MAX_IMPROVEMENTS):
             q, _ = self.evaluate(probs)
-            before, probs = probs, improve(q)
+            before, probs = probs, improve(q - self.barred)
             if ((probs - before) * q).sum(axis=1).max() <= self.tolerance:
                 break
         return probs, q
@@ -83,6 +86,10 @@ class TransitionCounts:
     def shape(self) -> tuple[int, int]:
         return count(self.data.observation_space), count(self.data.action_space)
 
+    @property
+    def barred(self) -> Array | float:
+        return bars(self.data.action_mask, np.arange(self.shape[0]))
+
     def totals(self, amounts: Array) -> Array:
         """One amount for each transition, summed by pair. Shape (S, A)."""
         return np.bincount(self.pairs, amounts, np.prod(self.shape)).reshape(self.shape)
@@ -102,6 +109,7 @@ class TransitionCounts:
             start=np.bincount(starts, minlength=states) / len(starts),
             gamma=self.gamma,
             tolerance=_TOLERANCE * reward_unit(self.data),
+            barred=self.barred,
         )
 
     def maximum_likelihood(self, unseen: float, counts: Array | None = None) -> Model:

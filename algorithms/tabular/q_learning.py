@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ...envs.data.counts import move_counts, pair_counts
+from ...envs.data.masks import bars
 from ...envs.policy import Policy, TablePolicy, greedy
 from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
@@ -37,6 +38,7 @@ def solve_q_learning(
     moves = sparse.diags_array(shares.ravel()) @ move_counts(data)
     fit = SoftmaxFit(counts, counts, alpha, data.features)
     barred = np.where(True if allowed is None else allowed, 0.0, np.inf)
+    barred = barred + bars(data.action_mask, np.arange(len(counts)))
     table = np.zeros(counts.shape)  # Q less `level`, which is what untrained weights give
     values, backups = np.full(len(table), level), 0
     while (backups := backups + 1) < _MOST_BACKUPS:
@@ -55,6 +57,8 @@ def solve_q_learning(
         values = (values + change).clip(low, high)
     probs, q = greedy(table - barred, 1e-9), unit * (level + table)
     estimate = float((probs * q).sum(axis=1)[data.initial_observations].mean())
-    policy = TablePolicy(probs, q, sampled=False, value_estimate=estimate)
+    policy = TablePolicy(
+        probs, q, sampled=False, value_estimate=data.held_estimate(estimate, run.gamma)
+    )
     run.report(backups, policy)
     return policy

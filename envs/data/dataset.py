@@ -15,6 +15,7 @@ from ..flattening import flat_rows, flat_space
 from ..types import Array, Observations, Space
 from . import columns, declarations, doubts, episodes
 from .columns import frozen
+from .masks import ActionMask
 from .own_actions import numbered_actions
 
 ROW_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
@@ -71,6 +72,10 @@ class Dataset:
     propensities: Array | None = None
     #: What each action's number stands for, where the declared space was not numbered from 0.
     own_actions: Array | None = None
+    #: The actions that each state allows, if the log says which. Built-in agents back up no other.
+    action_mask: ActionMask | None = None
+    #: Those of the `warnings` that rule out a bound on a policy's value.
+    flaws: tuple[str, ...] = ()
 
     @classmethod
     def from_arrays(
@@ -270,6 +275,18 @@ class Dataset:
             )
         return max(low, self.value_bounds[0]), min(high, self.value_bounds[1])
 
+    def estimate_range(self, gamma: float) -> tuple[float, float]:
+        """The value range, with a lower top where only an episode's last step ever pays."""
+        low, high = self.value_range(gamma)
+        pays = self.rewards > 0
+        if pays.any() and self.terminals[pays].all():
+            return low, max(low, min(high, self.reward_range[1]))
+        return low, high
+
+    def held_estimate(self, value: float, gamma: float) -> float:
+        """The nearest value to this one that the log's rewards can add up to."""
+        return float(np.clip(value, *self.estimate_range(gamma)))
+
     @cached_property
     def content_hash(self) -> str:
         """A digest of the transitions, start states, spaces, declared ranges and features."""
@@ -281,6 +298,8 @@ class Dataset:
             arrays += [space.low, space.high] if isinstance(space, Box) else [np.array([space.n])]
         if self.features is not None:
             arrays.append(self.features)
+        if (mask := self.action_mask) is not None:
+            arrays.append(np.array([mask.actions]) if mask.table is None else mask.table)
         for array in arrays:
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)

@@ -158,12 +158,10 @@ def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Ru
     if any(_has_both_forms(member, data) for member in members_of(policy)):
         other = task.evaluate(scored_by(policy, sampling=not policy.sampled), seed)
         both = {policy.sampled: evaluation.episode_return, not policy.sampled: other.episode_return}
-    low, high = data.value_range(task.gamma)
-    # Values far below the range are pessimism. Far above it, they can only have run away.
-    ran_away = peak > high + max(high - low, abs(high))
+    runaway = _runaway(policy, peak, data, task.gamma)
     return RunResult(
-        status="diverged" if ran_away else "ok",
-        message=f"Q reached {peak:.3g}, but no value can pass {high:.3g}" if ran_away else "",
+        status="diverged" if runaway else "ok",
+        message=runaway,
         scored="sampled" if policy.sampled else "greedy",
         episode_return=evaluation.episode_return,
         greedy_return=both.get(False),
@@ -173,6 +171,19 @@ def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> Ru
         audited_value=task.value_from(policy, data.initial_observations),
         evaluate_seconds=time.perf_counter() - began,
     )
+
+
+def _runaway(policy: Policy | Mixture, peak: float, data: Dataset, gamma: float) -> str:
+    """What shows that the policy's values have run away, if anything does."""
+    low, high = data.value_range(gamma)
+    # Values far below the range are pessimism. Far above it, they can only have run away.
+    if peak > high + max(high - low, abs(high)):
+        return f"Q reached {peak:.3g}, but no value can pass {high:.3g}"
+    (low, high), estimate = data.estimate_range(gamma), policy.value_estimate
+    rounding = 1e-6 * max(abs(low), abs(high))
+    if estimate is not None and not low - rounding <= estimate <= high + rounding:
+        return f"its estimate is {estimate:.3g}, but values lie from {low:.3g} to {high:.3g}"
+    return ""
 
 
 def _has_both_forms(policy: Policy, data: Dataset) -> bool:

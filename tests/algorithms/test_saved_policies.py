@@ -6,9 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
+from scipy.spatial import KDTree
 
 from pessibench.algorithms import Policy, load_policy, make_agent
+from pessibench.algorithms.density import count_function
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError, make_task
 from pessibench.envs.policy import members_of
@@ -53,6 +55,42 @@ def test_a_policy_comes_back_exactly(name, settings, tmp_path):
         assert path.read_bytes() == content
 
 
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+@pytest.mark.parametrize("name", sorted(AGENTS))
+def test_no_file_holds_a_logged_row(name, tmp_path):
+    """However a column is shifted and scaled, its order statistics would give the rows away."""
+    agent = make_agent(name, **{"steps": 5} if "steps" in AGENTS[name].model_fields else {})
+    for data in (LOGS["cartpole"], LOGS["pendulum"]):
+        if not agent.refusal(data):
+            agent.fit(data, gamma=0.9).save(tmp_path / "policy")
+            arrays = load_file(tmp_path / "policy").values()
+            assert not any(len(data) in array.shape for array in arrays)
+
+
+def test_mbs_keeps_only_the_means_of_groups_and_counts_about_alike():
+    data = make_task("cartpole").dataset(size=3000)
+    exact = count_function(data, 0)
+    kept = make_agent("mbs").fit(data).scores.counts
+    points = (kept.anchors * kept.length + kept.mean) / data.observations.std(axis=0)
+    distances = KDTree(data.observations / data.observations.std(axis=0)).query(points)[0]
+    assert (len(points) <= len(data) / 5, distances.min() > 1e-3) == (True, True)
+    fresh = make_task("cartpole").dataset(size=500, seed=1).observations
+    assert np.median(np.abs(kept(fresh) / exact(fresh) - 1)) < 0.15
+
+
+def test_a_change_to_any_byte_is_noticed_or_harmless(tmp_path):
+    data, path = make_task("random-mdp", states=3, actions=2).dataset(size=50), tmp_path / "p"
+    (policy := make_agent("pevi").fit(data, gamma=0.9)).save(path)
+    content, expected, noticed = path.read_bytes(), everything_about(policy, data), 0
+    for place in range(len(content)):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        try:
+            assert everything_about(load_policy(path), data) == expected
+        except InputError as error:
+            noticed += "damaged" in str(error)
+    assert noticed > 0.98 * len(content)
+
+
 def test_a_policy_that_is_code_is_refused_and_nothing_is_written(tmp_path):
     class Own(Policy):
         def act(self, observations, rng=None):
@@ -66,7 +104,8 @@ def test_a_policy_that_is_code_is_refused_and_nothing_is_written(tmp_path):
 @pytest.mark.parametrize(
     ("about", "message"),
     [
-        ({"format_version": 3}, "newer pessibench"),
+        ({"format_version": 4}, "newer pessibench"),
+        ({"format_version": 3, "policy": 7}, "damaged.*checksum"),
         ({"format_version": 2, "policy": {"class": "os.system", "fields": {}}}, "class os.system"),
         ({"format_version": 2, "policy": {"class": "mixture", "fields": 3}}, "not a policy"),
         ({"format_version": 2, "policy": {"array": "9", "column_major": False}}, "not a policy"),

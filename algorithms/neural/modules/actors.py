@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from .bars import Bars, barred
 from .critics import at
 from .module import Module, Network
 
@@ -122,21 +123,23 @@ class GaussianActor(StochasticActor, stored_as="gaussian-actor"):
 class SoftmaxActor(StochasticActor, stored_as="softmax-actor"):
     """Its sample is the vector of probabilities, so expectations are exact and need no noise."""
 
+    bars: Bars | None = None
+
     @property
     def entropy_floor(self) -> float:
         return 0.1 * math.log(self.actions)
 
     def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = self.network(states).log_softmax(dim=-1)
+        log_probs = self.act(states, None).log_softmax(dim=-1)
         probs = log_probs.exp()
         return probs, (probs * log_probs).sum(dim=-1)
 
     def log_prob(self, states: Tensor, actions: Tensor) -> Tensor:
-        return at(self.network(states).log_softmax(dim=-1), actions)
+        return at(self.act(states, None).log_softmax(dim=-1), actions)
 
     def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
         """The logits."""
-        return self.network(states)
+        return barred(self.network(states), self.bars, states)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +147,7 @@ class GreedyActor(Actor, stored_as="greedy-actor"):
     """Takes the discrete action to which a network gives the highest number."""
 
     network: Network
+    bars: Bars | None = None
 
     def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
-        return self.network(states)
+        return barred(self.network(states), self.bars, states)

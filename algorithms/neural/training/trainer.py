@@ -84,5 +84,8 @@ def _policy(learner: Learner[Any], stack: Stack, state: object, member: int) -> 
     parts = member_of((stack.scaling, *learner.policy(state)), member)
     scaling, actor, critics = tree_map(lambda leaf: leaf.to("cpu", copy=True), parts)
     unit = stack.member_settings[member]["reward_unit"]
-    data, sampled = stack.runs[member].data, stack.settings.sampled
-    return network_policy(data, scaling, unit, actor, critics, sampled=sampled)
+    run, sampled = stack.runs[member], stack.settings.sampled
+    policy = network_policy(run.data, scaling, unit, actor, critics, sampled=sampled)
+    if policy.value_estimate is not None:
+        policy.value_estimate = run.data.held_estimate(policy.value_estimate, run.gamma)
+    return policy
