@@ -16,6 +16,8 @@ from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
 from ..envs.spaces import Kind, kind_of
 from .policies import in_own_values
+from .provenance.places import is_ours
+from .provenance.reads import watching
 from .settings import UnusedSettingWarning, ignored_settings, supported_kinds
 
 
@@ -164,12 +166,9 @@ class Agent(BaseModel, ABC):
                 warnings.warn(message, UnusedSettingWarning, stacklevel=2)
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
-        policies = self.train_many(
-            [
-                run(data=data, seed=seed, member=k)
-                for k, (data, seed) in enumerate(zip(datasets, seeds, strict=True))
-            ]
-        )
+        pairs = enumerate(zip(datasets, seeds, strict=True))
+        with watching(folder is not None and not is_ours(type(self).__module__)):
+            policies = self.train_many([run(data=d, seed=seed, member=k) for k, (d, seed) in pairs])
         return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
 
     @abstractmethod

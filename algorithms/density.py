@@ -57,7 +57,8 @@ def count_function(data: Dataset, seed: int) -> Scores:
 def without_rows(counts: Scores) -> Scores:
     """About the same counts, from the means of small groups, so that a policy holds no logged row.
 
-    Each kernel widens by the groups' own spread. An action with too few rows for a group has none.
+    Each kernel widens by the groups' own spread, and keeps its height, as a row counts fully at its
+    own state. An action with too few rows for a group has none.
     """
     if not isinstance(counts, _KernelCounts):
         return counts
@@ -69,7 +70,6 @@ def without_rows(counts: Scores) -> Scores:
     )
     spread = sum((anchors[g].var(axis=0) for g in groups), np.zeros(anchors.shape[1]))
     widening = np.sqrt(1 + spread / max(len(groups), 1))
-    weights = weights * np.exp(-np.log(widening).sum())
     return _KernelCounts(counts.mean, counts.length * widening, means / widening, weights)
 
 

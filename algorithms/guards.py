@@ -1,14 +1,12 @@
 """What keeps a deployed policy within its log: allowed actions, and familiar states."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..envs.policy import DiscretePolicy, Policy, greedy, scored_probs
+from ..envs.policy import Policy, greedy, scored_probs
 from ..envs.spaces import standardisation
 from ..envs.storable import Storable
 from ..envs.types import Array
@@ -28,19 +26,6 @@ def allowed_probs(policy: Policy, observations: Array, masks: Array) -> Array:
                 merits = ranking(observations[is_stuck])
         probs[is_stuck] = greedy(np.where(masks[is_stuck], merits, -np.inf)) * masks[is_stuck]
     return np.asarray(probs / probs.sum(axis=1, keepdims=True))
-
-
-@dataclass(eq=False)
-class Masked(DiscretePolicy):
-    """A policy that takes only the actions which `masks_at` allows."""
-
-    policy: Policy
-    masks_at: Callable[[Array], Array]
-    sampled = True
-
-    def probs(self, observations: ArrayLike) -> Array:
-        batch = np.asarray(observations)
-        return allowed_probs(self.policy, batch, self.masks_at(batch))
 
 
 @dataclass(frozen=True, eq=False)

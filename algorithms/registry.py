@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ..envs.errors import InputError, unknown
 from .agent import Agent
-from .provenance.user_code import code_of, load_file
+from .provenance.user_code import code_of, load_files
 from .settings import UnusedSettingWarning, configured, ignored_settings, supported_kinds
 
 AGENTS: dict[str, type[Agent]] = {}
@@ -42,8 +42,9 @@ def agent_names() -> list[str]:
 
 def agents_in(file: Path) -> list[str]:
     """Run a Python file, and give the names that it registers."""
-    modules = load_file(file).modules
-    if not (names := [name for name, agent in AGENTS.items() if agent.__module__ in modules]):
+    before = dict(AGENTS)
+    load_files([file])
+    if not (names := [name for name, agent in AGENTS.items() if agent is not before.get(name)]):
         raise InputError(f'{file} registers no agent. Put @register("a-name") above its class')
     return names
 

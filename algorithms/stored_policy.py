@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from ..envs.storable import (
     to_safetensors,
 )
 from ..envs.types import Array
+from . import support  # noqa: F401 (its classes can be in a file)
 from .guards import Extent, allowed_probs
 
 _FIRST_VERSION = 1  # which holds an ArrayPolicy's arrays by name, and an `About`
@@ -38,7 +40,8 @@ _DAMAGE = (
     *(SafetensorError, OSError, KeyError, TypeError, ValueError),
     *(AttributeError, AssertionError, RecursionError),
 )
-_LARGEST_OWN_NUMBER = 10_000
+#: Labels that a number gives back as they were written: 0 to 9999, and any that int64 holds.
+_OWN_NUMBER, _WHOLE_NUMBER = r"0|[1-9][0-9]{0,3}", r"0|-?[1-9][0-9]{0,17}"
 
 
 class About(BaseModel):
@@ -116,10 +119,10 @@ class StoredPolicy(Policy):
         self._formula, self._coding = formula, coding
         self._known, self._own_actions = known, own_actions
         self.agent, self.sampled = agent, formula.sampled
-        self.labels = coding.actions if coding else None
+        self.labels = (coding.written or coding.actions) if coding else None
         self._own_numbers = None
-        if self.labels and all(x.isdecimal() and int(x) < _LARGEST_OWN_NUMBER for x in self.labels):
-            self._own_numbers = np.array(list(map(int, self.labels)))
+        if coding and coding.actions and all(re.fullmatch(_OWN_NUMBER, x) for x in coding.actions):
+            self._own_numbers = np.array(list(map(int, coding.actions)))
 
     def decide(self, observations: Any, rng: np.random.Generator | None = None) -> Array:
         """An action for each row, by its label, sampled if that is how the policy was judged.
@@ -139,7 +142,7 @@ class StoredPolicy(Policy):
             chosen = draw(probs, rng)
         if self._coding and self._coding.action_parts:
             parts = np.array(self._coding.action_parts)
-            are_numbers = np.char.isdecimal(np.char.lstrip(parts, "-")).all()
+            are_numbers = all(re.fullmatch(_WHOLE_NUMBER, part) for part in parts.flat)
             return np.asarray((parts.astype(np.int64) if are_numbers else parts)[chosen])
         if self.labels and self._own_numbers is None:
             return np.asarray(np.array(self.labels)[chosen])

@@ -6,6 +6,7 @@ It adds a row for each log to logs.csv, and so resumes, and sums those up in sum
 """
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,16 +17,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from hostile_logs import HOSTILE, LABELS, World
 
-from pessibench.algorithms import Policy
-from pessibench.envs import Dataset, make_task
-from pessibench.envs.io.tables.log import read_table_log
-from pessibench.envs.io.tables.reader import Dialect
+from pessibench.envs import InputError, make_task
+from pessibench.envs.io.tables.files import Dialect
 from pessibench.envs.io.tables.roles import Roles
-from pessibench.envs.policy import TablePolicy, scored_probs
+from pessibench.envs.policy import TablePolicy
 from pessibench.envs.tasks.generated import GeneratedTask
-from pessibench.suite.commands.compare.candidates import agents_for
-from pessibench.suite.commands.compare.ranking import compare
+from pessibench.suite.compare.agents import agents_for
+from pessibench.suite.compare.command import read_log
+from pessibench.suite.compare.log import Log
+from pessibench.suite.compare.ranking import Result, compare
 from pessibench.suite.execution.conditions import job_conditions
 from pessibench.suite.execution.pool import open_pool
 
@@ -38,16 +40,20 @@ VECTORS, CUSTOMERS, CONTROL = ("pevi", "mbs", "fqi"), ("pevi", "iql", "fqi"), ("
 LARGE_GAIN = 0.2  # of the way from the uniform policy's value to the best known one's
 #: A policy's true value comes from this many new customers, with a standard error of about 0.2.
 TRUE_CUSTOMERS = 20_000
+COLUMNS = [
+    *("kind", "seed", "log", "chosen", "estimate", "lower_bound", "least_gain"),
+    *("true_value", "best_value", "behavior_value", "span"),
+]
 task_named = cache(make_task)
 
 
 @dataclass(frozen=True)
 class Case:
     label: str
-    data: Dataset
+    log: Log
     gamma: float
     agents: tuple[str, ...]
-    true_value: Callable[[Policy], float]
+    true_value: Callable[[Result], float]
     behavior: float
     #: The best known policy's value, less the uniform one's.
     span: float
@@ -66,23 +72,27 @@ def exact(name: str, behavior: str, size: int, seed: int, *, vector: bool = Fals
         data = replace(task.dataset(size=size, behavior=behavior, seed=seed), propensities=chances)
     span = float(np.ptp(numbered.discounted_reference))
 
-    def true_value(policy: Policy) -> float:
-        return task.evaluate(policy).true_value
+    def true_value(result: Result) -> float:
+        return task.evaluate(result.candidate.policy).true_value
 
     agents = VECTORS if vector else FINITE
-    return Case(f"{name}, {behavior}, {size}", data, task.gamma, agents, true_value, logging, span)
+    return Case(
+        f"{name}, {behavior}, {size}", Log(data), task.gamma, agents, true_value, logging, span
+    )
 
 
 def simulated(name: str, agents: tuple[str, ...], seed: int) -> Case:
     task, size = task_named(name, episodes=50), 20_000
     assert isinstance(task, GeneratedTask)
 
-    def true_value(policy: Policy) -> float:
-        return task.evaluate(policy).true_value
+    def true_value(result: Result) -> float:
+        return task.evaluate(result.candidate.policy).true_value
 
     uniform, logging, best = (_value_of(name, b) for b in ("random", "medium-broad", "expert"))
     data = task.dataset(size=size, seed=seed)
-    return Case(f"{name}, {size}", data, task.gamma, agents, true_value, logging, best - uniform)
+    return Case(
+        f"{name}, {size}", Log(data), task.gamma, agents, true_value, logging, best - uniform
+    )
 
 
 @cache
@@ -108,25 +118,53 @@ def _uniform(now: pd.DataFrame) -> Any:
     return np.full((len(now), 4), 0.25)
 
 
+def _read(table: pd.DataFrame, roles: Roles, **declared: Any) -> Log:
+    with TemporaryDirectory() as folder:
+        table.to_parquet(path := Path(folder, "log.parquet"))
+        return read_log(str(path), roles, Dialect(), declared)[0]
+
+
+def _probabilities(result: Result, actions: Any) -> Callable[[pd.DataFrame], Any]:
+    """Of the policy as it is saved, with a column for each of these actions."""
+    policy = result.stored()
+    columns = np.array(result.log.labels)[:, None] == actions
+    return lambda rows: policy.probs(rows) @ columns
+
+
 def customer_case(logging: Callable[[pd.DataFrame], Any], logged: bool, seed: int) -> Case:
     """examples/customers.py, through the table reader, undiscounted."""
     roles = Roles(episode="customer", ignore=["proposal", "chance"])
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "log.parquet")
-        customers.simulated_log(3000, np.random.default_rng(seed), logging).to_parquet(path)
-        roles = replace(roles, propensity="chance") if logged else roles
-        data, encoding = read_table_log(path, roles, Dialect())
-    order = [(encoding.actions or []).index(action) for action in customers.ACTIONS]
+    table = customers.simulated_log(3000, np.random.default_rng(seed), logging)
+    log = _read(table, replace(roles, propensity="chance") if logged else roles)
 
-    def true_value(policy: Policy) -> float:
-        def probabilities(now: pd.DataFrame) -> Any:
-            return scored_probs(policy, encoding.observations(now), 4)[:, order]
-
+    def true_value(result: Result) -> float:
+        probabilities, months = _probabilities(result, customers.ACTIONS), itertools.count()
         # Each log has customers of its own, or one draw's luck would move every log's truth.
-        return _profit(probabilities, TRUE_CUSTOMERS, seed)
+        return _profit(
+            lambda now: probabilities(now.assign(step=next(months))), TRUE_CUSTOMERS, seed
+        )
 
     span = _known_profit(nearly_the_rule) - _known_profit(_uniform)
-    return Case(logging.__name__, data, 1.0, CUSTOMERS, true_value, _known_profit(logging), span)
+    return Case(logging.__name__, log, 1.0, CUSTOMERS, true_value, _known_profit(logging), span)
+
+
+@cache
+def _worlds(kind: str) -> list[World]:
+    return HOSTILE[kind]()
+
+
+def hostile(kind: str, seed: int) -> Case:
+    world = _worlds(kind)[seed % len(_worlds(kind))]
+    table = world.log(np.random.default_rng(seed))
+    roles = Roles(propensity="p" if world.logs_propensities else None)
+    log = _read(table, roles, reward_range=world.reward_range)
+    actions = LABELS[: len(log.labels)]
+
+    def true_value(result: Result) -> float:
+        return world.value(_probabilities(result, actions))
+
+    agents = FINITE if log.data.observations.ndim == 1 else VECTORS
+    return Case(world.label, log, 1.0, agents, true_value, world.value(world.logger), np.nan)
 
 
 def _in_turn(*makers: Callable[[int], Case]) -> Callable[[int], Case]:
@@ -158,22 +196,30 @@ KINDS: dict[str, tuple[Callable[[int], Case], int]] = {
     "customers, no propensities": (partial(customer_case, customers.habit, False), 10),
     "cartpole": (partial(simulated, "cartpole", VECTORS), 12),
     "pendulum": (partial(simulated, "pendulum", CONTROL), 3),
+    **{kind: (partial(hostile, kind), 120) for kind in HOSTILE},
 }
 
 
-def measure(case: Case, seed: int) -> dict[str, Any]:
+def measure(make: Callable[[int], Case], seed: int) -> dict[str, Any]:
+    """A log that is refused gets no bound, and makes no claim."""
+    try:
+        case = make(seed)
+    except InputError as error:
+        print(f"seed {seed} is refused: {error}")
+        return {"log": "refused"}
     with open_pool(0, None) as pool:
-        agents = agents_for(case.data, case.agents, grids=False)
-        found = compare(case.data, agents, case.gamma, seed, pool)
-    truths = [case.true_value(candidate.policy) for candidate in found.candidates]
+        agents = agents_for(case.log.data, case.agents, grids=False)
+        found = compare(case.log, agents, case.gamma, seed, pool)
+    chosen, bounds = found.chosen, found.chosen.certificate
+    rivals = [r for r in found.results if r.candidate.kind == "agent" and not r.log.is_timed]
+    rivals = [r for r in rivals if r is not chosen and not np.isnan(case.span)]
+    truths = [case.true_value(result) for result in (chosen, *rivals)]
     return {
         "log": case.label,
-        "chosen": found.candidates[0].name,
-        "estimate": found.final.value,
-        "direct": found.final.direct,
-        "cautious": found.final.lower_bound,
-        "is_bound": not found.final.caveat,
-        "claimed_gain": found.least_gain if (found.least_gain or 0) > 0 else None,
+        "chosen": chosen.candidate.name,
+        "estimate": chosen.estimate.value.value,
+        "lower_bound": bounds.least_value,
+        "least_gain": bounds.least_gain,
         "true_value": truths[0],
         "best_value": max(truths),
         "behavior_value": case.behavior,
@@ -183,15 +229,14 @@ def measure(case: Case, seed: int) -> dict[str, Any]:
 
 def summary(logs: pd.DataFrame) -> dict[str, Any]:
     gain, best = (logs[name] - logs["behavior_value"] for name in ("true_value", "best_value"))
-    holds, claims = logs["cautious"] <= logs["true_value"], logs["claimed_gain"].notna()
-    large = best > LARGE_GAIN * logs["span"]
+    claims, large = logs["least_gain"] > 0, best > LARGE_GAIN * logs["span"]
+    holds = (logs["lower_bound"] <= logs["true_value"]) & (logs["least_gain"] <= gain)
     return {
         "logs": len(logs),
-        "bounds": logs["is_bound"].sum(),
-        "bounds_held": (holds & logs["is_bound"]).sum(),
-        "cautious_held": holds.sum(),
+        "bounds": logs["lower_bound"].notna().sum(),
+        "bounds_held": holds.sum(),
         "claims": claims.sum(),
-        "claims_false": (logs["claimed_gain"] > gain).sum(),
+        "claims_false": (claims & (logs["least_gain"] > gain)).sum(),
         "large_gains": large.sum(),
         "large_gains_certified": (large & claims).sum(),
         "share_of_best_gain": gain[large].sum() / best[large].sum() if large.any() else None,
@@ -213,7 +258,9 @@ if __name__ == "__main__":
         for seed in range(given.first_seed, given.first_seed + (given.logs or count)):
             if (kind, seed) not in done:
                 with job_conditions():
-                    row = pd.DataFrame([{"kind": kind, "seed": seed} | measure(make(seed), seed)])
+                    row = pd.DataFrame(
+                        [{"kind": kind, "seed": seed} | measure(make, seed)], columns=COLUMNS
+                    )
                 row.to_csv(
                     path, mode="a", header=not path.exists(), index=False, float_format="%.6g"
                 )

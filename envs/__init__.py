@@ -4,7 +4,6 @@ from .coverage.sweeps import subsample
 from .data.dataset import Dataset
 from .errors import InputError
 from .io.loading import load_dataset
-from .moves import forward_old_names
 from .tasks.array_task import exact_task
 from .tasks.built_in import (  # noqa: F401 (importing registers)
     control,
@@ -28,5 +27,3 @@ __all__ = [
     "simulated_task",
     "subsample",
 ]
-
-forward_old_names(__name__)

@@ -1,11 +1,14 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from filelock import FileLock
 
 from .errors import InputError
 
@@ -41,6 +44,27 @@ def drop_drafts(folder: Path) -> None:
     """Delete the temporary files that a killed process left in `folder`."""
     for draft in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def cached_file(
+    path: Path, make: Callable[[Path], object], suffices: Callable[[Path], bool] = lambda _: True
+) -> Iterator[Path]:
+    """`path`, made anew unless it matches its checksum. One process makes it, and the rest wait."""
+    seal = path.with_suffix(".sha256")
+
+    def digest() -> bytes:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+    with FileLock(path.with_suffix(".lock")):
+        if not (
+            path.exists() and seal.exists() and seal.read_bytes() == digest() and suffices(path)
+        ):
+            with draft_of(path) as draft:
+                make(draft)
+            write_atomically(seal, digest())
+        yield path
 
 
 def cache_folder(name: str) -> Path:

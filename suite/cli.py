@@ -187,9 +187,10 @@ def inspect(
     action_kind: table.ActionKind = None,
     cut_short: table.CutShort = False,
     separator: table.Separator = None,
-    decimal: table.Decimal = ".",
-    encoding: table.Encoding = "utf-8",
+    decimal: table.Decimal = None,
+    encoding: table.Encoding = None,
     skip_lines: table.SkipLines = 0,
+    sheet: table.Sheet = None,
 ) -> None:
     """Check a dataset, and say what it holds."""
     reading = table.reading(locals())
@@ -247,7 +248,7 @@ def compare(
     seed: Annotated[int, Option(min=0)] = 0,
     workers: _Workers = None,
     candidate: Annotated[
-        str | None, Option(help="Columns with the action that a rule of yours gives, to score it.")
+        str | None, Option(help="Columns with a rule's actions or probabilities, to score it.")
     ] = None,
     episode: table.Episode = None,
     step: table.Step = None,
@@ -263,14 +264,15 @@ def compare(
     action_kind: table.ActionKind = None,
     cut_short: table.CutShort = False,
     separator: table.Separator = None,
-    decimal: table.Decimal = ".",
-    encoding: table.Encoding = "utf-8",
+    decimal: table.Decimal = None,
+    encoding: table.Encoding = None,
     skip_lines: table.SkipLines = 0,
+    sheet: table.Sheet = None,
 ) -> None:
     """Rank methods on your own log by held-out estimates, and save the best policy."""
     roles, dialect = table.reading(locals())
     with lasting_imports():
-        from .commands.compare.command import Request, compare_log
+        from .compare.command import Request, compare_log
         from .execution.conditions import keep_freed_memory
 
     keep_freed_memory()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..envs.io.tables.reader import Dialect
+    from ..envs.io.tables.files import Dialect
     from ..envs.io.tables.roles import Roles
 
 Episode = Annotated[str | None, Option(help="The column of episode names.")]
@@ -16,7 +16,9 @@ Action = Annotated[str | None, Option(help="The action's column, or columns: a,b
 Reward = Annotated[str | None, Option(help="The column of rewards.")]
 Terminal = Annotated[str | None, Option(help="The column that says an episode ended.")]
 Timeout = Annotated[str | None, Option(help="The column that says it was cut short.")]
-Propensity = Annotated[str | None, Option(help="The column of the logged action's probability.")]
+Propensity = Annotated[
+    str | None, Option(help="The logged action's probability: a column, 0.5, or a=0.9,b=0.1.")
+]
 Allowed = Annotated[str | None, Option(help="The column of allowed actions, as in wait|call.")]
 Features = Annotated[str | None, Option(help="The state's columns.  [default: the rest]")]
 Ignore = Annotated[str | None, Option(help="Columns to leave out: a,b.")]
@@ -26,10 +28,11 @@ CutShort = Annotated[
     bool, Option("--cut-short", help="With no terminal column: no episode really ended.")
 ]
 Separator = Annotated[
-    str | None, Option(help="Between columns, or 'tab'.  [default: a comma, or a tab in .tsv]")
+    str | None, Option(help="Between columns, or 'tab'.  [default: found from the file]")
 ]
-Decimal = Annotated[str, Option(help="The decimal mark.")]
-Encoding = Annotated[str, Option(help="The file's encoding.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, where 1.250 could mean either.")]
+Encoding = Annotated[str | None, Option(help="The file's encoding, if it is not Unicode.")]
+Sheet = Annotated[str | None, Option(help="The workbook's sheet that holds the log.")]
 SkipLines = Annotated[int, Option(min=0, help="Lines before the header.")]
 _LISTS = ("action", "features", "ignore", "categorical", "candidate")
 
@@ -40,7 +43,7 @@ def names(listed: str | None) -> list[str] | None:
 
 def reading(given: Mapping[str, Any]) -> tuple["Roles", "Dialect"]:
     """From a command's arguments, by name."""
-    from ..envs.io.tables.reader import Dialect
+    from ..envs.io.tables.files import Dialect
     from ..envs.io.tables.roles import Roles
 
     def own(kind: Any) -> dict[str, Any]:

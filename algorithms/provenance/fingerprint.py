@@ -1,28 +1,40 @@
-"""Digests of the code and the data that a run uses, which key stored runs and checkpoints."""
+"""Digests of the code and the data that a run uses, which key stored runs and checkpoints.
 
-import ast
+The key is plainly coarse: all of pessibench that computes and, for a user's code, every installed
+package. What else such code reads is recorded as it runs, in `reads`.
+"""
+
 import hashlib
-import re
+import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import joblib
 
 from ...envs.data.dataset import Dataset
-from ..registry import AGENTS
-from .imports import ENTRY_POINTS, SOURCES, imports_of, package_statements, parsed, used_modules
-from .live_code import changed_constants, stray_function
-from .user_code import PROJECT, Module, UserCode, code_of, is_ours, own_classes
+from .live_code import changed_constants, live_values, stray_function
+from .places import PROJECT, is_ours, own_classes
+from .reads import digest_of
+from .user_code import Module, UserCode, code_behind, code_of
 
 #: A class or a function, which stands for all the code that it can reach.
 Definition = type | Callable[..., Any]
-_LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "icu-sepsis", "mujoco", "gymnasium-robotics")
-#: The imports that lead from a name to an agent, among them any wrapper of `make_agent`.
-_BY_NAME = re.compile(r"\w+_agent|method_named|AGENTS")
+_LIBRARIES = (
+    "torch",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "gymnasium",
+    "icu-sepsis",
+    "mujoco",
+    "gymnasium-robotics",
+)
 _FOLDER_HAS_CODE = ContextVar("folder_has_code", default=False)
 
 
@@ -30,11 +42,17 @@ class UnseenCode(Exception):
     """Some code is not what its file holds, or has no file, so an edit to it can't be noticed."""
 
 
-class UsedCode(NamedTuple):
-    modules: dict[str, Module]
-    #: The version of each installed package that the user's modules import.
-    packages: Mapping[str, str]
-    classes: list[type]
+def _read_sources() -> dict[str, Module]:
+    root, modules = Path(__file__).parents[2], {}
+    for part in ("envs", "algorithms", "suite"):
+        for path in (root / part).rglob("*.py"):
+            name = ".".join([PROJECT, *path.relative_to(root).with_suffix("").parts])
+            modules[name.removesuffix(".__init__")] = Module(str(path), path.read_bytes())
+    return {n: m for n, m in modules.items() if not n.startswith(f"{PROJECT}.suite.reporting")}
+
+
+#: Every module of pessibench but its reports, as it was when this process loaded it.
+SOURCES = _read_sources()
 
 
 @cache
@@ -43,36 +61,84 @@ def library_versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
 
 
+def source_digest() -> str:
+    """Of pessibench's own code, whatever its lines end in."""
+    texts = sorted((name, m.text.replace(b"\r\n", b"\n")) for name, m in SOURCES.items())
+    return hashlib.sha256(repr(texts).encode()).hexdigest()
+
+
 def data_digest(data: Dataset) -> str:
     """`content_hash`, and what else an agent can see: the returns, and any known behaviour."""
-    arrays = data.episode_returns, data.whole_episodes, data.behavior_probs
+    arrays = data.episode_returns, data.whole_episodes, data.behavior_probs, data.propensities
     rest = b"".join(array.tobytes() for array in arrays if array is not None)
     return data.content_hash + hashlib.sha256(rest).hexdigest()[:16]
 
 
-def code_digest(definitions: Iterable[Definition], files: UserCode | None = None) -> str:
-    """A digest of every source file that the definitions use, ours and the user's.
+def own_code_digest() -> str:
+    """Of pessibench as it is in memory, with its numerical libraries.
 
     Raises:
         UnseenCode: The digest could stay the same while the code changes.
     """
-    modules, packages, classes = code_used(definitions, files)
-    for name, source in modules.items():
-        # A worker reads our files afresh, and so does an import that is yet to happen.
-        if (is_ours(name) or name not in sys.modules) and _differs_on_disk(source):
+    for source in SOURCES.values():  # a worker reads our files afresh
+        if Path(source.path).is_file() and Path(source.path).read_bytes() != source.text:
             raise UnseenCode(f"{source.path} has changed since it was read")
-    if homeless := [c for c in classes if c.__module__ not in modules]:
-        raise UnseenCode(f"{homeless[0].__qualname__} is not defined in a file")
-    loaded = {sys.modules[name]: source for name, source in modules.items() if name in sys.modules}
-    if stray := stray_function(classes, loaded, [*modules.values(), *ENTRY_POINTS.values()]):
+    loaded = {sys.modules[name]: source for name, source in SOURCES.items() if name in sys.modules}
+    if stray := stray_function([], loaded, SOURCES.values()):
         raise UnseenCode(f"{stray} is not as its file defines it")
-    parts = (
-        sorted((name, hashlib.sha256(source.text).hexdigest()) for name, source in modules.items()),
-        sorted((m.__name__, *c) for m in loaded for c in changed_constants(m, loaded[m])),
-        list(package_statements(filter(is_ours, modules))),
-        sorted({**library_versions(), **packages}.items()),
-    )
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    patched = sorted((m.__name__, *c) for m in loaded for c in changed_constants(m, loaded[m]))
+    return hashlib.sha256(repr((source_digest(), patched, library_versions())).encode()).hexdigest()
+
+
+def user_homes(definitions: Iterable[Definition], files: UserCode | None = None) -> set[str]:
+    """The modules, other than ours, in which these are defined."""
+    parts = [c for d in definitions for c in (own_classes(d) if isinstance(d, type) else [d])]
+    homes = {part.__module__ for part in parts} | set(files.entries if files else ())
+    return {home for home in homes if not is_ours(home)}
+
+
+def user_code_facts(
+    definitions: Iterable[Definition], files: UserCode | None = None
+) -> dict[str, str]:
+    """Digests of what is known of the user's code before it runs. It is empty if there is none.
+
+    Raises:
+        UnseenCode: They could stay the same while the code changes.
+    """
+    definitions = list(definitions)
+    if not (homes := user_homes(definitions, files)):
+        return {}
+    classes = [c for d in definitions if isinstance(d, type) for c in own_classes(d)]
+    code = UserCode.joined([*map(code_behind, sorted(homes)), *map(code_of, classes)])
+    if homeless := [
+        c for c in (*classes, *definitions) if c.__module__ in homes - set(code.modules)
+    ]:
+        raise UnseenCode(f"{homeless[0].__qualname__} is not defined in a file")
+    reached, values, texts = live_values(homes, code.modules)
+    loaded = {sys.modules[name]: code.modules[name] for name in reached}
+    if stray := stray_function(classes, loaded, [*code.modules.values(), *SOURCES.values()]):
+        raise UnseenCode(f"{stray} is not as its file defines it")
+    packages = {home.partition(".")[0] for home in homes}
+    facts = {
+        f"module {name}": hashlib.sha256(source.text).hexdigest()
+        for name, source in code.modules.items()
+        if name in reached or name.partition(".")[0] in packages
+    }
+    # Libraries in C open files unseen, so whatever the code spells out counts as read.
+    folders = sorted({Path(), *(Path(source.path).parent for source in loaded.values())})
+    for text in texts:
+        paths = [str(folder / os.path.expanduser(text)) for folder in folders]  # noqa: PTH111
+        if digests := sorted(
+            {d for d in map(digest_of, paths) if d and not d.startswith("folder")}
+        ):
+            facts[f"file {Path(text).name}"] = " ".join(digests)
+    variables = {text: os.environ[text] for text in sorted(texts & set(os.environ))}
+    return facts | {"setting": joblib.hash((values, variables, _installed()))}
+
+
+@cache
+def _installed() -> list[tuple[str, str]]:
+    return sorted({(found.name or "", found.version or "") for found in distributions()})
 
 
 @contextmanager
@@ -90,42 +156,6 @@ def code_in_folder_name() -> Iterator[None]:
 
 def checkpoint_code(agent: type) -> str:
     """What stands for an agent's code in the name of its checkpoint. It may raise UnseenCode."""
-    return "" if _FOLDER_HAS_CODE.get() else code_digest([agent])
-
-
-def code_used(definitions: Iterable[Definition], files: UserCode | None = None) -> UsedCode:
-    """All that the definitions and the user's `files` can reach."""
-    waiting, seen, user = list(definitions), set[Definition](), files or UserCode()
-    while True:
-        seen |= set(waiting)
-        classes = [c for d in seen if isinstance(d, type) for c in own_classes(d)]
-        user = UserCode.joined([user, *(code_of(d) for d in waiting if isinstance(d, type))])
-        imports = [(d.__module__, None) for d in (*classes, *seen)]
-        of_users = [item for name, m in user.modules.items() for item in imports_of(name, m)]
-        modules = {name: SOURCES[name] for name in used_modules([*imports, *of_users])}
-        modules |= user.modules
-        waiting = list({a for name, m in modules.items() for a in _agents_by_name(name, m)} - seen)
-        if not waiting:
-            return UsedCode(modules, user.packages, classes)
-
-
-def _agents_by_name(name: str, module: Module) -> list[type]:
-    """The agents that a module can get from the registry: those whose names it spells out.
-
-    A user's module may build a name, so it is taken to use every built-in agent too.
-    """
-    if not any(_BY_NAME.fullmatch(imported or "") for _, imported in imports_of(name, module)):
-        return []
-    if name.startswith(f"{PROJECT}.algorithms"):  # these look up only what their callers name
-        return []
-    texts = {node.value for node in ast.walk(parsed(module)) if isinstance(node, ast.Constant)}
-    return [
-        agent
-        for label, agent in AGENTS.items()
-        if label in texts or (is_ours(agent.__module__) and not is_ours(name))
-    ]
-
-
-def _differs_on_disk(source: Module) -> bool:
-    path = Path(source.path)
-    return path.is_file() and path.read_bytes() != source.text
+    if _FOLDER_HAS_CODE.get():
+        return ""
+    return repr((own_code_digest(), sorted(user_code_facts([agent]).items())))

@@ -1,14 +1,19 @@
-"""Checking that the code in memory is the code in its files, which a notebook can undo."""
+"""The code and the values in memory, which a notebook or a script can make unlike their files."""
 
 import ast
+import inspect
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.abc import SourceLoader
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 
-from .imports import parsed
-from .user_code import Module, is_library
+import joblib
+
+from .places import is_library
+from .user_code import Module
 
 
 def stray_function(
@@ -45,6 +50,37 @@ def changed_constants(module: ModuleType, source: Module) -> Iterator[tuple[str,
             yield name, repr(value)
 
 
+def live_values(
+    homes: Iterable[str], files: Mapping[str, Module]
+) -> tuple[set[str], list[tuple[str, str, str]], set[str]]:
+    """What the functions of these modules can reach, among the loaded ones of `files`.
+
+    That is: those modules, a digest of each global that a function names, and all their texts.
+    """
+    reached, names, texts = set[str](), set[str](), set[str]()
+    waiting = set(homes)
+    while waiting := (waiting & set(files) & set(sys.modules)) - reached:
+        reached.add(name := waiting.pop())
+        if is_library(files[name].path):
+            continue
+        for code in _compiled(files[name]):
+            if code.co_name != "<module>":
+                names.update(code.co_names)
+                texts.update(own for own in code.co_consts if isinstance(own, str))
+        for value in list(vars(sys.modules[name]).values()):
+            is_module = isinstance(value, ModuleType)
+            waiting.add(value.__name__ if is_module else str(getattr(value, "__module__", "")))
+    values = []
+    for module in sorted(name for name in reached if not is_library(files[name].path)):
+        for name, value in sorted(vars(sys.modules[module]).items(), key=lambda item: item[0]):
+            is_code = inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)
+            if name in names and not (is_code or name.startswith("__")):
+                texts.update([str(value)] if isinstance(value, str | PurePath) else [])
+                with suppress(Exception):  # what can't be pickled, such as a lock, holds no setting
+                    values.append((module, name, joblib.hash(value)))
+    return reached, values, {text for text in texts if text.isprintable() and 0 < len(text) < 256}
+
+
 def _functions_in(member: object) -> Iterator[FunctionType]:
     """A function, and those that it wraps."""
     if isinstance(member, property):
@@ -72,7 +108,7 @@ def _compiled(module: Module) -> frozenset[CodeType]:
 @cache
 def _literals(module: Module) -> dict[str, object]:
     values: dict[str, object] = {}
-    for statement in parsed(module).body:
+    for statement in ast.parse(module.text).body:
         if isinstance(statement, ast.Assign):
             target = statement.targets[0]
             with suppress(ValueError, TypeError):

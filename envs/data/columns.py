@@ -64,8 +64,8 @@ def guess_action_space(actions: Array) -> Space:
     if np.array_equal(actions, np.round(actions)):
         raise InputError(
             "actions are whole numbers, but not integer indices from 0, so they could be discrete "
-            "or continuous. Declare action_space=Discrete(n) or Box(low, high), or name the "
-            "environment (--env, or env in an experiment file)"
+            "or continuous. Declare action_space=Discrete(n) or Box(low, high), give --action-kind "
+            "discrete or continuous, or name the environment (--env, or env in an experiment file)"
         )
     table = actions.reshape(len(actions), -1).astype(np.float32)
     return Box(table.min(axis=0), table.max(axis=0))

@@ -125,6 +125,7 @@ class Dataset:
             value_range: The lowest and highest discounted value of any state, action and policy,
                 where that is tighter than the rewards imply.
             propensities: For each step, the probability that the logging policy gave to its action.
+                One number stands for every step.
 
         Raises:
             InputError: The log is malformed or ambiguous. The message names the row and column.
@@ -186,8 +187,11 @@ class Dataset:
             *doubts.about_time_limit(states, ended, ends, max_episode_steps),
             *doubts.about_bounds(taken, choice_space),
         ]
-        if next_states is not None and episode_ids is None and initial_observations is None:
-            warnings += doubts.about_order(ends, ended | marked)
+        flaws = []
+        if next_states is not None:
+            flaws += doubts.about_next_states(states, next_states, ~(ends | ended))
+            if episode_ids is None and initial_observations is None:
+                flaws += doubts.about_order(ends, ended | marked)
         if propensities is not None:
             propensities = declarations.checked_propensities(propensities, rows, choice_space)
         kept: Array | slice = slice(None)
@@ -214,7 +218,8 @@ class Dataset:
             can_terminate=can_terminate is None or bool(can_terminate),
             features=declarations.checked_features(features, state_space, choice_space),
             dropped=rows - len(next_states),
-            warnings=tuple(warnings),
+            warnings=(*warnings, *flaws),
+            flaws=tuple(flaws),
             fragments=~whole,
             max_episode_steps=max_episode_steps,
             behavior_probs=declarations.checked_behavior(behavior_probs, state_space, choice_space),

@@ -67,7 +67,9 @@ def checked_features(features: ArrayLike | None, states: Space, actions: Space) 
 def checked_propensities(values: ArrayLike, rows: int, actions: Space) -> Array:
     if not isinstance(actions, Discrete):
         raise InputError("propensities are probabilities, so the actions must be discrete")
-    chances = columns.scalars("propensities", values, rows)
+    chances = columns.scalars(
+        "propensities", np.full(rows, values) if np.isscalar(values) else values, rows
+    )
     reason = "is not a logged action's probability, which is above 0 and at most 1"
     columns.refuse_first("propensities", chances, (chances <= 0) | (chances > 1 + 1e-6), reason)
     return frozen(chances, np.float64)

@@ -7,7 +7,7 @@ from ..types import Array, Space
 from . import episodes
 
 _FEWEST_EPISODES, _SHARE_AT_LIMIT = 3, 0.2
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _SHARE_OF_GAPS = 20, 0.02
 
 
 def hidden_time_limit(
@@ -37,19 +37,32 @@ def about_time_limit(
     return [
         f"episodes are marked as ended after exactly {limit} steps, which the state doesn't show. "
         "If that is only a time limit, mark those rows as timeouts (--timeout, or --cut-short). "
-        "If nothing is earned afterwards, agents do better with the step among the features."
+        "If nothing is earned afterwards, a policy does better if it is told the step: as a "
+        "feature, or in a column for --step that counts each episode's rows."
     ]
 
 
 def about_order(ends: Array, marked_ends: Array) -> list[str]:
     """For a log whose episodes were found by where s′ is not the next row."""
     jumps = ends[~marked_ends]
-    if len(jumps) < _FEWEST_ROWS or jumps.mean() < 0.5:
+    if len(jumps) < _FEWEST_ROWS or jumps.mean() < 0.25:
         return []
     return [
         f"{jumps.mean():.0%} of the rows are not followed by their next observation, so they seem "
         "not to be in time order, and the start states are guesses. Sort the rows, or give "
         "initial_observations."
+    ]
+
+
+def about_next_states(states: Array, next_states: Array, goes_on: Array) -> list[str]:
+    """`goes_on` marks the rows whose episode goes on in the following row."""
+    differs = (next_states[:-1] != states[1:]).reshape(len(states) - 1, states[0].size).any(axis=1)
+    if (wrong := differs[goes_on[:-1]]).sum() < max(_FEWEST_ROWS, _SHARE_OF_GAPS * len(wrong)):
+        return []
+    return [
+        f"in {wrong.mean():.0%} of the rows, the next state is not the state of the episode's "
+        "following row. Either rows are missing or out of order, or the next states are wrong, "
+        "and should be left out."
     ]
 
 

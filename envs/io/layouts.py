@@ -16,6 +16,7 @@ from ..errors import InputError, naming
 from ..flattening import flat_rows
 from .metadata import D4RL_KEY, arguments_from_metadata
 from .readers import loaded, opened
+from .vectorised import unstacked
 
 #: Names for a flag that is raised at a timeout too.
 DONE = ("dones", "done")
@@ -94,10 +95,17 @@ def _read_columns(log: Mapping[str, Any], get: _Getter) -> dict[str, Any]:
     if missing := [field for field in _REQUIRED if not found[field]]:
         raise InputError(f"has no {', '.join(missing)}. It holds: {', '.join(list(log)[:12])}")
     arrays = {field: get(name) for field, name in found.items() if name}
-    rows = len(columns.numbers("rewards", arrays["rewards"]))
+    if "discrete_action" in log and "version" not in log:
+        raise InputError(
+            "it has no version, so a d3rlpy before 1.0 wrote it, which expected each reward on the "
+            "row after its action. Move the rewards up a row, and give the arrays to load_dataset"
+        )
     if found["terminals"] in DONE and "timeouts" in arrays:
-        done, cut_short = (columns.flags(n, arrays[n], rows) for n in ("terminals", "timeouts"))
-        arrays["terminals"] = done & ~cut_short
+        done, cut_short = (columns.numbers(n, arrays[n]) for n in ("terminals", "timeouts"))
+        if done.size == cut_short.size:
+            arrays["terminals"] = np.where(cut_short.reshape(done.shape), 0, done)
+    arrays, doubts = unstacked(arrays)
+    rows = len(columns.numbers("rewards", arrays["rewards"]))
     if D4RL_KEY in log:
         arrays |= arguments_from_metadata(np.asarray(get(D4RL_KEY)).item())
     if "episode_terminals" in log:
@@ -105,7 +113,8 @@ def _read_columns(log: Mapping[str, Any], get: _Getter) -> dict[str, Any]:
     unread = [name for name in log if name not in (*found.values(), "episode_terminals")]
     unread = [name for name in unread if not (name in DONE and found["timeouts"])]
     return arrays | {
-        "warnings": [
+        "warnings": doubts
+        + [
             f"{name!r} holds a flag for each row, and was not read. If it marks where episodes "
             "end, call it terminals, or timeouts where they were only cut short."
             for name in unread

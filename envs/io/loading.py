@@ -3,17 +3,20 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from ..data.dataset import Dataset
 from ..errors import InputError, naming
+from ..spaces import count, kind_of
 from . import d4rl
+from .assembly import dataset_from
 from .layouts import read_episodes, read_mapping
-from .sources import D4RLSource, FileSource, Source, dataset_from
-from .tables.log import read_table_log
-from .tables.reader import Dialect, is_table
+from .sources import D4RLSource, FileSource, Source
+from .tables.files import SUFFIXES, Dialect, is_table
+from .tables.log import read_table_log, stated_propensities
 from .tables.roles import Roles
 
 
@@ -28,7 +31,8 @@ def load_dataset(
             if it isn't cached), a Minari id or folder, a dict of arrays such as `d4rl` returns, a
             list with such a dict for each episode, or a table whose columns have the usual names.
         **declared: What the source doesn't say, such as `action_space` or `reward_range`: any
-            optional argument of `Dataset.from_arrays`.
+            optional argument of `Dataset.from_arrays`, or an `action_kind`, which is "discrete" or
+            "continuous".
 
     Raises:
         InputError: The source can't be found or read. The message names the cause.
@@ -49,6 +53,21 @@ def load_dataset(
     if is_table(Path(source)):
         return read_table_log(Path(source).expanduser(), Roles(), Dialect(), **declared)[0]
     return locate(os.fspath(source)).load(**declared)
+
+
+def read_arrays(source: str | Path, roles: Roles, dialect: Dialect, **declared: Any) -> Dataset:
+    """A log that is no table, to which only --action-kind and a stated --propensity apply."""
+    if (replace(roles, action_kind=None, propensity=None), dialect) != (Roles(), Dialect()):
+        raise InputError(f"options about columns are for {', '.join(SUFFIXES)} files, not {source}")
+    data = load_dataset(source, **declared, action_kind=roles.action_kind)
+    if roles.propensity is None:
+        return data
+    with naming(str(source)):
+        if kind_of(data.observation_space, data.action_space) == "control":
+            raise InputError("--propensity gives probabilities, so the actions must be discrete")
+        own = range(count(data.action_space)) if data.own_actions is None else data.own_actions
+        chances = stated_propensities(roles.propensity, list(map(str, own)))
+    return replace(data, propensities=chances[data.actions])
 
 
 def locate(name: str, folder: Path = Path()) -> Source:

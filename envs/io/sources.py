@@ -1,7 +1,6 @@
 """Where a log comes from, and what is known about it before any row is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from ..streams import stream
 from ..tasks.simulator import Simulator
 from ..types import Array, Space
 from . import d4rl
+from .assembly import dataset_from
 from .layouts import read_file
 
 _RANDOM_ROWS = 100_000
@@ -43,14 +43,6 @@ class Source(ABC):
     def simulator(self, *, trusted: bool = False) -> Simulator:
         """The environment that it was recorded in."""
         raise InputError(f"{self.place} names no environment. Set env to a Gymnasium id")
-
-
-def dataset_from(stored: Mapping[str, Any], declared: Mapping[str, Any]) -> Dataset:
-    given = {name: value for name, value in declared.items() if value is not None}
-    arguments = {**stored, **given}
-    doubts = arguments.pop("warnings", ())
-    data = Dataset.from_arrays(**arguments)
-    return replace(data, warnings=(*data.warnings, *doubts))
 
 
 @dataclass

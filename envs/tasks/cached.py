@@ -1,8 +1,6 @@
 """A task whose simulator is slow, so that its logs and mean returns are kept on disk."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
@@ -10,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
-from ..files import cache_folder, draft_of, write_atomically
+from ..files import cache_folder, cached_file
 from .generated import GeneratedTask
 
 _LIBRARIES = ("numpy", "scipy", "gymnasium", "mujoco", "gymnasium-robotics")
@@ -32,30 +29,28 @@ class CachedTask(GeneratedTask):
         return super().scoring_digest + self.policy_digest
 
     def _mean_return(self, behavior: str | None) -> float:
-        with self._entry(".txt", behavior, self.gamma, self.discounted) as path:
-            if not path.exists():
-                write_atomically(path, repr(super()._mean_return(behavior)))
-            return float(path.read_text(encoding="utf-8"))
+        measure = super()._mean_return
+        path = self._path(".txt", behavior, self.gamma, self.discounted)
+        with cached_file(path, lambda draft: draft.write_text(repr(measure(behavior)))):
+            return float(path.read_text())
 
     def _columns(self, behavior: str, size: int, seed: int) -> dict[str, Any]:
         """A smaller log is the start of a larger one, so only the largest yet is kept."""
-        with self._entry(".npz", behavior, seed) as path:
-            if path.exists():
-                with np.load(path) as kept:
-                    if len(kept["rewards"]) >= size:
-                        return {name: kept[name][:size] for name in kept}
-            columns = super()._columns(behavior, size, seed)
-            with draft_of(path) as draft:
-                np.savez(draft, **columns)
-            return columns
+        path, simulate = self._path(".npz", behavior, seed), super()._columns
 
-    @contextmanager
-    def _entry(self, suffix: str, *facts: object) -> Iterator[Path]:
-        """The file for these facts. One worker makes it, and the others wait."""
+        def is_long_enough(path: Path) -> bool:
+            with np.load(path) as kept:
+                return len(kept["rewards"]) >= size
+
+        def save(draft: Path) -> None:
+            np.savez(draft, **simulate(behavior, size, seed))
+
+        with cached_file(path, save, is_long_enough), np.load(path) as kept:
+            return {name: kept[name][:size] for name in kept}
+
+    def _path(self, suffix: str, *facts: object) -> Path:
         key = repr((_code_digest(), self.policy_digest, self.simulator, facts))
-        path = cache_folder("tasks") / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
-        with FileLock(path.with_suffix(".lock")):
-            yield path
+        return cache_folder("tasks") / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
 
 
 @cache

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ...envs import load_dataset
-from ...envs.errors import InputError
+from ...envs.io.loading import read_arrays
+from ...envs.io.tables.files import Dialect, is_table
 from ...envs.io.tables.log import read_table_log
-from ...envs.io.tables.reader import Dialect, is_table
 from ...envs.io.tables.roles import Roles
 from ...envs.tasks.logged import describe_env, named_simulator
 
@@ -26,10 +25,8 @@ def inspect_data(
     if is_table(Path(source)):
         data, encoding = read_table_log(Path(source), roles, dialect, **declared)
         columns = {"features": list(encoding.features), "actions": encoding.actions}
-    elif (roles, dialect) != (Roles(), Dialect()):
-        raise InputError(f"options about columns are for tables, and {source} is none")
     else:
-        data = load_dataset(source, **declared)
+        data = read_arrays(source, roles, dialect, **declared)
     return {
         "transitions": len(data),
         "episodes": data.episodes,

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from ...envs.errors import InputError
 from ..execution.store import POLICIES, Store
 from ..paper import STUDIES
 from ..paper.tables import read_studies, table_name
-from ..reporting.report import report
-from ..storage.output_folder import OutputFolder
+from ..reporting.report import write_report
+from ..storage.output_folder import writing_to
 from ..storage.results import (
     CURVE_COLUMNS,
     LEVEL,
@@ -48,14 +48,13 @@ def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
     studies = [name for name in STUDIES if tables[table_name(name)] is not None]
     manifest["experiment"]["studies"] = studies
     policies = _policy_files(runs) if saved else {}
-    OutputFolder(out).require_free([*RUN_FILES, *map(table_name, studies)])
-    store = Store(out)
-    with store.locked():
+    with writing_to(out) as output:
+        output.require_free([*RUN_FILES, *map(table_name, studies)])
+        store = Store(out)
         for name, path in policies.items():
             store.add_policy(name, path.read_bytes())
-        output = OutputFolder(out)
         write_results(output, tables, {"command": command, **manifest})
-        report(out, output=output)
+        write_report(out, output)
 
 
 def _chosen_runs(folders: Sequence[Path]) -> pd.DataFrame:
@@ -146,4 +145,35 @@ def _joined_manifest(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, A
     experiment = {"name": "merged", **next(iter(experiments.values()))}
     experiment = {k: v for k, v in experiment.items() if k not in ("first_seed", "seeds")}
     experiment |= {"agents": agents, "tasks": [task for _, task in tasks.values()]}
-    return {"experiment": experiment, "merged": list(manifests.values())}
+    code = _joined_code(manifests)
+    return {"experiment": experiment, "code": code, "merged": list(manifests.values())}
+
+
+def _joined_code(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, dict[str, str]]:
+    """The digests of the files behind pessibench, and behind each agent and task of the user's."""
+    seen: dict[tuple[str, str], tuple[Path, str]] = {}
+    for folder, manifest in manifests.items():
+        for subject, files in _code_of(manifest):
+            for name, digest in files.items():
+                home, first = seen.setdefault((subject, name), (folder, digest))
+                if first != digest:
+                    remedy = "Run one of them again" + ", or give it another label" * (
+                        " " in subject
+                    )
+                    raise InputError(
+                        f"{subject} was different code in {home} and in {folder}: its {name} "
+                        f"differs. {remedy}"
+                    )
+    code: dict[str, dict[str, str]] = {}
+    for (subject, name), (_, digest) in seen.items():
+        code.setdefault(subject, {})[name] = digest
+    return code
+
+
+def _code_of(manifest: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """Before manifests had `code`, they named only the release."""
+    yield from manifest.get("code", {}).items()
+    for part in manifest.get("merged", ()):
+        yield from _code_of(part)
+    if release := manifest.get("packages", {}).get("pessibench"):
+        yield "pessibench", {"release": release} | ({} if "code" in manifest else {"source": ""})

@@ -5,7 +5,6 @@ from pathlib import Path
 from ...envs.errors import InputError
 from ..reporting.report import report
 from ..reporting.view import View
-from ..storage.output_folder import OutputFolder
 
 
 def report_for_paper(folder: Path, view: View, out: Path | None) -> None:
@@ -15,4 +14,4 @@ def report_for_paper(folder: Path, view: View, out: Path | None) -> None:
         raise InputError(f"{out} holds results, whose own report this would replace. Change --out")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, where a folder must go")
-    report(folder, view, output=OutputFolder(out))
+    report(folder, view, out=out)

@@ -25,8 +25,8 @@ from ..execution.runner import Advance, Runner, RunOptions
 from ..execution.stopping import stoppable
 from ..execution.store import POLICIES, Store
 from ..paper.tables import run_studies, table_name
-from ..reporting.report import report
-from ..storage.output_folder import OutputFolder
+from ..reporting.report import write_report
+from ..storage.output_folder import OutputFolder, writing_to
 from ..storage.results import RUN_FILES, read_manifest, run_tables, write_results
 from .dry_run import training_seconds
 
@@ -65,18 +65,19 @@ def run(
     warn = partial(console.print, "warning:")
     for message in experiment.ignored_settings():
         warn(message)
-    manifest = {
+    manifest: dict[str, object] = {
         "command": command,
         "experiment": experiment.resolved(),
         "device": device,
         "packages": package_versions(),
     }
-    store, keys = Store(out), RunKeys(warn)
+    keys = RunKeys(warn)
     uses_device = any(entry.agent.uses_device for entry in experiment.agents)
     if uses_device:
         print(f"Gradient-trained agents run on: {_device_name(device, address)}", flush=True)
     needs_gpu = uses_device and device == "cuda"
-    with store.locked():
+    with writing_to(out) as output:
+        store = Store(out)
         with open_pool(workers, address, experiment.code, needs_gpu=needs_gpu) as pool:
             left = stop_after and stop_after - (monotonic() - began)
             try:
@@ -92,9 +93,9 @@ def run(
                 console.print(f"Stopped, with the work so far in {out}. The same command goes on")
                 return _STOPPED_STATUS
         others = None if earlier is None else on_same_cells(earlier, records, warn)
-        output = OutputFolder(out)
+        manifest["code"] = keys.code_used()
         write_results(output, run_tables(records, others) | studies, manifest)
-        report(out, output=output)
+        write_report(out, output)
     for message in discounting_warnings(records):
         warn(message)
     for status in ("skipped", "diverged", "failed"):

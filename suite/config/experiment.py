@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 from gymnasium import Space, Wrapper
 
 from ...algorithms import Agent
+from ...algorithms.provenance.reads import watching
 from ...algorithms.provenance.user_code import UserCode
 from ...algorithms.settings import ignored_settings, supported_kinds
 from ...envs.coverage.levels import Level
@@ -18,7 +19,7 @@ from ...envs.errors import InputError, unknown
 from ...envs.spaces import Kind, kind_of
 from ...envs.tasks.logged import UnloadedTask
 from ...envs.tasks.task import Task
-from ..ope.estimated_task import EstimatedTask
+from ..estimators.estimated_task import EstimatedTask
 
 MAX_RUNS = 10_000_000
 
@@ -76,7 +77,7 @@ class TaskEntry:
         if isinstance(self.task, EstimatedTask):
             return (self.task.log.observation_space, self.task.log.action_space), []
         maker = self.task.simulator if isinstance(self.task, UnloadedTask) else self.task
-        with closing(maker.make_env()) as env:
+        with watching(bool(self.code.entries)), closing(maker.make_env()) as env:
             layers = [env]
             while isinstance(layers[-1], Wrapper):
                 layers.append(layers[-1].env)

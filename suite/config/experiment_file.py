@@ -5,7 +5,6 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -13,7 +12,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
-from ...algorithms.provenance.user_code import UserCode, code_behind, code_of, is_ours, load_file
+from ...algorithms.provenance.places import is_ours
+from ...algorithms.provenance.reads import watching
+from ...algorithms.provenance.user_code import UserCode, code_behind, code_of, load_files
 from ...algorithms.registry import method_named
 from ...algorithms.settings import configured, supported_kinds
 from ...envs.coverage.levels import SWEEPS, Level
@@ -25,7 +26,7 @@ from ...envs.tasks.options import finished, split_options
 from ...envs.tasks.registry import TASKS, build, make_task, plain_name
 from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
-from ..ope.estimated_task import estimated_task
+from ..estimators.estimated_task import estimated_task
 from ..paper import STUDIES
 from ..storage.results import SELECTORS
 from .experiment import AgentEntry, Experiment, TaskEntry, named
@@ -126,13 +127,13 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     file = _checked(_File, {**_inherited(document.get("extends")), **document}, "experiment")
     tables = [_checked(_AgentTable, item, "agents") for item in file.agents]
     task_tables = [_checked(_TaskTable, item, "tasks") for item in file.tasks]
-    load = cache(lambda name: load_file(path.parent / name))
     own_files = [table.file for table in tables] + [table.file for table in task_tables]
-    code = [load(name) for name in own_files if name]
+    loaded = load_files(path.parent / name for name in own_files if name)
+    code = list(loaded.values())
     for study in file.studies:
         if study not in STUDIES:
             raise InputError(unknown("study", study, STUDIES))
-    tasks = _tasks(task_tables, path.parent, load)
+    tasks = _tasks(task_tables, path.parent, loaded)
     agents = [agent for table in tables for agent in _agents(table, tasks, file.protocols)]
     code += [code_of(type(entry.agent)) for entry in agents]
     homes = [task.builder.__module__ for task in tasks]
@@ -209,7 +210,7 @@ def _agents(table: _AgentTable, tasks: Sequence[TaskEntry], protocols: bool) -> 
 
 
 def _tasks(
-    tables: Sequence[_TaskTable], folder: Path, load: Callable[[str], UserCode]
+    tables: Sequence[_TaskTable], folder: Path, loaded: Mapping[Path, UserCode]
 ) -> tuple[TaskEntry, ...]:
     """Tables that describe the same task are joined, so that each can sweep something else."""
     entries: list[TaskEntry] = []
@@ -219,7 +220,7 @@ def _tasks(
         if index == len(entries):
             builder, task = _task(table, folder)
             label = checked_label(table.label or task.name)
-            code = load(table.file) if table.file else UserCode()
+            code = loaded[folder / table.file] if table.file else UserCode()
             entries.append(TaskEntry(label, task, source, (), builder, code))
         entry = entries[index]
         levels = _levels(table, entry.task)
@@ -258,4 +259,6 @@ def _task(table: _TaskTable, folder: Path) -> tuple[Callable[..., Any], Task | U
         subject = f"task {options.get('data') or options.get('env') or 'with no name'}"
         builder: Callable[..., Any] = estimated_task if "evaluator" in options else logged_task
         return builder, build(builder, subject, table.name, folder, **options)
-    return TASKS[plain_name(table.name)][0], make_task(table.name, **options)
+    builder = TASKS[plain_name(table.name)][0]
+    with watching(not is_ours(builder.__module__)):
+        return builder, make_task(table.name, **options)

@@ -1,16 +1,17 @@
 """What workers do: make a group's datasets, and train and score agents on them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
+from ...algorithms.provenance.reads import Reads, recorded, watching
 from ...algorithms.stacking import fit_stack
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
@@ -75,12 +76,29 @@ class JobAnswer(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
-def make_data(task: Task, cells: Sequence[Cell]) -> tuple[list[Dataset | None], list[DataSummary]]:
+class Watched(NamedTuple):
+    """One of a job's answers, and what the user's code had read by its end."""
+
+    answer: Any
+    #: None if there is no such code.
+    reads: Reads | None
+
+
+def watched(job: Callable[..., list[Any]], has_user_code: bool, *arguments: Any) -> list[Watched]:
+    with watching(has_user_code):
+        answers = job(*arguments)
+    reads = recorded() if has_user_code else None
+    return [Watched(answer, reads) for answer in answers]
+
+
+def make_data(
+    task: Task, cells: Sequence[Cell], has_user_code: bool = False
+) -> tuple[list[Dataset | None], list[DataSummary]]:
     """Each cell's dataset, and its summary.
 
     None stands for the task's whole log, so that a node needn't hold a second copy of it.
     """
-    with job_conditions():
+    with job_conditions(), watching(has_user_code):
         datasets = [task.dataset_at(*cell) for cell in cells]
         returns = {level: task.level_return(level) for level in {cell.level for cell in cells}}
         coverage = {data: task.coverage(data) for data in set(datasets)}

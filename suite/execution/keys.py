@@ -1,24 +1,28 @@
-"""The key under which a run is stored: a digest of everything that its result depends on."""
+"""The key under which a run is stored: a digest of all that is known to decide its result."""
 
 import hashlib
 import json
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ...algorithms import Agent
 from ...algorithms.provenance.fingerprint import (
     Definition,
     UnseenCode,
-    code_digest,
     library_versions,
+    own_code_digest,
+    source_digest,
+    user_code_facts,
 )
 from ...algorithms.provenance.user_code import UserCode
 from ...envs.tasks.logged import UnloadedTask
-from ..config.experiment import TaskEntry
-from .conditions import job_conditions
+from ..config.experiment import AgentEntry, TaskEntry
 
 _FORMAT_VERSION = 1
 
@@ -33,8 +37,9 @@ class RunKeys:
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._digests: dict[object, str] = {}
+        self._facts: dict[object, dict[str, str]] = {}
         self._warned: set[str] = set()
+        self._used: dict[str, dict[str, str]] = defaultdict(dict)
 
     def of_job(
         self, job: Definition, task: TaskEntry, agents: Sequence[Agent], *conditions: object
@@ -44,33 +49,61 @@ class RunKeys:
         scoring = repr(own.simulator) if isinstance(own, UnloadedTask) else own.scoring_digest
         # Compiled steps round differently.
         compiling = [os.environ.get("PESSIBENCH_COMPILE") for a in agents if a.uses_device]
-        definitions = task.builder, type(task.task), *task.env_classes
         return _key(
-            [job.__name__, self._code(job)],
-            [task.task.name, task.source, scoring, compiling],
-            self._code(*definitions, label=task.label, files=task.code),
-            [[a.name, a.model_dump(mode="json"), self._code(type(a))] for a in agents],
+            [job.__name__, self._own_code],
+            [task.task.name, task.source, scoring, compiling, self._of_task(task)],
+            [[a.name, a.model_dump(mode="json"), self._user_code(type(a))] for a in agents],
             *conditions,
         )
 
     def of_study(self, measure: Definition, part: Any, seeds: range) -> str:
         """The key of one part of a study."""
-        code = self._code(measure, job_conditions)
-        return _key(measure.__module__, code, part, seeds.start, seeds.stop)
+        return _key(measure.__module__, self._own_code, part, seeds.start, seeds.stop)
 
-    def _code(
+    def has_user_code(self, task: TaskEntry, agents: Sequence[Agent] = ()) -> bool:
+        return bool(self._of_task(task) or any(self._user_code(type(a)) for a in agents))
+
+    def note_use(self, task: TaskEntry, entry: AgentEntry, reads: Mapping[str, str]) -> None:
+        """Remember the code of a run, and what that read, for `code_used`."""
+        files = {f"read {Path(path).name}": digest for path, digest in sorted(reads.items())}
+        files = {name: d for name, d in files.items() if d and not d.startswith("folder")}
+        for subject, facts in (
+            (f"task {task.label}", self._of_task(task)),
+            (f"agent {entry.label}", self._user_code(type(entry.agent))),
+        ):
+            if facts:
+                self._used[subject] |= {n: d for n, d in (facts | files).items() if n != "setting"}
+
+    def code_used(self) -> dict[str, dict[str, str]]:
+        """For the manifest, by which `merge` tells code apart. It names no folder of the user's."""
+        used = {"pessibench": {"source": source_digest()}} | dict(sorted(self._used.items()))
+        return {subject: dict(sorted(files.items())) for subject, files in used.items()}
+
+    @cached_property
+    def _own_code(self) -> dict[str, str]:
+        return self._seen(lambda: {"source": own_code_digest()})
+
+    def _of_task(self, task: TaskEntry) -> dict[str, str]:
+        definitions = task.builder, type(task.task), *task.env_classes
+        return self._user_code(*definitions, label=task.label, files=task.code)
+
+    def _user_code(
         self, *definitions: Definition, label: str = "", files: UserCode | None = None
-    ) -> str:
-        if (definitions, label) not in self._digests:
-            try:
-                digest = code_digest(definitions, files)
-            except UnseenCode as cause:
-                digest = secrets.token_hex(16)  # which no stored run has
-                if str(cause) not in self._warned:
-                    self._warned.add(str(cause))
-                    self._warn(f"{cause}, so the runs that use it are not reused")
-            self._digests[definitions, label] = digest
-        return self._digests[definitions, label]
+    ) -> dict[str, str]:
+        if (definitions, label) not in self._facts:
+            self._facts[definitions, label] = self._seen(
+                partial(user_code_facts, definitions, files)
+            )
+        return self._facts[definitions, label]
+
+    def _seen(self, facts: Callable[[], dict[str, str]]) -> dict[str, str]:
+        try:
+            return facts()
+        except UnseenCode as cause:
+            if str(cause) not in self._warned:
+                self._warned.add(str(cause))
+                self._warn(f"{cause}, so the runs that use it are not reused")
+            return {"code with no file": secrets.token_hex(16)}  # which no stored run has
 
 
 def _key(*parts: object) -> str:

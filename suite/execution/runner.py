@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...algorithms.neural.training.checkpoint import Stopped
+from ...algorithms.provenance.reads import Reads, recorded, unchanged
 from ...algorithms.stacking import stackable_groups
 from ..config.experiment import AgentEntry, Experiment
 from .board import Board, run_folder
 from .cell_groups import CellGroup, Warn, cell_groups, even_parts
-from .jobs import DataSummary, JobAnswer, RunResult, Training, make_data, run_stack
+from .jobs import DataSummary, RunResult, Training, Watched, make_data, run_stack, watched
 from .keys import RunKeys
 from .learning_curves import Member
 from .pool import Pool
@@ -77,7 +78,7 @@ class Runner:
             if groups and has_room and not self.store.stop_flag.exists():
                 group = groups.popleft()
                 datasets, summaries = self.pool.submit_pair(
-                    make_data, group.shared_task, group.cells
+                    make_data, group.shared_task, group.cells, self.keys.has_user_code(group.task)
                 )
                 self._jobs.watch(summaries, partial(self._start_agents, group, datasets))
             elif self._jobs:
@@ -117,10 +118,11 @@ class Runner:
             key = self._key(run_stack, ready, place, [entry], curves)
             board = self._board(ready, place, entry, key)
             planned.append(_Planned(entry, Member(place, entry.agent, seed, curves, board)))
-            if (result := self._stored_run(key)) is None:
+            content, reads = self._stored(key)
+            if (result := self._usable(content)) is None:
                 missing[index] = key
                 continue
-            record = self._add_run(ready, planned[-1], result)
+            record = self._add_run(ready, planned[-1], result, reads or {})
             if board and not board.exists():
                 with closing(Board()) as writer:
                     for point in record["curve"]:
@@ -135,9 +137,20 @@ class Runner:
         finish = partial(self._finish_runs, ready, planned)
         self._start(run_stack, ready, [runs[0][1]], missing, arguments, finish)
 
-    def _stored_run(self, key: str) -> RunResult | None:
+    def _stored(self, key: str) -> Watched:
+        """The answer is None if there is none, or if something that it read has changed."""
+        found = Watched(*self.store.load(key) or (None, {}))
+        return found if unchanged(found.reads or {}) else Watched(None, {})
+
+    def _keep(self, key: str, answer: object, reads: Reads | None) -> Reads:
+        """A user's task is built in this process, so what was read here counts too."""
+        reads = {} if reads is None else recorded() | reads
+        self.store.save(key, [answer, reads])
+        return reads
+
+    def _usable(self, content: dict[str, Any] | None) -> RunResult | None:
         """None too if its policy is wanted, and is not there."""
-        if (content := self.store.load(key)) is None:
+        if content is None:
             return None
         result = RunResult(**content)
         if not self.options.save_policies or result.status == "skipped":
@@ -148,18 +161,18 @@ class Runner:
         return None if lacking else result
 
     def _finish_runs(
-        self, ready: _Ready, planned: list[_Planned], keys: Keys, answers: list[JobAnswer | Failure]
+        self, ready: _Ready, planned: list[_Planned], keys: Keys, answers: list[Watched | Failure]
     ) -> None:
         for (index, key), answer in zip(keys.items(), answers, strict=True):
             if isinstance(answer, Failure):  # not stored: its cause may have passed by next time
-                self._add_run(ready, planned[index], RunResult("failed", answer.cause))
+                self._add_run(ready, planned[index], RunResult("failed", answer.cause), {})
                 continue
-            result, file, notices = answer
+            result, file, notices = answer.answer
             if file is not None:
                 name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
                 result = replace(result, policy=name)
-            self.store.save(key, asdict(result))
-            self._add_run(ready, planned[index], result)
+            reads = self._keep(key, asdict(result), answer.reads)
+            self._add_run(ready, planned[index], result, reads)
             for notice in notices:
                 self._warn_once(notice)
         if not isinstance(answers[0], Failure):
@@ -170,7 +183,7 @@ class Runner:
         missing, cells = {}, ready.group.cells
         for place in range(len(cells)):
             key = self._key(score_candidates, ready, place, grid)
-            if (scores := self.store.load(key)) is None:
+            if (scores := self._stored(key).answer) is None:
                 missing[place] = key
             else:
                 self._add_scores(ready, grid, place, scores)
@@ -190,8 +203,8 @@ class Runner:
                 subject = f"{grid[0].label} on {ready.group.task.label}"
                 self._warn_once(f"{subject}: no selection: {scores.cause}")
             else:
-                self.store.save(key, scores)
-                self._add_scores(ready, grid, place, scores)
+                self._keep(key, *scores)
+                self._add_scores(ready, grid, place, scores.answer)
 
     def _key(
         self,
@@ -226,9 +239,10 @@ class Runner:
         """`for_each_key` holds as many entries as are trained for one key."""
         if keys:
             limit = self.experiment.time_limit
+            has_user_code = self.keys.has_user_code(ready.group.task, [for_each_key[0].agent])
             stack = Stack(
                 keys=keys,
-                job=job,
+                job=partial(watched, job, has_user_code),
                 arguments=lambda keys: (ready.group.shared_task, ready.datasets, *arguments(keys)),
                 finish=finish,
                 gpu=self.options.device != "cpu" and for_each_key[0].agent.uses_device,
@@ -236,8 +250,9 @@ class Runner:
             )
             self._jobs.start(stack)
 
-    def _add_run(self, ready: _Ready, planned: _Planned, result: RunResult) -> Record:
+    def _add_run(self, ready: _Ready, planned: _Planned, result: RunResult, reads: Reads) -> Record:
         group, entry, place = ready.group, planned.entry, planned.member.place
+        self.keys.note_use(group.task, entry, reads)
         self._seconds_a_run[group.task.label, entry.label] = result.train_seconds
         if result.policy == "":
             self._warn_once(f"{entry.label}'s policies can't be saved: they are code, and not data")

@@ -6,9 +6,13 @@ from itertools import product
 from ...algorithms import Agent
 from ...algorithms.stacking import fit_stack, stackable_groups
 from ...envs.data.dataset import Dataset
+from ...envs.data.subsets import split_episodes
 from ...envs.policy import Mixture, Policy
+from ...envs.streams import stream
 from ...envs.tasks.task import Task
-from ..ope.selectors import held_out_scores, split_for_selection
+from ..estimators import registry
+from ..estimators.evidence import Evidence
+from ..storage.results import SELECTORS
 from .conditions import job_conditions
 
 
@@ -27,7 +31,9 @@ def score_candidates(
     able = [p for p in seeds if not any(agent.refusal(chosen[p]) for agent in candidates)]
     scores: dict[int, list[dict[str, float]]] = {p: [{} for _ in candidates] for p in seeds}
     with job_conditions():
-        parts = {place: split_for_selection(chosen[place], seeds[place]) for place in able}
+        parts = {
+            p: split_episodes(chosen[p], (0.5, 0.5), stream(seeds[p], "selection")) for p in able
+        }
         policies: dict[tuple[int, int], Policy | Mixture] = {}
         for group in stackable_groups(candidates) if able else ():
             pairs = list(product(able, group))
@@ -36,5 +42,6 @@ def score_candidates(
             policies.update(zip(pairs, trained, strict=True))
         for place in able:
             own = [policies[place, k] for k in range(len(candidates))]
-            scores[place] = held_out_scores(own, parts[place][1], task.gamma, seeds[place])
+            evidence = Evidence(parts[place][1], task.gamma, seeds[place])
+            scores[place] = registry.scores(SELECTORS, evidence, own)
     return list(scores.values())

@@ -4,12 +4,9 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from ...envs.errors import InputError
 from ...envs.files import drop_drafts, require_absent, write_atomically
@@ -19,29 +16,19 @@ POLICIES = "policies"
 
 
 class Store:
+    """Only a command that holds the results folder may make one."""
+
     def __init__(self, results: Path) -> None:
         self._results = results.resolve()
         self._folder = self._results / ".cells"
         self._folder.mkdir(parents=True, exist_ok=True)
         #: A file whose presence asks every job to stop.
         self.stop_flag = self._folder / "stop"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for this process alone. The system frees it however the process ends."""
-        try:
-            held = FileLock(self._folder / "lock").acquire(timeout=0)
-        except Timeout as error:
-            raise InputError(
-                f"another run is using {self._folder.parent}. Wait for it, or choose another --out"
-            ) from error
-        with held:
-            self.stop_flag.unlink(missing_ok=True)
-            for folder in (self._folder, self._results, self._results / POLICIES):
-                drop_drafts(folder)
-            if not (self._folder / ".gitignore").exists():
-                write_atomically(self._folder / ".gitignore", "*\n")
-            yield
+        self.stop_flag.unlink(missing_ok=True)
+        for folder in (self._folder, self._results / POLICIES):
+            drop_drafts(folder)
+        if not (self._folder / ".gitignore").exists():
+            write_atomically(self._folder / ".gitignore", "*\n")
 
     def load(self, key: str) -> Any:
         """What was saved under `key`, or None."""

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from rich.console import Console
 
+from ...envs.errors import InputError
 from ..analysis.audit import audit_table
 from ..analysis.gains import gain_table
 from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
@@ -25,7 +26,7 @@ from ..analysis.scores import groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
 from ..paper import STUDIES
 from ..paper.tables import claims_table, file_stem, read_studies
-from ..storage.output_folder import OutputFolder
+from ..storage.output_folder import OutputFolder, writing_to
 from ..storage.results import csv_text, read_curves, read_manifest, read_runs
 from .conditions_table import conditions_table
 from .curve_figures import curve_figures
@@ -61,15 +62,21 @@ class _Results:
 
 
 def report(
-    folder: Path,
-    view: View | None = None,
-    *,
-    quiet: bool = False,
-    output: OutputFolder | None = None,
+    folder: Path, view: View | None = None, *, quiet: bool = False, out: Path | None = None
 ) -> None:
-    """Write a folder's tables, figures and page to `output`, by default the folder itself."""
+    """Write a folder's tables, figures and page to `out`, by default the folder itself."""
+    if not (folder / "runs.csv").is_file():
+        raise InputError(f"{folder} has no runs.csv")
+    with writing_to(out or folder) as output:
+        write_report(folder, output, view, quiet=quiet)
+
+
+def write_report(
+    folder: Path, output: OutputFolder, view: View | None = None, *, quiet: bool = False
+) -> None:
+    """The same, to a folder that the caller holds."""
     view = view or View()
-    results, output = _Results(folder, view), output or OutputFolder(folder)
+    results = _Results(folder, view)
     manifest, protocols = results.manifest, results.protocols
     grouped, detailed = _grouped(protocols, results.protocol)
     tables = _tables_to_draw(results, detailed)
@@ -117,7 +124,8 @@ def _redraw(folder: Path) -> None:
     results = _Results(folder, View())
     first = dict(list(results.protocols.items())[:1])  # only it is drawn
     tables = _tables_to_draw(results, _grouped(first, results.protocol)[1])
-    print(f"Drew {len(_draw(OutputFolder(folder), results, tables))} figures in {folder}")
+    with writing_to(folder) as output:
+        print(f"Drew {len(_draw(output, results, tables))} figures in {folder}")
 
 
 def _print_summary(found: Sequence[str], tables: Tables) -> None:

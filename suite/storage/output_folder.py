@@ -11,16 +11,19 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from ...envs.errors import InputError
-from ...envs.files import draft_of, write_atomically
+from ...envs.files import draft_of, drop_drafts, write_atomically
 from .signatures import looks_like_ours
 
-_LEDGER = ".pessibench-files.json"
+_LEDGER, _LOCK = ".pessibench-files.json", ".pessibench-lock"
 _FORMAT_VERSION = 1
 _REPLACED = "replaced"
 
@@ -126,6 +129,25 @@ class OutputFolder:
     def _record(self, name: str, digests: list[str]) -> None:
         self._digests = {n: d for n, d in (self._digests | {name: digests}).items() if d}
         write_atomically(self.path / _LEDGER, _ledger_text(self._digests))
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[OutputFolder]:
+    """Hold the folder for this command alone. The system frees it however the process ends."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        held = FileLock(path / _LOCK).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(
+            f"another command is using {path}. Wait for it, or choose another --out"
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"can't write in {path}: {error.strerror}. Choose another --out"
+        ) from error
+    with held:
+        drop_drafts(path)
+        yield OutputFolder(path)
 
 
 def _other_name(name: str) -> str:

@@ -46,7 +46,7 @@ _BEGINNINGS = {
     "leaderboard.tex": rb"% Needs \\usepackage{booktabs}. A range of ranks is a tie",
     "report.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
     "comparison.csv": rb"policy,episodes,estimate,ci_low,",
-    "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which",
+    "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which|[^\n]*\n\nValues are the ",
     "policy.safetensors": rb".{8}{__metadata__:{((format_version:\d+,)?about:{\\agent|.*chosen-p)",
     "comparison.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
 }

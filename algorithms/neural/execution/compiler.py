@@ -5,15 +5,14 @@ import hashlib
 import os
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from ....envs.errors import InputError, unknown
-from ....envs.files import cache_folder, draft_of
+from ....envs.files import cache_folder, cached_file
 from ..modules import products
 from ..modules.layers import COMPILING, OWN_PRODUCTS
 from .flat_step import CantRecord, FlatStep, Program
@@ -49,10 +48,8 @@ def compiled(step: FlatStep) -> Program:
         step.checked(*step.example)
         graph = _graph_to_compile(step, own_products=load_product_kernel())
         path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
-        with FileLock(path.with_suffix(".lock")):  # one worker compiles, and the rest wait
-            if not path.exists():
-                _compile(graph, step.example, path)
-        return _load(path)
+        with cached_file(path, partial(_compile, graph, step.example)):
+            return _load(path)
 
 
 def load_product_kernel() -> bool:
@@ -65,16 +62,15 @@ def load_product_kernel() -> bool:
         cache_folder("steps") / f"{digest.hexdigest()[:32]}.so",
         Path(torch.__file__).parent,
     )
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-std=c++17"
-            paths = f"-I{home / 'include'}", f"-L{home / 'lib'}", "-ltorch_cpu"
-            with draft_of(path) as draft:
-                command = [_compiler(), *flags, "-x", "c++", "-", *paths, "-o", str(draft)]
-                subprocess.run(
-                    command, input=products.KERNEL.encode(), capture_output=True, check=True
-                )
-    ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
+
+    def build(draft: Path) -> None:
+        flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-std=c++17"
+        paths = f"-I{home / 'include'}", f"-L{home / 'lib'}", "-ltorch_cpu"
+        command = [_compiler(), *flags, "-x", "c++", "-", *paths, "-o", str(draft)]
+        subprocess.run(command, input=products.KERNEL.encode(), capture_output=True, check=True)
+
+    with cached_file(path, build):
+        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
     return True
 
 
@@ -124,9 +120,9 @@ def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> N
     operator = torch.ops.pessibench.product.default
     if graph.graph.find_nodes(op="call_function", target=operator):
         options["aot_inductor.custom_ops_to_c_shims"] = {operator: [products.SIGNATURE]}
-    with torch.no_grad(), draft_of(path) as draft:
+    with torch.no_grad():
         program = torch.export.export(graph, tuple(inputs), strict=False)
-        aoti_compile_and_package(program, package_path=str(draft), inductor_configs=options)
+        aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
 
 
 @cache

@@ -14,13 +14,15 @@ from safetensors.torch import save
 
 from ....envs.errors import InputError
 from ....envs.files import write_atomically
+from ....envs.storable import checksum
 from ...agent import Agent, Run
-from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
+from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest, user_homes
+from ...provenance.reads import recorded, unchanged
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
 
 SECONDS_BETWEEN_SAVES = 60.0
-_FORMAT_VERSION = "2"
+_FORMAT_VERSION = "3"
 _METRIC = "metric "
 _CONSTANTLY = ContextVar("saving_constantly", default=False)
 _MUST_STOP = ContextVar[Callable[[], bool]]("must_stop", default=lambda: False)
@@ -60,6 +62,7 @@ class Checkpoint:
         self, agents: Sequence[Agent], runs: Sequence[Run], *, always: bool = False
     ) -> None:
         self._path, self._always, self._saved_at = None, always, monotonic()
+        self._is_users = bool(user_homes([type(agents[0])]))
         if runs[0].checkpoints is None:
             return
         try:
@@ -72,7 +75,10 @@ class Checkpoint:
         self._path = runs[0].checkpoints / f"{digest}.safetensors"
 
     def restore(self, state: State) -> tuple[int, State, Metrics]:
-        """The steps done, the state, and the latest metrics. With no file, 0 and `state`."""
+        """The steps done, the state, and the latest metrics. With no file, 0 and `state`.
+
+        So too if a file that the user's code had read has changed since.
+        """
         if self._path is None or not self._path.exists():
             return 0, state, {}
         try:
@@ -80,15 +86,21 @@ class Checkpoint:
                 about = file.metadata()
                 if (found := about["format_version"]) != _FORMAT_VERSION:
                     raise ValueError(f"its format is {found}, from a newer pessibench")
-                leaves = [
-                    torch.empty_like(leaf).copy_(file.get_tensor(str(index)))
-                    for index, leaf in enumerate(tree_leaves(state))
-                ]
-                metrics = {n: file.get_tensor(_METRIC + n) for n in json.loads(about["metrics"])}
-                return int(about["step"]), with_leaves(state, leaves), metrics
+                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+            if about["checksum"] != _checksum(about, tensors):
+                raise ValueError("it doesn't match its checksum")
+            if not unchanged(json.loads(about["reads"])):
+                return 0, state, {}
+            leaves = [
+                torch.empty_like(leaf).copy_(tensors[str(index)])
+                for index, leaf in enumerate(tree_leaves(state))
+            ]
+            metrics = {name: tensors[_METRIC + name] for name in json.loads(about["metrics"])}
+            return int(about["step"]), with_leaves(state, leaves), metrics
         except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(
-                f"{self._path} can't be restored ({error}). Delete it to train from the start"
+                f"{self._path} is damaged, and can't be restored ({error}). "
+                "Delete it to train from the start"
             ) from error
 
     def save_if_due(self, step: int, state: object, metrics: Metrics, *, last: bool) -> None:
@@ -100,8 +112,15 @@ class Checkpoint:
             named |= {_METRIC + name: values for name, values in metrics.items()}
             tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
             about = {"format_version": _FORMAT_VERSION, "step": str(step)}
+            about["metrics"] = json.dumps([*metrics])
+            about["reads"] = json.dumps(recorded() if self._is_users else {})
+            about["checksum"] = _checksum(about, tensors)
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, save(tensors, about | {"metrics": json.dumps([*metrics])}))
+            write_atomically(self._path, save(tensors, about))
             self._saved_at = monotonic()
         if stopping:
             raise Stopped
+
+
+def _checksum(about: dict[str, str], tensors: dict[str, torch.Tensor]) -> str:
+    return checksum(about, {name: tensor.numpy() for name, tensor in tensors.items()})

@@ -6,15 +6,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 from pydantic import BaseModel
 
+from ...data.masks import ActionMask
 from ...errors import InputError
 from ...types import Array
 
+MOST_STATES = 5000
 TRUTHS = {"true": 1.0, "false": 0.0}
 #: What stands for a missing number, in lower case. A missing label is empty.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 _SPACES, _INVISIBLE = "[ \t\u00a0\u2000-\u200a\u202f\u3000]+", "[\u00ad\u200b\u2060\ufeff]"
+
+
+def header(name: object) -> str:
+    """A column's name, in the form in which names are compared."""
+    return " ".join(str(name).split()).lower()
 
 
 def with_plain_spaces(text: "pd.Series[str]") -> "pd.Series[str]":
@@ -25,11 +34,13 @@ def with_plain_spaces(text: "pd.Series[str]") -> "pd.Series[str]":
 
 def as_labels(values: "pd.Series[Any]", *, plain_spaces: bool = True) -> "pd.Series[str]":
     """The values as text, in which 3, 3.0 and " 3" are one label, and so are TRUE and true."""
-    text = values.astype(str).mask(values.isna(), "")
+    codes, distinct = pd.factorize(values)
+    text = pd.Series([*distinct, ""], dtype=object).astype(str)  # the last is for missing values
     text = text.str.normalize("NFC")  # an accent can be saved in two ways
     text = with_plain_spaces(text) if plain_spaces else text.str.strip()
     text = text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
-    return text.mask(text.str.lower().isin(TRUTHS), text.str.lower())
+    text = text.mask(text.str.lower().isin(TRUTHS), text.str.lower())
+    return text.take(codes).set_axis(values.index)
 
 
 def as_text(cell: object) -> str:
@@ -41,13 +52,18 @@ def as_text(cell: object) -> str:
 
 def vector_parts(name: str, cells: "pd.Series[str]") -> pd.DataFrame:
     """Cells such as `[1, 2]` or `[1 2]`, as the columns `name[0]`, `name[1]`, …."""
-    parts = cells.str.strip("[]() ").str.split(r"[,\s]+", regex=True, expand=True)
-    if (short := parts.isna().any(axis=1)).any():
+    spaced = cells.str.replace(",", " ").str.strip("[]() \t\r\n")
+    lists = compute.ascii_split_whitespace(pa.array(spaced, pa.large_string()))
+    lengths = compute.list_value_length(lists).to_numpy()
+    if (short := lengths < (width := lengths.max())).any():
         raise InputError(
-            f"row {short.idxmax()}, column {name}: its vector is shorter than the others, which "
-            f"have {parts.shape[1]} numbers"
+            f"row {cells.index[short.argmax()]}, column {name}: its vector is shorter than the "
+            f"others, which have {width} numbers"
         )
-    return parts.set_axis([f"{name}[{k}]" for k in range(parts.shape[1])], axis=1)
+    places = np.arange(len(cells) * width).reshape(-1, width).T
+    by_column = compute.list_flatten(lists).take(places.ravel())
+    parts = {f"{name}[{k}]": by_column.slice(k * len(cells), len(cells)) for k in range(width)}
+    return pd.DataFrame(pa.table(parts).to_pandas()).set_axis(cells.index)
 
 
 def allowed_actions(name: str, cells: "pd.Series[Any]", actions: list[str]) -> Array:
@@ -90,12 +106,17 @@ class TableEncoding(BaseModel):
     states: list[list[str]] | None
     #: The label of each discrete action, or None for continuous ones.
     actions: list[str] | None
+    #: Those labels as the log first wrote them, as in TRUE for true.
+    written: list[str] | None = None
     #: Each action's label in each of its columns, if it has several.
     action_parts: list[list[str]] | None = None
     #: What stands in for a missing number. A flag after the column then says that it was missing.
     fills: dict[str, float] = {}
     #: The column of allowed actions. They end each numbered state, as text, and each vector.
     allowed: str | None = None
+    #: For a column with very many categories: how many of the first get a flag of their own. The
+    #: rest are numbered, in binary digits.
+    flagged: dict[str, int] = {}
     #: False in release 1.0's files, where labels that differ in their spaces are different.
     plain_spaces: bool = False
 
@@ -108,6 +129,8 @@ class TableEncoding(BaseModel):
         columns, masks = self._columns(rows), self.masks(rows)
         if self.states is not None:
             keys = [*map(self._labels, columns), *([] if masks is None else [mask_labels(masks)])]
+            if not keys:
+                return np.zeros(len(pd.DataFrame(rows)), dtype=np.int64)
             known = pd.MultiIndex.from_tuples(list(map(tuple, self.states)))
             found = known.get_indexer(pd.MultiIndex.from_arrays(keys))
             return np.where(found < 0, len(self.states), found)
@@ -122,11 +145,35 @@ class TableEncoding(BaseModel):
             raise InputError(f"give a DataFrame or a dict, with the column {self.allowed!r}")
         return allowed_actions(self.allowed, _named(rows, [self.allowed])[0], self.actions)
 
-    def masks_at(self, observations: Array) -> Array:
-        """The same, from encoded rows."""
-        if self.states is None:
-            return observations[:, -len(self.actions or ()) :] > 0
-        return np.asarray(np.array([list(state[-1]) for state in self.states])[observations] == "1")
+    @property
+    def action_mask(self) -> ActionMask | None:
+        """The same, for encoded rows."""
+        if self.allowed is None or self.actions is None:
+            return None
+        table = self.states and np.array([list(state[-1]) for state in self.states]) == "1"
+        return ActionMask(len(self.actions), table)
+
+    def decoded(self, observations: Array) -> pd.DataFrame:
+        """The features of encoded rows: categories, or numbers with NaN for the missing ones."""
+        columns: dict[str, Any] = {}
+        place = 0
+        for k, (name, categories) in enumerate(self.features.items()):
+            if categories is None:
+                columns[name], place = observations[:, place], place + 1
+                if name in self.fills:
+                    columns[name] = np.where(observations[:, place], np.nan, columns[name])
+                    place += 1
+                continue
+            if self.states is not None:
+                codes = pd.Index(categories).get_indexer(pd.Index([s[k] for s in self.states]))
+                codes = codes[observations]
+            else:
+                flags, digits = self._widths(name)
+                weights = np.append(np.arange(flags) + 1, 2 ** np.arange(digits)).astype(np.float32)
+                own = observations[:, place : (place := place + flags + digits)]
+                codes = (own @ weights - 1 + flags * own[:, flags:].any(axis=1)).astype(np.int64)
+            columns[name] = pd.Categorical.from_codes(codes, pd.Index(categories))
+        return pd.DataFrame(columns, index=range(len(observations)))
 
     def has_new_label(self, rows: Any) -> Array:
         """Whether each row has a category that the log lacks."""
@@ -134,13 +181,21 @@ class TableEncoding(BaseModel):
         new = [~self._labels(c).isin(known) if known else np.zeros(len(c)) for known, c in pairs]
         return np.asarray(np.any(new, axis=0))
 
+    def _widths(self, name: str) -> tuple[int, int]:
+        """How many flags, and how many binary digits, stand for a column of categories."""
+        total = len(self.features[name] or ())
+        flags = self.flagged.get(name, total)
+        return flags, (total - flags).bit_length()
+
     def _labels(self, column: "pd.Series[Any]") -> "pd.Series[str]":
         return as_labels(column, plain_spaces=self.plain_spaces)
 
     def _encoded(self, name: str, column: "pd.Series[Any]") -> Array:
         if (categories := self.features[name]) is not None:
             codes = pd.Index(categories).get_indexer(pd.Index(self._labels(column)))
-            return np.asarray(codes[:, None] == np.arange(len(categories)))
+            flags, digits = self._widths(name)
+            binary = (codes[:, None] - flags + 1).clip(min=0) >> np.arange(digits) & 1 > 0
+            return np.hstack([codes[:, None] == np.arange(flags), binary])
         numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, copy=True)
         parts = [numbers]
         if name in self.fills:
@@ -154,6 +209,8 @@ class TableEncoding(BaseModel):
     def _columns(self, rows: Any) -> list["pd.Series[Any]"]:
         if isinstance(rows, pd.DataFrame | Mapping):
             return _named(rows, list(self.features))
+        if not self.features:
+            return []
         array = np.asarray(rows)
         if array.ndim == 0 or array.size != len(array) * len(self.features):
             raise InputError(f"expected a batch of rows with {', '.join(self.features)}")
@@ -173,7 +230,7 @@ def _named(rows: "pd.DataFrame | Mapping[Any, Any]", names: list[str]) -> list["
             k: list(v) if isinstance(v, np.ndarray) and v.ndim > 1 else v for k, v in rows.items()
         }
     table = pd.DataFrame(rows).reset_index(drop=True)
-    table = table.rename(columns=lambda name: " ".join(str(name).split()).lower())
+    table = table.rename(columns=header)
     for whole in {name.rpartition("[")[0] for name in names if name not in table} & set(table):
         table = table.join(vector_parts(whole, table[whole].map(as_text)))
     names = [" ".join(name.split()) for name in names]

@@ -11,7 +11,9 @@ import pandas as pd
 from ...errors import InputError
 from ...types import Array
 from ..layouts import NAMES
-from .reader import TextTable
+from .candidates import candidate_columns
+from .encoding import header
+from .reader import DATE, TextTable
 
 _USUAL = {
     "episode": ("episode", *NAMES["episode_ids"]),
@@ -26,7 +28,6 @@ _PROPENSITY = (
     r"propensit.*|p_?score|(action|behaviou?r|logging)[ _](prob\w*|log_?p\w*)|prob(ability)?"
 )
 _ID = r"(.*[ _])?(id|uuid|index)"
-_DATE = r"\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}\b.*"
 _AMOUNT = r"[-+(]?[$€£¥] ?[-\d.,]+\)?|[-+]?\d[\d.,]* ?[%$€£¥]"
 # Fewer distinct values than this make usable categories, whatever they look like.
 _FEW = 20
@@ -41,6 +42,7 @@ class Roles:
     reward: str | None = None
     terminal: str | None = None
     timeout: str | None = None
+    #: A column, one probability for every row, or one for each action, as in `a=0.9,b=0.1`.
     propensity: str | None = None
     allowed: str | None = None
     #: Columns that hold what a rule of the user's would have done.
@@ -54,6 +56,12 @@ class Roles:
     #: With no terminal column: whether episodes were cut short, and didn't end.
     cut_short: bool = False
 
+    @property
+    def headers(self) -> list[str]:
+        """Names by which the header is known."""
+        rewards = [self.reward] if self.reward else _USUAL["reward"]
+        return [*rewards, *(self.action or NAMES["actions"][:2]), *filter(None, [self.episode])]
+
 
 class Columns:
     """The columns that the roles name in one table. Columns of vectors are split there."""
@@ -63,9 +71,15 @@ class Columns:
             return list(dict.fromkeys(str(sheet.named(option, name)) for name in names))
 
         ignored = all_named("--ignore", roles.ignore)
+        is_stated = header(roles.propensity) not in sheet.table and re.search(
+            r"^[-\d.]+(/\d+)?$|=", roles.propensity or ""
+        )
+        #: The propensities, where they are given in place of a column.
+        self.stated = roles.propensity if is_stated else None
         found = {
             role: sheet.named(f"--{role}", getattr(roles, role), _usual(usual, sheet, ignored))
             for role, usual in _USUAL.items()
+            if not (is_stated and role == "propensity")
         }
         #: The column of each role that has one.
         self.of = {role: name for role, name in found.items() if name}
@@ -75,15 +89,15 @@ class Columns:
         for role, present in (("reward", "reward" in self.of), ("action", actions)):
             if not present:
                 raise sheet.lacking(f"column {role!r}: name it with --{role}")
-        if not {"episode", "terminal", "timeout"} & set(self.of):
-            raise sheet.lacking("column that marks episodes: give --episode or --terminal")
         if sheet.table.empty:
             raise InputError("it has a header, but no rows")
-        self.candidates = all_named("--candidate", roles.candidate)
+        #: The columns of each rule of the user's.
+        self.candidates = candidate_columns(sheet, roles.candidate, actions)
         self.categorical = all_named("--categorical", roles.categorical)
         later = {later: name for name in sheet.table for later in _next_names(name)}
         sheet.table = sheet.table.rename(columns={n: f"next_{later[n]}" for n in later})
-        taken = {*self.of.values(), *actions, *self.candidates, *ignored, *_USUAL["terminal"]}
+        taken = {*self.of.values(), *actions, *ignored, *_USUAL["terminal"]}
+        taken |= {name for own in self.candidates.values() for name in own}
         taken |= {f"next_{name}" for name in sheet.table}
         named = [name for name in all_named("--features", roles.features) if name not in ignored]
         features = named or [str(name) for name in sheet.table if name not in taken]
@@ -110,6 +124,10 @@ def why_not_state(sheet: TextTable, name: str, episodes: Array) -> str | None:
         return "may be the logged action's probability, for --propensity"
     if len(cells) < _FEW:
         return None
+    if sheet.all_match(name, DATE) and episodes[-1] + 1 == len(cells):
+        return "holds dates, which won't come again"
+    if re.fullmatch(r"-?\d+\.\d*[1-9]\d*", cells.iloc[0]):
+        return None  # a measurement
     distinct, count = cells.nunique(), episodes[-1] + 1
     last = np.append(np.diff(episodes) != 0, True)
     if distinct == 2:
@@ -137,7 +155,7 @@ def refuse_false_labels(name: str, labels: "pd.Series[str]") -> None:
     advice = "or leave it out with --ignore. If they are labels, give --categorical"
     for pattern, problem in (
         (
-            _DATE,
+            DATE,
             f"holds dates. Turn them into numbers, order the rows by them with --step, {advice}",
         ),
         (_AMOUNT, f"holds amounts with a unit. Save them as plain numbers, {advice}"),

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from pessibench.envs import InputError
+from pessibench.envs.io.tables.files import Dialect
 from pessibench.envs.io.tables.log import read_table_log
-from pessibench.envs.io.tables.reader import Dialect
 from pessibench.envs.io.tables.roles import Roles
 
 RNG = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from pessibench.envs import InputError, load_dataset
+from pessibench.envs.io.tables.files import Dialect
 from pessibench.envs.io.tables.log import read_table_log
-from pessibench.envs.io.tables.reader import Dialect
 from pessibench.envs.io.tables.roles import Roles
 
 CLEAN = """episode,step,dose,ward,action,reward,done

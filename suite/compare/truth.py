@@ -1,0 +1,92 @@
+"""True returns for `compare --env`, in a built-in task or a Gymnasium environment."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
+
+from ...envs import make_task
+from ...envs.data.dataset import Dataset
+from ...envs.errors import InputError
+from ...envs.flattening import flat_space
+from ...envs.io.tables.encoding import TableEncoding
+from ...envs.policy import DiscretePolicy, Policy, scored_probs
+from ...envs.streams import stream
+from ...envs.tasks.logged import describe_env, named_simulator
+from ...envs.tasks.registry import TASKS
+from ...envs.tasks.task import Evaluation
+from ...envs.types import Array
+
+_EPISODES = 50
+_NEARLY_ONE = 1 - 1e-9  # an exact task needs a discount
+
+
+class Truth:
+    def __init__(self, env: str, max_episode_steps: int | None, gamma: float, seed: int) -> None:
+        self._name = env
+        self._evaluate: Callable[[Policy], Evaluation]
+        if env in TASKS:
+            task = make_task(env, gamma=min(gamma, _NEARLY_ONE))
+            self._evaluate = lambda policy: task.evaluate(policy, seed)
+            with closing(task.make_env()) as made:
+                spaces = {
+                    "observation_space": made.observation_space,
+                    "action_space": made.action_space,
+                }
+            self.declared: dict[str, Any] = spaces | {"max_episode_steps": max_episode_steps}
+            return
+        simulator = named_simulator(env, max_episode_steps)
+        self.declared = describe_env(simulator)
+        if self.declared["max_episode_steps"] is None:
+            raise InputError(f"{env} has no step limit, so give --max-episode-steps")
+        self._evaluate = lambda p: simulator.evaluate(
+            p, gamma, _EPISODES, stream(seed, "evaluation")
+        )
+
+    def check(self, data: Dataset, encoding: TableEncoding) -> None:
+        """A table's features must be the environment's observation, and its actions the same."""
+        observed, actions = (
+            flat_space(self.declared["observation_space"]),
+            self.declared["action_space"],
+        )
+        if len(encoding.features) != (width := int(np.prod(observed.shape or ()))):
+            raise InputError(
+                f"{self._name} observes {width} numbers, but the log has {len(encoding.features)} "
+                "features. Name those, in order, with --features"
+            )
+        if isinstance(actions, Discrete):
+            fits = encoding.actions and set(encoding.actions) <= set(map(str, range(actions.n)))
+        else:
+            fits = encoding.actions is None and data.actions[0].size == np.prod(actions.shape)
+        if not fits:
+            raise InputError(f"the log's actions are not those of {self._name}, {actions}")
+
+    def of(self, policy: Policy, encoding: TableEncoding | None) -> Evaluation:
+        if encoding is not None and encoding.actions is not None:
+            policy = _Numbered(policy, encoding, int(self.declared["action_space"].n))
+        elif encoding is not None:
+            policy = _Coded(policy, encoding)
+        return self._evaluate(policy)
+
+
+class _Coded(Policy):
+    def __init__(self, policy: Policy, encoding: TableEncoding) -> None:
+        self._policy, self._encoding = policy, encoding
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        return self._policy.act(self._encoding.observations(observations))
+
+
+class _Numbered(DiscretePolicy):
+    sampled = True
+
+    def __init__(self, policy: Policy, encoding: TableEncoding, actions: int) -> None:
+        self._policy, self._encoding = policy, encoding
+        self._columns = np.eye(actions)[list(map(int, encoding.actions or ()))]
+
+    def probs(self, observations: ArrayLike) -> Array:
+        coded = self._encoding.observations(observations)
+        return np.asarray(scored_probs(self._policy, coded, len(self._columns)) @ self._columns)

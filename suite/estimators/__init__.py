@@ -1,0 +1,1 @@
+"""Valuing policies from a log alone."""

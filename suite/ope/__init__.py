@@ -1,1 +1,0 @@
-"""Off-policy evaluation: judging a policy from a log alone."""
