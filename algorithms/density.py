@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from scipy.spatial.distance import cdist
 
 from ..envs.data.counts import pair_counts
 from ..envs.data.dataset import Dataset
@@ -16,7 +17,7 @@ from .policies import Scores, TableScores
 
 _MOST_ANCHORS = 4000
 _QUERIES_AT_ONCE = 256
-_FEWEST_IN_A_GROUP = 5
+_FEWEST_IN_A_GROUP, _FITTING_STEPS = 5, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,8 @@ def count_function(data: Dataset, seed: int) -> Scores:
 def without_rows(counts: Scores) -> Scores:
     """About the same counts, from the means of small groups, so that a policy holds no logged row.
 
-    Each kernel widens by the groups' own spread, and keeps its height, as a row counts fully at its
-    own state. An action with too few rows for a group has none.
+    Each kernel widens by the groups' own spread, and its height is fitted to the counts at the
+    logged states. An action with too few rows for a group has none.
     """
     if not isinstance(counts, _KernelCounts):
         return counts
@@ -70,7 +71,13 @@ def without_rows(counts: Scores) -> Scores:
     )
     spread = sum((anchors[g].var(axis=0) for g in groups), np.zeros(anchors.shape[1]))
     widening = np.sqrt(1 + spread / max(len(groups), 1))
-    return _KernelCounts(counts.mean, counts.length * widening, means / widening, weights)
+    means, exact = means / widening, counts(anchors * counts.length + counts.mean)
+    nearness = np.exp(-0.5 * cdist(anchors / widening, means, "sqeuclidean").clip(max=1000))
+    care = 1 / (1 + exact)  # since it is small counts that decide what is rare
+    for _ in range(_FITTING_STEPS):  # of Richardson and Lucy's, which keep the heights positive
+        ratios = exact / (nearness @ weights + 1e-12)
+        weights = weights * (nearness.T @ (care * ratios)) / (nearness.T @ care + 1e-12)
+    return _KernelCounts(counts.mean, counts.length * widening, means, weights)
 
 
 def _groups(points: Array, rows: Array) -> Iterator[Array]:

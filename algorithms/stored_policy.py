@@ -31,8 +31,8 @@ from ..envs.storable import (
     to_safetensors,
 )
 from ..envs.types import Array
-from . import support  # noqa: F401 (its classes can be in a file)
-from .guards import Extent, allowed_probs
+from .guards import support  # noqa: F401 (its classes can be in a file)
+from .guards.limits import Extent, allowed_probs
 
 _FIRST_VERSION = 1  # which holds an ArrayPolicy's arrays by name, and an `About`
 _FIRST_WITH_CHECKSUM = 3

@@ -1,5 +1,6 @@
 """The layout that docs/architecture.md describes, and the documentation of what is public."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -9,10 +10,8 @@ import sys
 import pytest
 
 from cases import ROOT
-from pessibench.algorithms.provenance.imports import SOURCES, imports_of
-from pessibench.algorithms.provenance.user_code import is_ours
+from pessibench.algorithms.provenance.places import is_ours
 from pessibench.algorithms.registry import AGENTS
-from pessibench.envs import moves
 from pessibench.envs.tasks.task import Evaluation, Task
 
 LAYERS = ["envs", "algorithms", "suite"]
@@ -28,11 +27,12 @@ def test_no_source_folder_is_crowded():
 
 
 def test_imports_run_one_way():
-    for name, source in SOURCES.items():
-        allowed = LAYERS[: LAYERS.index(name.split(".")[1]) + 1]
-        assert {module.split(".")[1] for module, _ in imports_of(name, source)} <= set(allowed), (
-            name
-        )
+    for layer in LAYERS:
+        later = set(LAYERS[LAYERS.index(layer) + 1 :])
+        for path in (ROOT / layer).rglob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+            sources = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+            assert not later & {s.removeprefix("pessibench.").split(".")[0] for s in sources}, path
 
 
 @pytest.mark.parametrize("public", [*PUBLIC, Task, Evaluation], ids=lambda public: public.__name__)
@@ -54,20 +54,6 @@ def test_an_agent_links_to_its_paper_and_describes_each_setting(name):
     assert [n for n in method.model_fields if not re.search(rf"#: .*\n    {n}: ", source)] == []
 
 
-def test_every_old_path_forwards_to_what_it_held():
-    for old, new in moves.MODULES.items():
-        shim, module = (importlib.import_module(f"pessibench.{path}") for path in (old, new))
-        own = {
-            n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-        } - {"__annotate__"}  # which Python 3.14 adds
-        assert all(getattr(shim, name) is getattr(module, name) for name in own), old
-    for old, new in moves.NAMES.items():
-        (was, name), (home, renamed) = (f"pessibench.{path}".rsplit(".", 1) for path in (old, new))
-        assert getattr(importlib.import_module(was), name) is getattr(sys.modules[home], renamed)
-
-
-def test_an_old_path_can_be_the_first_import_and_help_loads_no_library():
-    first = "from pessibench.suite.cluster import on_loopback; from pessibench.envs import bodies"
-    assert subprocess.run([sys.executable, "-c", f"{first}; bodies.Hopper"]).returncode == 0
+def test_help_loads_no_library():
     light = "import sys, pessibench.suite.cli; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", light]).returncode == 0

@@ -35,6 +35,20 @@ _LIBRARIES = (
     "mujoco",
     "gymnasium-robotics",
 )
+#: Python reports neither a file that a library in C opens, nor one that is only looked for. So of
+#: such files that the code spells out, the content or the presence is in the key.
+_OPENED_UNSEEN = (
+    ".h5",
+    ".hdf5",
+    ".nc",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    ".safetensors",
+    ".onnx",
+    ".xml",
+)
+_LOOKED_FOR = (".json", ".toml", ".yaml", ".yml", ".ini")
 _FOLDER_HAS_CODE = ContextVar("folder_has_code", default=False)
 
 
@@ -48,11 +62,12 @@ def _read_sources() -> dict[str, Module]:
         for path in (root / part).rglob("*.py"):
             name = ".".join([PROJECT, *path.relative_to(root).with_suffix("").parts])
             modules[name.removesuffix(".__init__")] = Module(str(path), path.read_bytes())
-    return {n: m for n, m in modules.items() if not n.startswith(f"{PROJECT}.suite.reporting")}
+    return modules
 
 
+_ALL_SOURCES = _read_sources()
 #: Every module of pessibench but its reports, as it was when this process loaded it.
-SOURCES = _read_sources()
+SOURCES = {n: m for n, m in _ALL_SOURCES.items() if not n.startswith(f"{PROJECT}.suite.reporting")}
 
 
 @cache
@@ -84,7 +99,7 @@ def own_code_digest() -> str:
         if Path(source.path).is_file() and Path(source.path).read_bytes() != source.text:
             raise UnseenCode(f"{source.path} has changed since it was read")
     loaded = {sys.modules[name]: source for name, source in SOURCES.items() if name in sys.modules}
-    if stray := stray_function([], loaded, SOURCES.values()):
+    if stray := stray_function([], loaded, _ALL_SOURCES.values()):
         raise UnseenCode(f"{stray} is not as its file defines it")
     patched = sorted((m.__name__, *c) for m in loaded for c in changed_constants(m, loaded[m]))
     return hashlib.sha256(repr((source_digest(), patched, library_versions())).encode()).hexdigest()
@@ -110,13 +125,12 @@ def user_code_facts(
         return {}
     classes = [c for d in definitions if isinstance(d, type) for c in own_classes(d)]
     code = UserCode.joined([*map(code_behind, sorted(homes)), *map(code_of, classes)])
-    if homeless := [
-        c for c in (*classes, *definitions) if c.__module__ in homes - set(code.modules)
-    ]:
+    parts: list[Definition] = [*classes, *definitions]
+    if homeless := [c for c in parts if c.__module__ in homes - set(code.modules)]:
         raise UnseenCode(f"{homeless[0].__qualname__} is not defined in a file")
     reached, values, texts = live_values(homes, code.modules)
     loaded = {sys.modules[name]: code.modules[name] for name in reached}
-    if stray := stray_function(classes, loaded, [*code.modules.values(), *SOURCES.values()]):
+    if stray := stray_function(classes, loaded, [*code.modules.values(), *_ALL_SOURCES.values()]):
         raise UnseenCode(f"{stray} is not as its file defines it")
     packages = {home.partition(".")[0] for home in homes}
     facts = {
@@ -124,14 +138,14 @@ def user_code_facts(
         for name, source in code.modules.items()
         if name in reached or name.partition(".")[0] in packages
     }
-    # Libraries in C open files unseen, so whatever the code spells out counts as read.
-    folders = sorted({Path(), *(Path(source.path).parent for source in loaded.values())})
-    for text in texts:
-        paths = [str(folder / os.path.expanduser(text)) for folder in folders]  # noqa: PTH111
-        if digests := sorted(
-            {d for d in map(digest_of, paths) if d and not d.startswith("folder")}
-        ):
-            facts[f"file {Path(text).name}"] = " ".join(digests)
+    folders = {Path(), *(Path(source.path).parent for source in loaded.values())}
+    for path in (folder / os.path.expanduser(text) for folder in folders for text in texts):  # noqa: PTH111
+        if path.suffix in _OPENED_UNSEEN and (digest := digest_of(str(path))):
+            facts[f"file {path.name}"] = " ".join(
+                sorted({digest, *facts.get(f"file {path.name}", "").split()})
+            )
+        elif path.suffix in _LOOKED_FOR and digest_of(str(path)):
+            facts[f"file {path.name}"] = "present"
     variables = {text: os.environ[text] for text in sorted(texts & set(os.environ))}
     return facts | {"setting": joblib.hash((values, variables, _installed()))}
 

@@ -59,7 +59,7 @@ def code_behind(module: str) -> UserCode:
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None or not Path(file).is_file():
         return UserCode()
-    names, modules = {module.partition(".")[0]}, {}
+    names, modules = {module.partition(".")[0]}, dict[str, Module]()
     if not is_library(file):
         beside = [*Path(file).parent.glob("*.py"), *Path(file).parent.glob("*/__init__.py")]
         names |= {p.parent.name if p.stem == "__init__" else p.stem for p in beside}

@@ -41,7 +41,9 @@ def _mend(log: dict[str, Any]) -> list[str]:
     rows = len(arrays["observations"])
     if any(len(own) != rows for own in arrays.values()):
         return []  # `from_arrays` says which
-    flags = {n: columns.flags(n, arrays[n], rows) for n in ("terminals", "timeouts") if n in arrays}
+    flags: dict[str, Array] = {
+        n: columns.flags(n, arrays[n], rows) for n in ("terminals", "timeouts") if n in arrays
+    }
     terminals, ends = flags["terminals"], None
     if "episode_ids" in arrays:
         ends = np.append(np.diff(arrays["episode_ids"].ravel()) != 0, True)

@@ -54,7 +54,7 @@ def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
         for name, path in policies.items():
             store.add_policy(name, path.read_bytes())
         write_results(output, tables, {"command": command, **manifest})
-        write_report(out, output)
+        write_report(output)
 
 
 def _chosen_runs(folders: Sequence[Path]) -> pd.DataFrame:

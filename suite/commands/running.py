@@ -95,7 +95,7 @@ def run(
         others = None if earlier is None else on_same_cells(earlier, records, warn)
         manifest["code"] = keys.code_used()
         write_results(output, run_tables(records, others) | studies, manifest)
-        write_report(out, output)
+        write_report(output)
     for message in discounting_warnings(records):
         warn(message)
     for status in ("skipped", "diverged", "failed"):

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from ...algorithms.distillation import distil
-from ...algorithms.guards import allowed_probs
+from ...algorithms.guards.limits import allowed_probs
+from ...algorithms.guards.support import ConstantPolicy, Support, SupportedPolicy
 from ...algorithms.stored_policy import ArrayPolicy
-from ...algorithms.support import ConstantPolicy, Support, SupportedPolicy
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
 from ...envs.policy import Policy
@@ -86,7 +86,7 @@ class Entries:
         states, mask = self._log.data.observations, data.action_mask
         shown = support.shown[np.unique(support.places(states))].all(axis=0)
         if states.ndim == 1 and self._log.private[states].any():
-            return np.zeros_like(shown)
+            return np.zeros(len(shown), dtype=bool)
         return np.asarray(shown & mask.at(states).all(axis=0) if mask else shown)
 
     def _constant(self, chances: Array) -> Policy:

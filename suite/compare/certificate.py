@@ -43,7 +43,7 @@ def certify(evidence: Evidence, terms: Terms, found: Assessment, alpha: float) -
     def least(series: Series) -> float:
         doubted = series.terms - terms.doubt
         worst = series.worst if is_exact else series.worst - np.max(terms.doubt)
-        bound = lower_bound(doubted, worst, alpha)
+        bound = lower_bound(doubted, worst, float(np.ptp(evidence.data.reward_range)), alpha)
         if not np.any(terms.delayed):
             return bound
         # The model may have blurred an effect, so the noisier estimate that wouldn't must agree.

@@ -72,7 +72,8 @@ def best_predictor(log: Log) -> str:
 
     rows = slice(None, None, 1 + len(log.data) // _MOST_ROWS)
     features, actions = log.features(rows), log.data.actions[rows]
-    return str(max(features, key=lambda name: mutual_info_score(_bins(features[name]), actions)))
+    scores = {str(name): mutual_info_score(_bins(own), actions) for name, own in features.items()}
+    return max(scores, key=scores.__getitem__)
 
 
 def _bins(column: "pd.Series[float]") -> Array:
@@ -97,7 +98,7 @@ def _gives(column: "pd.Series[float]", actions: Array, rewards: Array) -> bool:
     is_label = isinstance(column.dtype, pd.CategoricalDtype)
     values = np.asarray(column.cat.codes if is_label else column.fillna(0), dtype=float)
     if is_label and len(np.unique(values)) > 2:
-        labels = pd.to_numeric(column.cat.categories, errors="coerce").to_numpy(float)
+        labels = pd.to_numeric(column.cat.categories.to_series(), errors="coerce").to_numpy(float)
         values = np.nan_to_num(labels)[column.cat.codes]
     # One of them is 0, or at its commonest, just where the other is.
     is_paid = rewards != taken.transform(lambda own: own.mode().iloc[0]).to_numpy()

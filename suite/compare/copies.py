@@ -32,11 +32,12 @@ def without_copies(data: Dataset) -> Dataset:
     causes, fold = len(pd.unique(choices)), int(np.gcd.reduce(sizes))
     # By chance, episodes that share a start, or noisy rewards, would often differ in the rest.
     is_rich = pairs > _NEARLY_ALL * _pairs(states[firsts]) and len(pd.unique(outcomes)) > 1
+    is_rich &= _vary(data, states[firsts])
     is_rich |= pairs > _NEARLY_ALL * _pairs(outcomes) and len(sizes) > 2 * causes
     is_noisy = len(sizes) > causes
     if is_noisy and 1 < fold <= _MOST_FOLD and (len(sizes) - 1) * np.log(fold) > np.log(_SURPRISE):
         is_kept = place < sizes[kinds] // fold
-    elif is_rich and (sizes > 1).sum() >= _FEWEST_KINDS and _vary(data, states[firsts]):
+    elif is_rich and (sizes > 1).sum() >= _FEWEST_KINDS:
         is_kept = place == 0
     elif is_noisy and _is_lumpy(np.bincount(sizes)):
         flaw = (

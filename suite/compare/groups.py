@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...algorithms.support import Support
+from ...algorithms.guards.support import Support
 from ...envs.policy import Policy
 from ...envs.streams import stream
 from ...envs.types import Array
@@ -36,7 +36,7 @@ class Differences:
             _, rows, sizes = np.unique(data.observations, return_index=True, return_counts=True)
         else:
             rows = rng.permutation(len(data))[:_MOST_VECTORS]
-            sizes = np.ones(len(rows))
+            sizes = np.ones(len(rows), dtype=np.int64)
         states, self._shares = data.observations[rows], sizes / sizes.sum()
         self._chosen, self._labels = (
             choices(policy, states, data, rng),

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ...algorithms.guards import Extent
+from ...algorithms.guards.limits import Extent
 from ...algorithms.stored_policy import ArrayPolicy, StoredPolicy
 from ...envs.data.dataset import Dataset
 from ...envs.io.tables.clock import with_clock

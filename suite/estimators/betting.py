@@ -17,18 +17,19 @@ from ...envs.types import Array
 _MOST_AT_RISK = 0.9  # of the wealth, on the worst term
 
 
-def lower_bound(terms: Array, worst: Array | float, alpha: float) -> float:
+def lower_bound(terms: Array, worst: Array | float, span: float, alpha: float) -> float:
     """The highest mean that the terms refute, which is above the true one with a chance under α.
 
     The terms come in a random order. Each is at least its `worst`, which was known before it.
+    `span` is a first guess at their spread, such as the width of the reward range.
     """
     lowest, highest, goal = float(np.min(worst)), float(terms.max()), -math.log(alpha)
     if highest <= lowest:
         return lowest
-    # A bet depends on earlier terms alone. Their variance is taken as if the worst were among them.
+    # A bet depends on earlier terms alone, whose variance is taken as if one were extreme.
     seen = np.arange(1, len(terms) + 1)
     squares = (terms - terms.cumsum() / seen) ** 2
-    variances = (squares.cumsum() + (terms[0] - np.ravel(worst)[0]) ** 2) / seen
+    variances = (squares.cumsum() + max(terms[0] - np.ravel(worst)[0], span) ** 2) / seen
     tiny = 1e-12 * (highest - lowest)
     bets = np.append(0, np.sqrt(2 * goal / (len(terms) * (variances[:-1] + tiny**2))))
 

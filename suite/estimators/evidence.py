@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from ...algorithms.support import Support
+from ...algorithms.guards.support import Support
 from ...envs.data.dataset import Dataset
 from ...envs.data.subsets import subset
 from ...envs.policy import Policy

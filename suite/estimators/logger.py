@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...algorithms.support import Support
+from ...algorithms.guards.support import Support
 from ...envs.data.dataset import Dataset
 from ...envs.spaces import count
 from ...envs.streams import stream

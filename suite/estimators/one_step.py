@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...algorithms.support import Support
+from ...algorithms.guards.support import Support
 from ...envs.data.dataset import Dataset
 from ...envs.data.subsets import subset
 from ...envs.policy import Policy

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from gymnasium.spaces import Discrete
 
-from ...algorithms.support import Support
+from ...algorithms.guards.support import Support
 from ...envs.data.dataset import Dataset
 from ...envs.data.episodes import steps
 from ...envs.data.subsets import subset

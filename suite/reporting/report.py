@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from rich.console import Console
 
-from ...envs.errors import InputError
 from ..analysis.audit import audit_table
 from ..analysis.gains import gain_table
 from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
@@ -65,18 +64,23 @@ def report(
     folder: Path, view: View | None = None, *, quiet: bool = False, out: Path | None = None
 ) -> None:
     """Write a folder's tables, figures and page to `out`, by default the folder itself."""
-    if not (folder / "runs.csv").is_file():
-        raise InputError(f"{folder} has no runs.csv")
-    with writing_to(out or folder) as output:
-        write_report(folder, output, view, quiet=quiet)
-
-
-def write_report(
-    folder: Path, output: OutputFolder, view: View | None = None, *, quiet: bool = False
-) -> None:
-    """The same, to a folder that the caller holds."""
     view = view or View()
-    results = _Results(folder, view)
+    if out is None and (folder / "runs.csv").is_file():
+        with writing_to(folder) as output:
+            write_report(output, quiet=quiet, view=view)
+    else:  # a choice that the runs refuse leaves no folder behind
+        results = _Results(folder, view)
+        with writing_to(out or folder) as output:
+            _write(results, output, view, quiet)
+
+
+def write_report(output: OutputFolder, *, quiet: bool = False, view: View | None = None) -> None:
+    """The same, for a results folder that the caller holds."""
+    view = view or View()
+    _write(_Results(output.path, view), output, view, quiet)
+
+
+def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> None:
     manifest, protocols = results.manifest, results.protocols
     grouped, detailed = _grouped(protocols, results.protocol)
     tables = _tables_to_draw(results, detailed)

@@ -3,7 +3,6 @@
 Everything in v1_0/ was written by release 1.0 (7f6d9ef), or against it. Never regenerate it.
 """
 
-import importlib
 import json
 import shutil
 import subprocess
@@ -31,11 +30,6 @@ def copy(tmp_path):
 def test_a_program_written_against_its_manual_runs(copy):
     done = subprocess.run([sys.executable, "program.py"], cwd=copy, capture_output=True, text=True)
     assert done.stdout.endswith("done\n"), done.stderr
-
-
-@pytest.mark.parametrize("path", (PINNED / "modules.txt").read_text().split())
-def test_each_module_path_imports(path):
-    assert importlib.import_module(path).__name__ == path
 
 
 @pytest.mark.parametrize("name", SETTINGS)

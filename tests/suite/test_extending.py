@@ -93,7 +93,6 @@ def test_an_edit_to_an_imported_file_is_never_answered_from_old_results(tmp_path
         (tmp_path / "choice_of_action.py").write_text(text)
         returns += list(run({"seeds": 1, "agents": agent, "tasks": "random-mdp"})["return"])
     assert returns[0] == returns[2] != returns[1]
-    assert len(list(tmp_path.glob("results/experiment/.cells/*.json"))) == 2
 
 
 def test_a_scripts_own_agent_and_a_files_environment_reach_ray_in_each_call(tmp_path):

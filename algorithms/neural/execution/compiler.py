@@ -5,8 +5,11 @@ import hashlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
@@ -21,7 +24,14 @@ MODE_VARIABLE = "PESSIBENCH_COMPILE"
 #: Compiling takes about 20 s, and saves one member 1 to 3 ms a step. Tracing takes milliseconds.
 FEWEST_COMPILED_STEPS = 10_000
 _MODES = ("auto", "always", "trace", "never")
-_OPTIONS = {"cpp.threads": 1, "compile_threads": 1}
+_OPTIONS = {
+    "cpp.threads": 1,
+    "compile_threads": 1,
+    # Inductor would keep these for ever, in the system's temporary folder: 280 MB.
+    "aot_inductor.precompile_headers": False,
+    "cpp_cache_precompile_headers": False,
+}
+_SCRATCH_VARIABLES = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
 def compile_mode(steps: int) -> str:
@@ -44,7 +54,7 @@ def compiled(step: FlatStep) -> Program:
         CantRecord: There is no C++ compiler, or the step does something that can't be traced.
     """
     toolchain = _toolchain(_compiler())
-    with CantRecord.explaining("compiled"):
+    with CantRecord.explaining("compiled"), _scratch_folder():
         step.checked(*step.example)
         graph = _graph_to_compile(step, own_products=load_product_kernel())
         path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
@@ -72,6 +82,20 @@ def load_product_kernel() -> bool:
     with cached_file(path, build):
         ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
     return True
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[None]:
+    """For all that Inductor writes, and for a program that it unpacks, which stays loaded."""
+    before = {name: os.environ.get(name) for name in _SCRATCH_VARIABLES}
+    with TemporaryDirectory(prefix="pessibench-") as folder:
+        os.environ.update(dict.fromkeys(before, folder))
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
 
 
 def _compiler() -> str:

@@ -1,6 +1,7 @@
 """The same log with the step in its state, for episodes that end at a time limit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -21,9 +22,10 @@ def with_clock(
         "next_observations": np.minimum(step + ~data.terminals, len(ticks) - 1),
         "initial_observations": np.zeros(len(data.initial_observations), dtype=np.int64),
     }
+    seen: dict[str, Any]
     features, space = encoding.features, data.observation_space
     if encoding.states is None:
-        column = space.shape[0] - (data.action_mask.actions if data.action_mask else 0)  # type: ignore[index]
+        column = data.observations.shape[1] - (data.action_mask.actions if data.action_mask else 0)
         seen = {n: np.insert(getattr(data, n), column, ticks[k], axis=1) for n, k in places.items()}
         encoding = encoding.model_copy(update={"features": features | {name: None}})
         space = Box(-np.inf, np.inf, seen["observations"].shape[1:])
@@ -41,4 +43,4 @@ def with_clock(
         encoding, space = encoding.model_copy(update=changes), Discrete(len(known))
     return replace(
         data, **seen, observation_space=space, action_mask=encoding.action_mask
-    ), encoding  # type: ignore[arg-type]
+    ), encoding

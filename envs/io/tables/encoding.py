@@ -150,8 +150,8 @@ class TableEncoding(BaseModel):
         """The same, for encoded rows."""
         if self.allowed is None or self.actions is None:
             return None
-        table = self.states and np.array([list(state[-1]) for state in self.states]) == "1"
-        return ActionMask(len(self.actions), table)
+        flags = np.array([list(state[-1]) for state in self.states or ()])
+        return ActionMask(len(self.actions), flags == "1" if self.states else None)
 
     def decoded(self, observations: Array) -> pd.DataFrame:
         """The features of encoded rows: categories, or numbers with NaN for the missing ones."""

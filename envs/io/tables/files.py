@@ -72,7 +72,7 @@ def _read_csv(path: Path, dialect: Dialect, wanted: Collection[str]) -> tuple[pd
     separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator or "", dialect.separator)
     if separator is None and (sample := "".join(lines)[:20_000]).strip():
         found = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
-        separator = found and found.delimiter
+        separator = found.delimiter if found else None
     if len(separator := separator or ",") != 1:
         raise InputError("--separator must be one character, or 'tab'")
     try:

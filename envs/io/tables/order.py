@@ -171,5 +171,9 @@ def _by_marks(sheet: TextTable, column: Mapping[str, str]) -> tuple[Array, list[
 
 
 def _marks(sheet: TextTable, column: Mapping[str, str]) -> Array:
-    flags = [sheet.flags(column[role]) for role in ("terminal", "timeout") if role in column]
+    flags = [
+        sheet.flags(column[role], may_lack=True)
+        for role in ("terminal", "timeout")
+        if role in column
+    ]
     return np.asarray(np.any([np.zeros(len(sheet.table), dtype=bool), *flags], axis=0))

@@ -142,8 +142,8 @@ class TextTable:
         self.refuse(pd.Series(orders[0] != orders[-1], text.index), name, reason)
         return orders[0]
 
-    def flags(self, name: str) -> Array:
-        flags = self._as_labels(name).str.lower().map(_FLAGS)
+    def flags(self, name: str, *, may_lack: bool = False) -> Array:
+        flags = self._as_labels(name, may_lack=may_lack).str.lower().map(_FLAGS | {"": 0.0})
         self.refuse(flags.isna(), name, "is not true, false, 1 or 0")
         return flags.to_numpy(bool)
 
@@ -171,4 +171,4 @@ class TextTable:
 
 def _as_floats(text: "pd.Series[str]") -> Array:
     """Adding 0 makes −0 and 0 one number."""
-    return np.asarray(pa.array(text).cast(pa.float64())) + 0.0
+    return np.asarray(np.asarray(pa.array(text).cast(pa.float64())) + 0.0)

@@ -2,6 +2,9 @@
 
 import ctypes
 import shutil
+import subprocess
+import sys
+import tempfile
 from functools import cache
 from types import SimpleNamespace
 
@@ -17,6 +20,7 @@ from pessibench.algorithms.neural.modules import products
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
+from pessibench.envs.files import cache_folder, cached_file
 from pessibench.envs.storable import to_safetensors
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
@@ -36,7 +40,12 @@ def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
     states = log(1).observations
     eager = AGENT.fit(log(1), seed=1)
     monkeypatch.setenv("PESSIBENCH_COMPILE", "always")
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
     alone = AGENT.fit(log(1), seed=1)
+    assert [path for path in temporary.rglob("*") if path.is_file()] == []
     assert alone.act(states) == pytest.approx(eager.act(states), abs=1e-3)
     assert to_safetensors(alone) != to_safetensors(eager)
 
@@ -85,6 +94,37 @@ def test_only_long_runs_are_compiled(monkeypatch):
     monkeypatch.setenv("PESSIBENCH_COMPILE", "yes")
     with pytest.raises(InputError, match=r"PESSIBENCH_COMPILE.*'yes'"):
         compiler.compile_mode(1)
+
+
+@needs_compiler
+def test_a_library_that_was_cut_off_is_built_again(tmp_path, monkeypatch):
+    """Loading it would kill the process."""
+    monkeypatch.setenv(
+        "PESSIBENCH_CACHE_DIR", str(shutil.copytree(cache_folder(""), tmp_path / "c"))
+    )
+    script = f"from {compiler.__name__} import load_product_kernel as load; print(load())"
+    if not compiler.load_product_kernel():
+        pytest.skip("this CPU has no AVX2")
+    (path,) = cache_folder("steps").glob("*.so")
+    whole = path.read_bytes()
+    path.unlink()  # this process has it mapped
+    path.write_bytes(whole[: len(whole) // 2])
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"True\n"
+    assert len(path.read_bytes()) == len(whole)
+
+
+def test_a_cached_file_is_made_again_only_if_it_is_damaged(tmp_path):
+    made = []
+
+    def make(draft):
+        made.append(draft.write_bytes(b"whole"))
+
+    for damage in (None, None, b"whale", b"", None):
+        if damage is not None:
+            (tmp_path / "file").write_bytes(damage)
+        with cached_file(tmp_path / "file", make) as path:
+            assert path.read_bytes() == b"whole"
+    assert len(made) == 3
 
 
 def kernels_product(left, right, extra, then):

@@ -196,9 +196,11 @@ def test_a_damaged_checkpoint_is_named_and_kept(tmp_path, monkeypatch):
     agent = small("bc", steps=50)
     agent.fit(drift(0), checkpoints=tmp_path)
     (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(InputError, match="safetensors can't be restored"):
-        agent.fit(drift(0), checkpoints=tmp_path)
+    whole = path.read_bytes()
+    for damaged in (whole[:100], whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="safetensors is damaged"):
+            agent.fit(drift(0), checkpoints=tmp_path)
     assert path.exists()
 
 

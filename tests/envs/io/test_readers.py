@@ -38,6 +38,7 @@ def test_d3rlpy_files_declare_their_episodes_and_actions(tmp_path, discrete, spa
         "terminals": np.float32([0, 1, 1, 0, 0, 0]),
         "episode_terminals": np.float32([0, 0, 1, 0, 0, 1]),
         "discrete_action": discrete,
+        "version": b"1.0",
     }
     del arrays["timeouts"]
     data = load_dataset(write(tmp_path / "log.h5", arrays))

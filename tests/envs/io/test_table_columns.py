@@ -131,7 +131,7 @@ def test_allowed_actions_are_listed_in_any_usual_way(read, cell):
     data, encoding = read(table, allowed="options")
     assert encoding.actions == ["send", "wait", "call back"]
     sends = (CLEAN["action"] == "send").to_numpy()
-    np.testing.assert_array_equal(encoding.masks_at(data.observations).T, [sends, ~sends, ~sends])
+    np.testing.assert_array_equal(data.action_mask.at(data.observations).T, [sends, ~sends, ~sends])
     with pytest.raises(InputError, match="doesn't allow the action that was logged"):
         read(CLEAN.assign(options=cell), allowed="options")
 

@@ -45,6 +45,15 @@ def test_the_clean_file(read):
     ("content", "dialect"),
     [
         (EUROPEAN, {"separator": ";", "decimal": ","}),
+        (EUROPEAN, {}),
+        ("sep=;\n" + EUROPEAN, {}),
+        ("Ward log; March, week 1;;;;\n\n" + EUROPEAN, {}),
+        (CLEAN, {"decimal": ","}),
+        (CLEAN.replace(",", "|"), {}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {}),
+        (CLEAN.replace(",", "\t").replace(".", ",").encode("utf-16"), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace("-1", "−1"), {}),
         (CLEAN.replace(",", "\t"), {"separator": "tab"}),
         (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
@@ -81,10 +90,10 @@ def test_other_formats_give_the_same_dataset_or_say_that_they_are_cut(read, tmp_
 @pytest.mark.parametrize(
     ("content", "dialect", "cause"),
     [
-        (EUROPEAN, {}, "give --separator"),
-        (EUROPEAN, {"separator": ";"}, "row 2, column dose: '0,5'.*--decimal ','"),
-        (CLEAN, {"decimal": ","}, "--decimal '.'"),
-        ("Ward log\n" + CLEAN, {}, "give --skip-lines"),
+        (EUROPEAN, {"separator": "|"}, "give --separator"),
+        (EUROPEAN.replace("1,5", "1.5"), {}, "row 3, column dose: '1.5' has another decimal mark"),
+        ("Ward log\n\n" + CLEAN.replace("1.25", "x"), {}, "row 5, column reward: 'x'"),
+        (CLEAN, {"sheet": "a"}, "--sheet is for"),
         (CLEAN.encode("cp1252"), {}, "--encoding"),
         (CLEAN.replace("1.25", ""), {}, "row 3, column reward: '' is empty"),
         (CLEAN.replace("1.5", "high"), {}, "row 3, column dose: 'high'.*--categorical"),
@@ -140,3 +149,60 @@ def test_an_accent_saved_in_two_ways_is_one_label(tmp_path):
     )
     data, coding = read_table_log(path, Roles(), Dialect())
     assert (data.actions.tolist(), coding.actions) == ([1, 1, 0], ["tea", "caf\u00e9"])
+
+
+def rewards(read, cells, separator=";", other="1", **dialect):
+    rows = [("action", "reward", "weight"), *(("a", f'"{cell}"', other) for cell in cells)]
+    text = "\n".join(map(separator.join, rows))
+    return read(text, {"ignore": ["weight"]}, **dialect)[0].rewards.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["2.400", "75,5"], {}, [2400, 75.5]),
+        (["2,400", "75.5"], {"separator": ","}, [2400, 75.5]),
+        (["1.002.400", "2.400"], {}, [1_002_400, 2400]),
+        (["2\u202f400,5", "75"], {}, [2400.5, 75]),
+        (["2'400.5", "75"], {}, [2400.5, 75]),
+        (["2.400", "0.750"], {}, [2.4, 0.75]),
+        (["2.400", "7.125"], {"separator": ","}, [2.4, 7.125]),
+        (["2.400", "75"], {"other": "0,5"}, [2400, 75]),
+        (["2,400", "75"], {"separator": ",", "other": "0.5"}, [2400, 75]),
+        (["2.400", "75"], {"decimal": ","}, [2400, 75]),
+        (["2.400", "75"], {"decimal": "."}, [2.4, 75]),
+        (["2,400", "75"], {"separator": ",", "decimal": "."}, [2400, 75]),
+        (["TRUE", "false"], {}, [1, 0]),
+    ],
+)
+def test_thousands_are_read_where_the_file_or_an_option_shows_them(read, cells, options, expected):
+    assert rewards(read, cells, **options) == expected
+
+
+@pytest.mark.parametrize("cell", ["2.400", "2,400"])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_mark_that_could_mean_either_is_named(read, cell, separator):
+    with pytest.raises(InputError, match=f"row 2, column reward: '{cell}'.*thousands.*--decimal"):
+        rewards(read, [cell, "75"], separator)
+
+
+def test_the_sheet_and_the_header_are_found_or_asked_for(read, tmp_path):
+    table, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / "log.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"Notes": ["From the ward"]}).to_excel(book, sheet_name="Read me")
+        table.to_excel(book, sheet_name="March", startrow=3, startcol=2, index=False)
+    assert load_dataset(path).content_hash == read(CLEAN)[0].content_hash
+    with pd.ExcelWriter(path, mode="a") as book:
+        table[:2].to_excel(book, sheet_name="April", index=False)
+    with pytest.raises(InputError, match=r"\['March', 'April'\].*--sheet"):
+        load_dataset(path)
+    assert len(read_table_log(path, Roles(), Dialect(sheet="april"))[0]) == 2
+    with pytest.raises(InputError, match="Did you mean 'March'"):
+        read_table_log(path, Roles(), Dialect(sheet="Marhc"))
+
+
+def test_long_numbers_beside_a_null_keep_their_digits(tmp_path):
+    shops = pd.array([2**60 + 1, 2**60 + 3, None] * 9, dtype="Int64")
+    pd.DataFrame({"shop": shops, "action": "a", "reward": 1}).to_parquet(tmp_path / "log.parquet")
+    encoding = read_table_log(tmp_path / "log.parquet", Roles(categorical=["shop"]), Dialect())[1]
+    assert encoding.features["shop"] == ["", str(2**60 + 1), str(2**60 + 3)]

@@ -6,7 +6,7 @@ import pytest
 
 from cases import ROOT
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.provenance.user_code import is_ours
+from pessibench.algorithms.provenance.places import is_ours
 from pessibench.algorithms.registry import AGENTS
 from pessibench.suite.analysis.kinds import FLOOR, KINDS
 from pessibench.suite.analysis.protocols import DEFAULT_SELECTOR

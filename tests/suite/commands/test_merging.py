@@ -1,6 +1,9 @@
 """Slices of an experiment, joined, are the experiment."""
 
+import json
 import shutil
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -70,7 +73,34 @@ def test_one_label_for_two_tasks_is_refused(slices, call):
     assert (status, "'slip': 0.5" in error) == (2, True)
 
 
-def test_a_folder_from_1_0_can_be_joined_into_one_of_the_inputs(slices, call):
+def test_folders_from_1_0_can_be_joined_into_one_of_the_inputs(call):
     old = ROOT / "tests" / "released" / "v1_0" / "results"
-    assert call("merge", str(old), "b", "--out", "b")[0] == 0
-    assert len(pd.read_csv("b/runs.csv")) == len(pd.read_csv(old / "runs.csv")) + 4
+    runs = pd.read_csv(shutil.copytree(old, Path("part")) / "runs.csv", dtype=str)
+    runs[runs["seed"] == "3"].to_csv("part/runs.csv", index=False)
+    assert call("merge", old, "part", "--out", "part")[0] == 0
+    assert len(pd.read_csv("part/runs.csv")) == len(runs)
+
+
+def test_different_code_is_kept_apart_and_the_same_code_elsewhere_is_not(call, tmp_path):
+    method = (ROOT / "examples/count_penalty.py").read_text("utf-8")
+    method += "\nfrom pathlib import Path\n\nPath(__file__).with_suffix('.json').read_text()\n"
+    for seed, (name, settings) in enumerate([("here", "1"), ("there", "1"), ("edited", "2")]):
+        (folder := tmp_path / name).mkdir()
+        (folder / "mine.py").write_text(method, "utf-8")
+        (folder / "mine.json").write_text(settings)
+        agent = {"name": "count-penalty", "file": str(folder / "mine.py")}
+        run({"seeds": 1, "first_seed": seed, "agents": agent, "tasks": "chain"}, out=f"{name}/out")
+        sys.path.remove(str(folder))
+        del sys.modules["mine"]
+    assert call("merge", "here/out", "there/out", "--out", "both")[0] == 0
+    assert str(tmp_path) not in json.dumps(
+        json.loads(Path("both/manifest.json").read_text())["code"]
+    )
+    status, _, err = call("merge", "both", "edited/out", "--out", "all")
+    assert (status, "count-penalty was different code" in err, "mine.json" in err) == (
+        2,
+        True,
+        True,
+    )
+    status, _, err = call("merge", "both", ROOT / "tests/released/v1_1/results", "--out", "all")
+    assert (status, "pessibench was different code" in err) == (2, True)

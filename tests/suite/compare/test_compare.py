@@ -12,6 +12,7 @@ from pessibench.algorithms import load_policy, make_agent
 from pessibench.algorithms.distillation import distil
 from pessibench.envs import InputError, make_task
 from pessibench.envs.io.writers import write_d4rl
+from pessibench.suite.storage.output_folder import writing_to
 
 QUICK = ("--workers", "0", "--agents", "pevi,fqi", "--out", "out")
 
@@ -32,7 +33,7 @@ def test_a_table_of_a_known_task_is_ranked_beside_the_truth(call):
         True,
     )
     table = pd.read_csv("out/comparison.csv")
-    assert table["episodes"].tolist() == ["selection", "selection", "all", "test"]
+    assert table["episodes"].value_counts().to_dict() == {"selection": 4, "all": 1, "test": 1}
     saved = table.iloc[-1]
     truth = task.evaluate(load_policy("out/policy.safetensors")).true_value
     assert saved["lower_bound"] < truth == pytest.approx(saved["true_value"], abs=1e-4)
@@ -57,7 +58,63 @@ def test_labels_come_back_and_no_gain_is_said_plainly(call):
         True,
     )
     log.assign(reward=rng.integers(2, size=400)).to_csv("log.csv", index=False)
-    assert "This log can't show that the chosen policy is any better" in call(*options)[1]
+    first_line = (
+        "Keep the present behaviour. This log can't show that the chosen policy is any better.\n"
+    )
+    assert call(*options)[1].startswith(first_line)
+    assert Path("out/summary.txt").read_text("utf-8").startswith(first_line)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["007", "7"], ["TRUE", "False"], ["9007199254740993", "9007199254740995"], ["01.5", "2"]],
+)
+def test_labels_come_back_as_they_were_written(call, labels):
+    kind, taken = np.random.default_rng(0).integers(2, size=(2, 300))
+    log = {"bin": np.array(["x", "y"])[kind], "action": np.array(labels)[taken]}
+    pd.DataFrame(log | {"reward": 1 * (kind == taken)}).to_csv("log.csv", index=False)
+    assert call("compare", "log.csv", *QUICK, "--action-kind", "discrete")[0] == 0
+    assert load_policy("out/policy.safetensors").decide({"bin": ["x", "y"]}).tolist() == labels
+
+
+def test_an_a_b_test_needs_only_its_two_columns(call):
+    rng = np.random.default_rng(0)
+    arm = rng.choice(["old", "new"], 1000)
+    bought = rng.random(1000) < np.where(arm == "new", 0.5, 0.3)
+    pd.DataFrame({"Arm": arm, "Bought": bought}).to_csv("log.csv", index=False, sep=";")
+    status, out, _ = call("compare", "log.csv", *QUICK, "--action", "arm", "--reward", "bought")
+    assert (status, out.startswith('The policy "always new" improves on')) == (0, True)
+    assert "no reward can be under 0 or over 1" in out
+    assert load_policy("out/policy.safetensors").decide({"id": [1, 2]}).tolist() == ["new"] * 2
+
+
+def test_one_hot_actions_in_a_file_of_arrays_come_back_one_hot(call):
+    states, taken = np.random.default_rng(0).integers(3, size=(2, 600))
+    log = {"obs": states, "actions": np.eye(3)[taken], "rewards": 1 * (states == taken)}
+    np.savez("log.npz", **log, dones=np.ones(600))
+    options = "--action-kind", "discrete", "--propensity", "1/3"
+    assert "improves on" in call("compare", "log.npz", *QUICK, *options)[1]
+    assert load_policy("out/policy.safetensors").decide([2, 0]).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_the_page_draws_everything_within_its_axis_and_accounts_for_every_change(call):
+    data = make_task("random-mdp").dataset(size=20_000)
+    write_csv(data, state=data.observations)
+    call("compare", "log.csv", *QUICK, "--gamma", "0.95")
+    page, saved = (
+        Path("out/comparison.html").read_text("utf-8"),
+        pd.read_csv("out/comparison.csv").iloc[-1],
+    )
+    figure = page[page.index("<figure>") : page.index("</figure>")]
+    ticks = re.findall(r'<small style="left: ([\d.]+)%">([^<]+)', figure)
+    places, values = np.array(ticks, dtype=float).T
+    for tag, value in (("s", 0), ("b", saved["gain"]), ("u", saved["least_gain"])):
+        place = float(re.search(rf"<{tag} [^>]*left: ([\d.]+)%", figure)[1])
+        assert np.interp(place, places, values) == pytest.approx(value, abs=0.01)
+    assert "total reward for each episode, discounted by 0.95" in figure
+    assert all(0 <= float(x) <= 100 for x in re.findall(r"(?:left|right): (-?[\d.]+)%", page))
+    shares = re.findall(r"<td>state is \d+</td>.*<td>([\d.]+)%</td></tr>", page)
+    assert (len(shares), sum(map(float, shares))) == (50, pytest.approx(100, abs=1))
 
 
 def test_long_episodes_of_vectors_get_a_policy_but_no_bound(call, tmp_path):
@@ -98,17 +155,14 @@ def test_a_table_of_vectors_with_propensities_masks_and_a_rule(call):
     assert policy.unfamiliar(far).tolist() == [False, True]
 
 
-def test_a_rule_that_the_log_seldom_follows_is_told_why_it_has_no_bound(call):
+def test_a_rule_that_beats_every_agent_is_the_verdict(call):
     rng = np.random.default_rng(0)
-    is_rare = rng.random(2000) < 0.05
-    log = pd.DataFrame({"episode": range(2000), "x": rng.normal(size=2000), "mine": "rare"})
-    log.assign(
-        action=np.where(is_rare, "rare", "usual"),
-        p=np.where(is_rare, 0.05, 0.95),
-        reward=rng.normal(1 - is_rare, 0.1),
-    ).to_csv("log.csv", index=False)
-    out = call("compare", "log.csv", *QUICK, "--propensity", "p", "--candidate", "mine")[1]
-    assert "no bound on mine, because the held-out rows count as only" in " ".join(out.split())
+    x, taken = rng.uniform(0, 40, 1500), rng.integers(2, size=1500)
+    is_odd = x.astype(int) % 2
+    log = {"x": x, "action": taken, "reward": 1 * (taken == is_odd), "mine_1": 0.1 + 0.8 * is_odd}
+    pd.DataFrame(log).to_csv("log.csv", index=False)
+    out = call("compare", "log.csv", *QUICK, "--propensity", "0.5", "--candidate", "mine")[1]
+    assert 0.3 < float(re.match(r"Your rule mine improves .* at least ([\d.]+)", out)[1]) < 0.4
 
 
 def test_the_saved_policy_keeps_to_the_actions_that_each_state_logged(call):
@@ -158,6 +212,24 @@ def test_bad_input_exits_with_2_and_its_cause(call, options, cause):
     write_csv(data, state=data.observations)
     status, _, err = call("compare", "log.csv", *QUICK, "--features", "state", *options.split())
     assert (status, bool(re.search(cause, err)), "trained" in err) == (2, True, False), err
+
+
+def test_no_command_writes_to_a_folder_that_another_holds(call):
+    data = make_task("random-mdp").dataset(size=1000)
+    write_csv(data, state=data.observations)
+    Path("e.toml").write_text('seeds = 1\nagents = "fqi"\ntasks = "chain"')
+    run = ("run", "e.toml", "--workers", "0", "--out", "out")
+    assert call(*run)[0] == 0
+    with writing_to(Path("out")):
+        for command in (
+            run,
+            ("compare", "log.csv", *QUICK),
+            ("report", "out"),
+            ("merge", "out", "--out", "out"),
+        ):
+            status, _, err = call(*command)
+            assert (status, "another command is using out" in err) == (2, True), command
+    assert call("compare", "log.csv", *QUICK)[0] == 0
 
 
 def test_a_file_that_is_no_policy_or_a_later_one_is_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""Edited code is never answered from old results, and other edits discard nothing."""
+"""Edited code, or an edited file that it read, is never answered from old results."""
 
 import os
 import re
@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 
 import pessibench.envs
+from pessibench.suite import run
 
 PACKAGES = Path(pessibench.envs.__file__).parents[1]
 ALWAYS = """
@@ -73,17 +75,15 @@ def python(tmp_path):
     return python
 
 
-def test_an_edit_discards_only_the_runs_that_use_the_file(python):
+def test_an_edit_to_what_computes_discards_the_runs_and_one_to_the_reports_does_not(python):
     def computed():
         script = "run({'seeds': 1, 'agents': ['fqi', 'pevi', 'spibb'], 'tasks': 'gridworld'})"
         printed = python("-c", f"from pessibench.suite import run; {script}").stderr
         return int(re.search(r"(\d+) computed", printed)[1])
 
     assert computed() == 3
-    python.edit("pevi.py", "import Literal", "import Literal  # edited")
-    python.edit("iql.py", "_MAX_WEIGHT = 100.0", "_MAX_WEIGHT = 20.0")
-    python.edit("sepsis.py", "= 0.999", "= 0.9999")
-    assert computed() == 1
+    python.edit("style.py", "import numpy as np", "import numpy as np  # edited")
+    assert computed() == 0
     python.edit("mdp.py", "+ 1e-10", "+ 1.1e-10")
     assert computed() == 3
 
@@ -144,3 +144,76 @@ def test_an_edit_to_a_scripts_own_environment_is_run(python, tmp_path):
     for pay in (1, 4):
         (tmp_path / "script.py").write_text(COIN.replace("PAY", str(pay)))
         assert python("script.py").stdout.endswith(f"return {2 * pay}\n")
+
+
+#: Ways for a method to come by its action: code, and the file that holds the action.
+SOURCES_OF_ACTION = {
+    "a file read at import": (
+        "A = int(open(HERE / ('ru' + 'le.txt')).read())\nchoose = lambda: A",
+        "rule.txt",
+    ),
+    "a file read once, in training": (
+        "@functools.cache\ndef choose():\n"
+        "    return int(np.loadtxt(HERE / 'deep' / ('ru' + 'le.txt')))",
+        "deep/rule.txt",
+    ),
+    "a module imported by name": (
+        "choose = lambda: importlib.import_module('ru' + 'le').ACTION",
+        "rule.py",
+    ),
+    "a library in C": (
+        "choose = lambda: int(h5py.File(HERE / 'rule.h5')['action'][()])",
+        "rule.h5",
+    ),
+    "a file that is looked for": ("choose = lambda: 1 * (HERE / '1.json').exists()", "*.json"),
+    "the environment": ("choose = lambda: int(os.environ['RULE_ACTION'])", ""),
+    "a folder's listing": ("choose = lambda: len(list((HERE / 'deep').iterdir())) - 1", "deep/*"),
+}
+IMPORTS = "import functools, importlib, os, pathlib, h5py\nHERE = pathlib.Path(__file__).parent\n"
+
+
+@pytest.mark.parametrize("way", SOURCES_OF_ACTION)
+def test_a_run_is_reused_until_something_that_it_read_changes(way, tmp_path, monkeypatch, capsys):
+    code, name = SOURCES_OF_ACTION[way]
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "mine.py").write_text(ALWAYS + IMPORTS + code)
+
+    def choose(action):
+        monkeypatch.setenv("RULE_ACTION", str(action))
+        if name.endswith(".h5"):
+            with h5py.File(tmp_path / name, "w") as file:
+                file["action"] = action
+        elif name:
+            text = "ACTION = " * name.endswith(".py") + str(action)
+            (tmp_path / name.replace("*", str(action))).write_text(text)
+
+    def result(seeds=2):
+        agent = {"name": "always", "file": str(tmp_path / "mine.py")}
+        experiment = {"seeds": seeds, "agents": [agent, "fqi"], "tasks": "random-mdp"}
+        runs = run(experiment, out=tmp_path / "out")
+        return runs["return"][0], int(re.search(r"(\d+) computed", capsys.readouterr().err)[1])
+
+    choose(0)
+    first, computed = result()
+    assert (computed, result(), result(3)) == (4, (first, 0), (first, 2))
+    choose(1)
+    second, computed = result(3)
+    assert (second != first, computed) == (True, 3)
+
+
+def test_a_tasks_own_file_counts_too(tmp_path):
+    (tmp_path / "paying.py").write_text("""
+import pathlib, numpy as np
+from pessibench.envs import exact_task, register_task
+
+@register_task("paying")
+def paying():
+    pay = float(pathlib.Path(__file__).with_suffix(".txt").read_text())
+    moves, rewards = np.tile([0.0, 1], (2, 2, 1)), [[pay, 0], [0, 0]]
+    return exact_task(transitions=moves, rewards=rewards, terminal=[False, True])
+""")
+    task = {"name": "paying", "file": str(tmp_path / "paying.py"), "size": 10}
+    for pay in (2, 5):
+        (tmp_path / "paying.txt").write_text(str(pay))
+        runs = run({"seeds": 1, "agents": "fqi", "tasks": task}, out=tmp_path / "out")
+        assert runs["return"].tolist() == [pay]

@@ -79,7 +79,7 @@ def test_a_killed_driver_leaves_no_process_and_resumes_to_the_same_table(write, 
             assert all(is_loopback(end) for s in sockets for end in (s.laddr, s.raddr) if end)
             if ending == signal.SIGKILL:
                 status, _, err = call("run", "e.toml", "--workers", 0)
-                assert (status, "another run is using" in err) == (2, True)
+                assert (status, "another command is using" in err) == (2, True)
         finally:
             driver.send_signal(ending)
         assert driver.wait() != 0

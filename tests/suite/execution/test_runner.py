@@ -113,10 +113,10 @@ def test_troubled_runs_are_recorded_and_counted(run, tmp_path):
 
 
 def test_a_damaged_stored_run_is_named(run, tmp_path):
-    run(GRID + 'agents = ["flat"]')
+    run(GRID + 'agents = ["fqi"]')
     next((tmp_path / "out" / ".cells").glob("*.json")).write_text('{"outc')
     with pytest.raises(InputError, match=r"\.json is damaged"):
-        run(GRID + 'agents = ["flat"]')
+        run(GRID + 'agents = ["fqi"]')
 
 
 def test_a_users_log_gets_raw_returns_and_an_edit_is_never_answered_from_the_store(run, tmp_path):

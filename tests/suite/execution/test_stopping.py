@@ -94,3 +94,11 @@ def test_a_cluster_with_no_gpu_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(cluster_resources=lambda: {"CPU": 4}))
     with pytest.raises(InputError, match="no node of this Ray cluster has a GPU"):
         pool._OnRay(None, needs_gpu=True)
+
+
+def test_a_checkpoint_is_not_resumed_after_a_file_that_it_read_is_edited(folder, call):
+    (folder / "driver").write_text(str(os.getpid()))
+    assert call("run", "e.toml", "--workers", "0")[0] == 3
+    (folder / "driver").write_text(f"{os.getpid()} ")
+    call("run", "e.toml", "--workers", "0")
+    assert (folder / "steps").read_text().split().count("20") == 2

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax
 
-from ..envs.data.dataset import Dataset
-from ..envs.spaces import count, standardisation
-from ..envs.storable import Storable
-from ..envs.types import Array
+from ...envs.data.dataset import Dataset
+from ...envs.spaces import count, standardisation
+from ...envs.storable import Storable
+from ...envs.types import Array
 
 _MOST_ROWS, _HIDDEN, _RIDGE, _STEPS = 8000, 12, 3.0, 100
 #: A gap is looked for where an action is least likely: below this share of its rows, or this many.

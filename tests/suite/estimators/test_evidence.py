@@ -1,4 +1,4 @@
-"""The weighted estimates, and when they may be called bounds, against known values."""
+"""The weighted estimates, against known values."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from pessibench.envs import Dataset, make_task
 from pessibench.envs.io.writers import write_d4rl
 from pessibench.envs.policy import TablePolicy
 from pessibench.suite import run
-from pessibench.suite.ope.assessment import Assessor, behavior_value
-from pessibench.suite.ope.regions import returns_to_go
+from pessibench.suite.estimators.evidence import Evidence
+from pessibench.suite.estimators.returns import returns_to_go
 
 STEPS = 3
 
@@ -38,15 +38,35 @@ def signs(episodes, seed=0, chance_of_one=0.3):
 
 
 def test_every_estimate_finds_a_value_worked_by_hand():
-    found = Assessor(signs(2000), None, 1.0, 0).assess(FollowsSign())
+    found = Evidence(signs(2000), 1.0, 0).assess(FollowsSign())
     for estimate in (found.direct, found.importance_weighted, found.doubly_robust):
         assert estimate == pytest.approx(STEPS / 4, abs=0.08)
-    assert (found.caveat, found.unsupported) == ("", pytest.approx(0, abs=0.01))
-    assert 0.5 < found.gain.lower_bound < STEPS / 4
+    assert found.unsupported == pytest.approx(0, abs=0.01)
+    assert found.gain.interval[0] < STEPS / 4 < found.gain.interval[1]
     # Half of the states take an action of chance 0.3, and the rest one of chance 0.7.
-    square = 0.5 / 0.3 + 0.5 / 0.7
-    # After the first step, a weight has the ratios of two actions.
-    assert found.effective_rows == pytest.approx(6000 * 3 / (square + 2 * square**2), rel=0.1)
+    assert found.effective_rows == pytest.approx(6000 / (0.5 / 0.3 + 0.5 / 0.7), rel=0.1)
+
+
+def test_one_steps_terms_are_unbiased_whatever_the_model_and_never_under_their_worst():
+    """With 30 rows the model is poor. Always taking action 1 is worth 0.6."""
+    means = []
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        states = rng.integers(2, size=30)
+        share = np.where(states, 0.3, 0.7)
+        actions = rng.random(30) < share
+        data = Dataset.from_arrays(
+            observations=states,
+            actions=1 * actions,
+            rewards=1.0 * (rng.random(30) < 0.1 + 0.2 * actions + 0.6 * states),
+            terminals=np.ones(30),
+            propensities=np.where(actions, share, 1 - share),
+            reward_range=(0, 1),
+        )
+        terms = Evidence(data, 1.0, seed).weighted.terms(TablePolicy(np.eye(2)[[1, 1]]))
+        assert all((own.terms >= own.worst - 1e-6).all() for own in (terms.value, terms.gain))
+        means.append(terms.value.terms.mean())
+    assert np.mean(means) == pytest.approx(0.6, abs=3 * np.std(means) / 20)
 
 
 class Borrows(DiscretePolicy):
@@ -70,18 +90,20 @@ def loans(episodes, seed, length=5):
 
 
 @pytest.mark.parametrize("gamma", [1.0, 0.9])
-def test_a_delayed_cost_that_the_model_blurs_is_not_taken_for_a_gain(gamma):
-    found = [Assessor(loans(2000, s), None, gamma, s).assess(Borrows()) for s in range(6)]
+@pytest.mark.parametrize("has_trend", [True, False])
+def test_a_delayed_cost_is_not_taken_for_a_gain(gamma, has_trend, monkeypatch):
+    """The trend finds it. Averages alone blur it, and the logged returns then make that good."""
+    if not has_trend:
+        monkeypatch.setattr("pessibench.suite.estimators.trend._ROWS_FOR_EACH_INPUT", np.inf)
+    found = [Evidence(loans(2000, s), gamma, s).assess(Borrows()) for s in range(6)]
     truth = sum(gamma**step * (1 - step / 2) for step in range(5))
-    assert np.mean([own.direct for own in found]) > truth + 0.4
+    assert (np.mean([own.direct for own in found]) < truth + 0.3) == has_trend
     assert np.mean([own.doubly_robust for own in found]) == pytest.approx(truth, abs=0.2)
 
 
 def test_the_standard_error_is_the_spread_over_fresh_logs():
-    found = [
-        Assessor(signs(200, seed), None, 1.0, seed).assess(FollowsSign()) for seed in range(30)
-    ]
-    values, errors = np.array([(own.doubly_robust, own.standard_error) for own in found]).T
+    found = [Evidence(signs(200, seed), 1.0, seed).assess(FollowsSign()) for seed in range(30)]
+    values, errors = np.array([(own.doubly_robust, own.value.standard_error) for own in found]).T
     assert errors.mean() == pytest.approx(values.std(), rel=0.3)
     assert values.mean() == pytest.approx(STEPS / 4, abs=0.6 * values.std())
 
@@ -89,35 +111,18 @@ def test_the_standard_error_is_the_spread_over_fresh_logs():
 def test_on_a_table_the_estimates_agree_with_the_solved_value():
     task = make_task("random-mdp", states=10, actions=3, gamma=0.8)
     policy = TablePolicy(np.random.default_rng(0).dirichlet(np.ones(3), 10))
-    found = Assessor(task.dataset(size=40_000, behavior="random"), None, 0.8, 0).assess(policy)
-    estimates = [found.value, found.direct, found.importance_weighted, found.doubly_robust]
+    found = Evidence(task.dataset(size=40_000, behavior="random"), 0.8, 0).assess(policy)
+    estimates = [found.value.value, found.direct, found.importance_weighted, found.doubly_robust]
     assert estimates == pytest.approx([task.evaluate(policy).true_value] * 4, rel=0.04)
 
 
-@pytest.mark.parametrize(
-    ("data", "caveat"),
-    [
-        (replace(signs(300), propensities=None), "--propensity"),
-        (signs(20), "only 20 episodes"),
-        (signs(40), "count as only"),
-        (replace(signs(600), propensities=np.full(1800, 0.1)), "don't add up"),
-        (signs(600, chance_of_one=1e-9), "don't add up"),
-        (replace(signs(300), terminals=np.zeros(900, dtype=bool)), "cut short"),
-        (replace(signs(300), timeouts=np.arange(900) == 0), "have a gap"),
-        (replace(signs(300), episode_ids=np.arange(900) // 15), "long episodes"),
-    ],
-)
-def test_no_bound_is_claimed_where_its_assumptions_fail(data, caveat):
-    assert caveat in Assessor(data, None, 0.9, 0).assess(FollowsSign()).caveat
-
-
 def test_an_action_that_was_never_logged_lowers_the_cautious_value():
-    found = Assessor(signs(300, chance_of_one=1e-9), None, 1.0, 0).assess(FollowsSign())
+    found = Evidence(signs(300, chance_of_one=1e-9), 1.0, 0).assess(FollowsSign())
     assert found.unsupported == pytest.approx(1 - 0.5**STEPS, abs=0.06)
-    assert found.lower_bound < -1
+    assert found.cautious < -1
 
 
-def test_continuous_actions_are_valued_with_no_bound():
+def test_continuous_actions_are_valued():
     class Constant(Policy):
         def act(self, observations, rng=None):
             return np.full((len(observations), 1), 0.5)
@@ -125,22 +130,21 @@ def test_continuous_actions_are_valued_with_no_bound():
     rng = np.random.default_rng(0)
     actions, ends = rng.uniform(-1, 1, 3000), np.arange(3000) % STEPS == STEPS - 1
     log = {"observations": rng.normal(size=3000), "actions": actions, "rewards": actions}
-    found = Assessor(Dataset.from_arrays(**log, terminals=ends), None, 1.0, 0).assess(Constant())
-    assert found.value == pytest.approx(0.5 * STEPS, abs=0.15)
-    assert "continuous" in found.caveat
+    found = Evidence(Dataset.from_arrays(**log, terminals=ends), 1.0, 0).assess(Constant())
+    assert found.value.value == pytest.approx(0.5 * STEPS, abs=0.15)
 
 
 def test_a_fixed_horizon_is_counted_step_by_step():
     rng, step = np.random.default_rng(0), np.arange(4000) % 20
     log = {"observations": rng.integers(3, size=4000), "actions": rng.integers(2, size=4000)}
     data = Dataset.from_arrays(**log, rewards=log["actions"], terminals=step == 19)
-    length, assessor = (1 - 0.9**20) / 0.1, Assessor(data, None, 0.9, 0)
+    length, assessor = (1 - 0.9**20) / 0.1, Evidence(data, 0.9, 0)
     assert returns_to_go(replace(data, rewards=np.ones(4000)), 0.9)[0] == pytest.approx(length)
     assert assessor.assess(TablePolicy(np.eye(2)[[1, 1, 1]])).direct == pytest.approx(
         length, abs=0.05
     )
-    assert behavior_value(data, 0.9, 0).value == pytest.approx(length / 2, abs=0.2)
-    assert assessor.check.passes
+    assert assessor.behavior.value == pytest.approx(length / 2, abs=0.2)
+    assert assessor.weighted.modelled_behavior().mean() == pytest.approx(0, abs=0.2)
 
 
 def test_a_log_with_no_simulator_is_swept_and_a_selector_is_chosen(tmp_path):

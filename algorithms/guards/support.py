@@ -10,14 +10,14 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
-from ..envs.data.counts import pair_counts
-from ..envs.data.dataset import Dataset
-from ..envs.data.masks import ActionMask
-from ..envs.policy import DataPolicy, DiscretePolicy, Policy, scored_probs
-from ..envs.spaces import count
-from ..envs.storable import Storable
-from ..envs.types import Array
-from .guards import allowed_probs
+from ...envs.data.counts import pair_counts
+from ...envs.data.dataset import Dataset
+from ...envs.data.masks import ActionMask
+from ...envs.policy import DataPolicy, DiscretePolicy, Policy, scored_probs
+from ...envs.spaces import count
+from ...envs.storable import Storable
+from ...envs.types import Array
+from .limits import allowed_probs
 from .margins import Margins
 
 _MOST_ROWS, _LEAF_ROWS, _MOST_LEAVES = 30_000, 20, 256

@@ -1,4 +1,4 @@
-"""What keeps a deployed policy within its log: allowed actions, and familiar states."""
+"""Allowed actions, and familiar states."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from ..envs.policy import Policy, greedy, scored_probs
-from ..envs.spaces import standardisation
-from ..envs.storable import Storable
-from ..envs.types import Array
+from ...envs.policy import Policy, greedy, scored_probs
+from ...envs.spaces import standardisation
+from ...envs.storable import Storable
+from ...envs.types import Array
 
 _MOST_ROWS = 200_000
 _MARGIN = 0.1  # past the log's extremes, as a share of their span

@@ -1,0 +1,1 @@
+"""What keeps a deployed policy within its log."""
