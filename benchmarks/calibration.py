@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 from hostile_logs import HOSTILE, LABELS, World
 
-from pessibench.envs import InputError, make_task
+from pessibench.envs import Dataset, InputError, make_task
 from pessibench.envs.io.tables.files import Dialect
 from pessibench.envs.io.tables.roles import Roles
-from pessibench.envs.policy import TablePolicy
+from pessibench.envs.policy import TablePolicy, draw
 from pessibench.envs.tasks.generated import GeneratedTask
 from pessibench.suite.compare.agents import agents_for
 from pessibench.suite.compare.command import read_log
@@ -167,6 +167,32 @@ def hostile(kind: str, seed: int) -> Case:
     return Case(world.label, log, 1.0, agents, true_value, world.value(world.logger), np.nan)
 
 
+def sparse_bandit(has_propensities: bool, seed: int) -> Case:
+    """300 states and 15 actions in 9,000 rows, so that most pairs are seen once or never."""
+    rng, rows = np.random.default_rng(seed), 9000
+    means, chances = rng.uniform(0.4, 0.6, (300, 15)), rng.dirichlet(np.full(15, 0.7), 300)
+    states = rng.permutation(np.arange(rows) % 300)
+    actions = draw(chances[states], rng)
+    data = Dataset.from_arrays(
+        observations=states,
+        actions=actions,
+        rewards=1.0 * (rng.random(rows) < means[states, actions]),
+        terminals=np.ones(rows),
+        propensities=chances[states, actions] if has_propensities else None,
+    )
+
+    def true_value(result: Result) -> float:
+        return float((result.candidate.policy.probs(np.arange(300)) * means).sum() / 300)
+
+    label = "a bandit" + ", no propensities" * (not has_propensities)
+    return Case(label, Log(data), 1.0, FINITE, true_value, (chances * means).sum() / 300, np.nan)
+
+
+def sparse(name: str, behavior: str, size: int, seed: int) -> Case:
+    """With the agents that are most tempted by a pair that was lucky."""
+    return replace(exact(name, behavior, size, seed), agents=("fqi", "pevi", "mopo"), span=np.nan)
+
+
 def _in_turn(*makers: Callable[[int], Case]) -> Callable[[int], Case]:
     return lambda seed: makers[seed % len(makers)](seed)
 
@@ -197,6 +223,15 @@ KINDS: dict[str, tuple[Callable[[int], Case], int]] = {
     "cartpole": (partial(simulated, "cartpole", VECTORS), 12),
     "pendulum": (partial(simulated, "pendulum", CONTROL), 3),
     **{kind: (partial(hostile, kind), 120) for kind in HOSTILE},
+    "sparse tables": (
+        _in_turn(
+            partial(sparse, "icu-sepsis", "clinicians", 60_000),
+            partial(sparse, "random-mdp", "medium", 8000),
+            partial(sparse_bandit, True),
+            partial(sparse_bandit, False),
+        ),
+        120,
+    ),
 }
 
 

@@ -58,7 +58,14 @@ def recorded() -> Reads:
     for name, module in user_modules().items():
         if name != "__main__":
             found |= _reads_of(module)
-    return found
+    # What was there, and is gone already, was the code's own temporary file.
+    return {
+        p: digest for p, digest in found.items() if not digest or p in SENT or os.path.lexists(p)
+    }
+
+
+def is_watching() -> bool:
+    return bool(_watches)
 
 
 def unchanged(reads: Mapping[str, str]) -> bool:

@@ -71,7 +71,7 @@ class Comparison:
 
 
 def _best(results: Sequence[Result]) -> Result:
-    """The highest bound on a gain, or else the highest cautious value that seems no loss."""
+    """The highest bound on a gain, or else the highest cautious value among likely gains."""
 
     def merit(result: Result) -> float:
         """One action for all is easiest to put to use, so it wins where the rest are level."""
@@ -80,7 +80,12 @@ def _best(results: Sequence[Result]) -> Result:
 
     if shown := [result for result in results if result.certificate.shows_gain]:
         return max(shown, key=merit)
-    hopeful = [r for r in results if r.candidate.kind != "imitation" and r.estimate.gain.value >= 0]
+    gains = {result: result.estimate.gain for result in results}
+    hopeful = [
+        r
+        for r, gain in gains.items()
+        if gain.value > gain.standard_error and r.candidate.kind != "imitation"
+    ]
     return max(hopeful or results, key=lambda result: result.estimate.cautious)
 
 

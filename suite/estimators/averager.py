@@ -19,7 +19,6 @@ from .regions import Regions, incidence
 
 # With fewer rows than this in its mean region, an action counts as never logged there.
 LEAST_COUNT = 0.1
-_RIDGE = 0.01  # in rows. It lets a policy out of a loop that never ends
 
 
 class Points(NamedTuple):
@@ -46,8 +45,11 @@ class Solution:
 
 
 class Averager:
-    def __init__(self, data: Dataset, regions: Regions, logged: Points, gamma: float) -> None:
-        self._size = regions.size
+    def __init__(
+        self, data: Dataset, regions: Regions, logged: Points, gamma: float, ridge: float
+    ) -> None:
+        """`ridge` is in rows. It lets a policy out of a loop that never ends."""
+        self._size, self._ridge = regions.size, ridge
         self._width = int(data.action_space.n) if isinstance(data.action_space, Discrete) else 1
         self._discounts = gamma * ~data.terminals
         self._members = self._cells(logged).T * logged.regions.shape[1]
@@ -59,7 +61,7 @@ class Averager:
 
     def q_values(self, regions: Array, solution: Solution) -> Array:
         counts, totals = self.counts(regions), incidence(regions, self._size) @ solution.totals
-        means = (totals + _RIDGE * solution.prior) / (counts + _RIDGE)
+        means = (totals + self._ridge * solution.prior) / (counts + self._ridge)
         return np.where(counts >= LEAST_COUNT, means, solution.prior)
 
     def ratios(self, regions: Array, solution: Solution) -> Array:
@@ -94,7 +96,7 @@ class Averager:
         cells = self._cells(points)
         counts = cells @ self._counts.ravel()
         is_lost = counts < LEAST_COUNT
-        cells.data *= np.repeat(~is_lost / (counts + _RIDGE), points.regions.shape[1])
+        cells.data *= np.repeat(~is_lost / (counts + self._ridge), points.regions.shape[1])
         return cells, is_lost
 
 

@@ -34,14 +34,8 @@ class OneStepEvaluator:
         self, data: Dataset, order: Array, known: int, support: Support, seed: int
     ) -> None:
         self._data, self._seed, rows = data, seed, len(data)
-        places = support.places(data.observations)
-        self._propensities = data.propensities
-        if self._propensities is None:
-            self._propensities = support.shares[places, data.actions]
-        #: For each row and action: whether it had no chance, as far as the log shows.
-        self._never = (support.counts == 0)[places] | (self._propensities >= _CERTAIN)[:, None]
-        self._never[np.arange(rows), data.actions] = False
-        self._q = np.zeros(self._never.shape, dtype=np.float32)
+        self._places = support.places(data.observations)
+        self._q = np.zeros((rows, count(data.action_space)), dtype=np.float32)
         self._ceilings = np.zeros(rows)
         # The first few rows only fit a model. Each later stretch is judged by all before it.
         start = known or rows // 3
@@ -52,6 +46,7 @@ class OneStepEvaluator:
             self._fit(order[:first], order[first:end])
         unjudged = min(edges[0], rows - 1)
         self._rows = {True: order[unjudged:], False: order[max(known, unjudged) :]}
+        self._logged = support.counts
         self._is_new = np.zeros(rows, dtype=bool)
         if known and data.observations.ndim == 1:
             self._is_new = ~np.isin(data.observations, data.observations[order[:known]])
@@ -66,8 +61,9 @@ class OneStepEvaluator:
         """
         data, rows, (low, high) = self._data, self._rows[is_fixed], self._data.reward_range
         probs = choices(policy, data.observations, data, stream(self._seed, "evaluated actions"))
-        chances, never = probs[np.arange(len(data)), data.actions].astype(float), self._never
-        weights = chances / self._propensities
+        propensities, never = self._logger(rows)
+        chances = probs[np.arange(len(data)), data.actions].astype(float)
+        weights = chances / propensities
         if not is_fixed and self._is_new.any():
             # The saved policy imitates the behaviour there, unless that saw more than the state.
             is_imitated = not propensities_vary(data)
@@ -88,6 +84,21 @@ class OneStepEvaluator:
             weight=weights + lost.sum(axis=1),
             row_weights=weights,
         )
+
+    def _logger(self, judged: Array) -> tuple[Array, Array]:
+        """Each row's propensity, and the actions that had no chance there, as far as the log shows.
+
+        Fitted ones come from the judged rows alone, so that those fully correct the model.
+        """
+        data, places, counts = self._data, self._places, self._logged
+        if (propensities := data.propensities) is None:
+            counts = np.zeros_like(counts)
+            np.add.at(counts, (places[judged], data.actions[judged]), 1)
+            own = counts[places, data.actions]
+            propensities = np.where(own > 0, own / counts.sum(axis=1).clip(min=1)[places], 1.0)
+        never = (counts == 0)[places] | (propensities >= _CERTAIN)[:, None]
+        never[np.arange(len(data)), data.actions] = False
+        return propensities, never
 
     def _fit(self, fitted: Array, judged: Array) -> None:
         """Model the rewards of the `judged` rows by the means of like `fitted` ones."""

@@ -34,6 +34,9 @@ from .terms import Series, Terms, choices
 from .trend import Trend
 
 _FOLDS, _MOST_FITTED_VECTORS = 2, 150_000
+#: In a table a pair may only ever have led back to itself. With less ridge it would hold a policy,
+#: and its weight, for hundreds of steps.
+_RIDGE, _LOOP_RIDGE = 0.01, 0.3
 _LEAST_PROPENSITY = 0.01  # of a fitted behaviour, as a share of the uniform one's
 
 
@@ -66,7 +69,7 @@ class _Judged(NamedTuple):
 class SequentialEvaluator:
     """`order` holds the episodes in a random order. The first `known` may have made the policies.
 
-    Each half of the rest is judged by a model of all the other episodes.
+    Each half of the rest is judged by a model of the other half and, on vectors, of the known ones.
     """
 
     def __init__(
@@ -99,9 +102,11 @@ class SequentialEvaluator:
         self.prior = typical_value(data, gamma)
         self._episodes = order[known:]
         halves = [self._episodes[k::_FOLDS] for k in range(min(_FOLDS, len(self._episodes)))]
-        # A lone episode judges itself.
+        # A policy picks the pairs that were lucky in the known episodes, and weights from counts
+        # can't undo that. So a table is fitted without them. A lone episode judges itself.
+        pool = self._episodes if self.is_finite else order
         self._folds = [
-            _Fold(self, own, order[~np.isin(order, own) | (len(order) == 1)]) for own in halves
+            _Fold(self, own, pool[~np.isin(pool, own) | (len(pool) == 1)]) for own in halves
         ]
         self._rows = np.flatnonzero(np.isin(data.episode_ids, self._episodes))
 
@@ -237,7 +242,8 @@ class _Fold:
         else:
             self.regions = forest_regions(fitted, inputs, gamma, evaluator.seed)
         logged = Points(self.regions.locate(inputs), self._numbers(fitted.actions))
-        self.model = Averager(fitted, self.regions, logged, gamma)
+        ridge = _LOOP_RIDGE if evaluator.is_finite and not evaluator.limit else _RIDGE
+        self.model = Averager(fitted, self.regions, logged, gamma, ridge)
         self._located: dict[tuple[str, int], Array] = {}
 
     def judge(self, choices: _Choices, judged: _Judged) -> None:

@@ -16,8 +16,8 @@ from ....envs.errors import InputError
 from ....envs.files import write_atomically
 from ....envs.storable import checksum
 from ...agent import Agent, Run
-from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest, user_homes
-from ...provenance.reads import recorded, unchanged
+from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
+from ...provenance.reads import is_watching, recorded, unchanged
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
 
@@ -62,7 +62,6 @@ class Checkpoint:
         self, agents: Sequence[Agent], runs: Sequence[Run], *, always: bool = False
     ) -> None:
         self._path, self._always, self._saved_at = None, always, monotonic()
-        self._is_users = bool(user_homes([type(agents[0])]))
         if runs[0].checkpoints is None:
             return
         try:
@@ -113,7 +112,7 @@ class Checkpoint:
             tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
             about = {"format_version": _FORMAT_VERSION, "step": str(step)}
             about["metrics"] = json.dumps([*metrics])
-            about["reads"] = json.dumps(recorded() if self._is_users else {})
+            about["reads"] = json.dumps(recorded() if is_watching() else {})
             about["checksum"] = _checksum(about, tensors)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, save(tensors, about))

@@ -283,6 +283,27 @@ def test_no_bound_is_given_on_vectors_where_its_assumptions_fail(rng, changes, c
     assert caveat in compared(replace(data, fragments=None), 0.9).caveat
 
 
+@pytest.mark.parametrize("steps", [1, 3])
+def test_pairs_that_were_lucky_once_are_not_taken_for_a_gain(rng, steps):
+    """Rewards are noise, and most of the 4,000 pairs are seen once or never."""
+    states, actions, rewards = rng.integers([200, 20, 2], size=(12_000, 3)).T
+    ends = np.arange(12_000) % steps == steps - 1
+    data = Dataset.from_arrays(
+        observations=states, actions=actions, rewards=rewards, terminals=ends
+    )
+    for result in compared(data).results:
+        assert not result.certificate.shows_gain
+        assert result.estimate.cautious < steps / 2 + 0.02
+
+
+def test_on_a_sparse_table_a_survival_rate_is_estimated_near_the_truth():
+    task = make_task("icu-sepsis")
+    for result in compared(task.dataset(size=60_000, seed=5), task.gamma).results:
+        truth = task.evaluate(result.candidate.policy).true_value
+        assert result.estimate.value.value == pytest.approx(truth, abs=0.06)
+        assert not result.certificate.shows_gain
+
+
 def test_agents_learn_from_none_of_the_episodes_that_judge_them(monkeypatch):
     rows, learnt, agent = np.arange(90), [], type(make_agent("fqi"))
     train = agent.train

@@ -97,8 +97,9 @@ def test_a_cluster_with_no_gpu_is_refused(monkeypatch):
 
 
 def test_a_checkpoint_is_not_resumed_after_a_file_that_it_read_is_edited(folder, call):
+    (folder / "agent.py").write_text(AGENT + "Path('rule').read_text()")
     (folder / "driver").write_text(str(os.getpid()))
-    assert call("run", "e.toml", "--workers", "0")[0] == 3
-    (folder / "driver").write_text(f"{os.getpid()} ")
-    call("run", "e.toml", "--workers", "0")
+    for rule, status in (("old", 3), ("new", 0)):
+        (folder / "rule").write_text(rule)
+        assert call("run", "e.toml", "--workers", "0")[0] == status
     assert (folder / "steps").read_text().split().count("20") == 2
