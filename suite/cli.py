@@ -269,7 +269,7 @@ def compare(
     skip_lines: table.SkipLines = 0,
     sheet: table.Sheet = None,
 ) -> None:
-    """Rank methods on your own log by held-out estimates, and save the best policy."""
+    """Say whether your own log shows a better policy than the one that made it, and save that."""
     roles, dialect = table.reading(locals())
     with lasting_imports():
         from .compare.command import Request, compare_log

@@ -36,10 +36,26 @@ def test_the_readmes_commands_run(call, tmp_path):
             assert program == "pessibench"
             status, _, err = call(*arguments, *BRIEFLY.get(arguments[0], []))
             assert status == 0, (arguments, err)
-    pages = [
-        ROOT / "docs" / f"{name}.md" for name in ("compare", "methods", "experiments", "extending")
-    ]
+    pages = [ROOT / "docs" / f"{name}.md" for name in ("methods", "experiments", "extending")]
     script = "".join(code for page in pages for code in blocks(page.read_text("utf-8"), "python"))
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+def test_the_walk_through_of_a_real_experiment_finds_its_gain(call, tmp_path):
+    """Thornton found that an incentive raises the share who collect by about 45 points."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    text = (ROOT / "docs" / "compare.md").read_text("utf-8")
+    for program, *arguments in (
+        shlex.split(x, comments=True) for x in "".join(blocks(text, "sh")).splitlines()
+    ):
+        if program == "python":
+            subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
+        elif program == "pessibench":
+            status, out, err = call(*arguments, *BRIEFLY.get(arguments[0], []))
+            assert status == 0, err
+    # The 22% who were offered nothing are all that there is to gain on.
+    assert 0.05 < float(re.match(r".* improves .* at least ([\d.]+)", out)[1]) < 0.22 * 0.45
+    script = blocks(text, "python")[0]
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
 

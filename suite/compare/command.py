@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.metadata import version
+from io import StringIO
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -43,7 +45,6 @@ _PRINTED = [
     "lower_bound",
     "gain",
     "least_gain",
-    "effective_rows",
     "true_return",
 ]
 
@@ -84,8 +85,10 @@ def compare_log(request: Request) -> int:
         found = _compared(request, log, agents, rules)
         with job_conditions():
             files = _answer(request, found, [*describe_log(log), *warnings], truth)
-        print(files["summary.txt"].decode(), end="")
-        _write(output, files)
+        # The files come first, so that a closed pipe loses nothing. The verdict is still first.
+        with redirect_stdout(StringIO()) as notes:
+            _write(output, files)
+    print(files["summary.txt"].decode() + notes.getvalue(), end="")
     return int(bool(found.failures))
 
 
@@ -132,8 +135,8 @@ def _answer(
         return truth.of(result.candidate.policy, result.log.encoding)
 
     table = ranking_table(found, true_returns if truth else None)
-    unit = unit_of(found, request.roles.reward or "reward")
-    brief = table[table["episodes"] != "test"].filter(_PRINTED).round({"effective_rows": 0})
+    unit = unit_of(found, f'"{request.roles.reward}"' if request.roles.reward else "reward")
+    brief = table[table["episodes"] != "test"].filter(_PRINTED)
     summary = [
         verdict(found),
         _filled(conclusion(found, unit)),

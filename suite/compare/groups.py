@@ -110,7 +110,9 @@ class Differences:
         if self._labels is None:
             return ", ".join(f"{mean:.3g}" for mean in means)
         common = [k for k in np.argsort(-means, kind="stable") if means[k] >= _TRIFLE]
-        named = ", ".join(f"{self._labels[k]} ({means[k]:.0%})" for k in common[:_ACTIONS_NAMED])
+        named = ", ".join(
+            f"{self._labels[k]}\u00a0({means[k]:.0%})" for k in common[:_ACTIONS_NAMED]
+        )
         return named + ", …" * (len(common) > _ACTIONS_NAMED)
 
 
@@ -144,7 +146,10 @@ def _leaves(features: pd.DataFrame, targets: Array) -> Iterator[tuple[str, Array
             columns[_Feature(str(name), "")] = cells.isna()
     inputs = np.column_stack([np.asarray(own, dtype=np.float32) for own in columns.values()])
     tree = DecisionTreeRegressor(
-        max_leaf_nodes=_GROUPS, min_samples_leaf=_LEAST_SHARE, random_state=0
+        max_leaf_nodes=_GROUPS,
+        min_samples_leaf=_LEAST_SHARE,
+        min_impurity_decrease=1e-4 * float(np.square(targets).mean()) + 1e-12,
+        random_state=0,
     )
     leaves = tree.fit(inputs, targets).apply(inputs)
     for leaf, name in _conditions(tree.tree_, list(columns), 0, {}):
