@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data import columns, episodes
+from ..data import columns, episodes, repairs
 from ..errors import InputError
+from ..flattening import flat_rows
 from ..types import Array
 
 _BY_ROW = (
@@ -31,9 +32,16 @@ def unstacked(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
                 f"rewards has shape {shape}, as (steps, environments) would, but {name} has "
                 f"{array.shape}"
             )
-        return np.moveaxis(array, time_axis or 0, 1).reshape(steps * streams, *array.shape[2:])
+        by_stream = np.moveaxis(array, time_axis or 0, 1)[:, :steps]
+        return by_stream.reshape(steps * streams, *array.shape[2:])
 
-    flat = {name: rows(name, own) if name in _BY_ROW else own for name, own in arrays.items()}
+    def flattened() -> dict[str, Any]:
+        return {name: rows(name, own) if name in _BY_ROW else own for name, own in arrays.items()}
+
+    flat, doubts = flattened(), []
+    if time_axis != 1 and (unfilled := _unfilled(flat, streams)).any():
+        steps, doubts = int((~unfilled).sum()), [repairs.about_padding(unfilled.repeat(streams))]
+        flat = flattened()
     ends = np.arange(steps * streams) % steps == steps - 1
     if time_axis == 1 and _are_episodes(_flags(arrays, shape[:2])):
         flat["episode_ids"] = episodes.number(ends)
@@ -42,7 +50,15 @@ def unstacked(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
             ends |= np.diff(flat.pop("episode_ids").ravel(), append=0) != 0
         flat["timeouts"] = ends | np.ravel(flat.get("timeouts", 0)).astype(bool)
     doubt = f"its arrays are read as {steps:,} steps of {streams:,} environments, in that order"
-    return flat, [doubt] * (time_axis is None)
+    return flat, [doubt] * (time_axis is None) + doubts
+
+
+def _unfilled(flat: Mapping[str, Any], streams: int) -> Array:
+    """Marks the steps at a buffer's end that no environment reached."""
+    parts = [flat_rows(own) for name, own in flat.items() if name in _BY_ROW]
+    filled = np.any([np.reshape(own, (len(own), -1)).any(axis=1) for own in parts], axis=0)
+    blank = ~filled.reshape(streams, -1).any(axis=0)
+    return repairs.padding(blank, np.zeros_like(blank), None)
 
 
 def _time_axis(arrays: Mapping[str, Any], shape: tuple[int, ...]) -> int | None:

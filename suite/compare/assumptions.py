@@ -12,7 +12,7 @@ from ..estimators.evidence import Evidence, Mean
 from ..estimators.horizon import MOST_STEPS, all_end_soon, is_one_step, longest_episode
 from ..estimators.returns import logged_returns, returns_are_whole
 from ..estimators.sequential import SequentialEvaluator
-from .columns import best_predictor, overweighted
+from .columns import best_predictor, cause_or_effect, overweighted
 from .log import Log
 
 _FEWEST_EPISODES = 30
@@ -63,6 +63,11 @@ def _caveats(log: Log, evidence: Evidence) -> Iterator[str]:
         yield (
             "the actions' shares change along the log, as in a test that was ramped up, so a trend "
             f"could pass for their effect. {_GIVE_PROPENSITIES}"
+        )
+    if name := cause_or_effect(log):
+        yield (
+            f"the actions go with {name}, and the log can't tell which came first. If {name} was "
+            "known before each decision, name the features in --features. If not, give --ignore"
         )
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri
 
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
@@ -12,19 +12,19 @@ from ..estimators.horizon import is_one_step
 from .log import Log
 
 _MOST_ROWS, _FEWEST_ROWS, _BINS = 200_000, 30, 6
-_FALSE_ALARM, _ROUNDING = 1e-4, 0.05
+_FALSE_ALARM, _CHANCE, _ROUNDING = 1e-4, 1e-3, 0.05
 _STATE_NAMES = ("state", "obs", "observation")
 
 
-def refuse_outcomes(log: Log, *, are_named: bool) -> None:
-    """With `are_named` the user chose the features, and only the propensities can overrule that."""
+def refuse_outcomes(log: Log) -> None:
+    """If the user named the features, only the propensities can overrule that."""
     data = log.data
     if kind_of(data.observation_space, data.action_space) == "control" or len(data) < _FEWEST_ROWS:
         return
     rows = slice(None, None, 1 + len(data) // _MOST_ROWS)
     features = log.features(rows)
     is_testable = data.propensities is not None and overweighted(data, 0 * data.actions) is None
-    is_doubted = log.encoding is not None and not are_named and is_one_step(data)
+    is_doubted = log.are_features_guessed and is_one_step(data)
     leave_out = "Leave it out" + " with --ignore" * (log.encoding is not None)
     for name, column in features.items():
         if (
@@ -66,14 +66,33 @@ def overweighted(
     return int(is_over.any(axis=0).argmax()) if is_over.any() else None
 
 
+def cause_or_effect(log: Log) -> str | None:
+    """A guessed feature of single decisions that goes with the action, whichever came first."""
+    if not (log.are_features_guessed and is_one_step(log.data)):
+        return None
+    tests = _dependence(log)
+    clear = [name for name, (_, chance) in tests.items() if chance * len(tests) < _CHANCE]
+    return max((n for n in clear if n not in _STATE_NAMES), key=tests.__getitem__, default=None)
+
+
 def best_predictor(log: Log) -> str:
     """The feature that says most about the logged action."""
+    tests = _dependence(log)
+    return max(tests, key=tests.__getitem__)
+
+
+def _dependence(log: Log) -> dict[str, tuple[float, float]]:
+    """For each feature, a G-test against the action: its statistic, and its p-value."""
     from sklearn.metrics import mutual_info_score
 
     rows = slice(None, None, 1 + len(log.data) // _MOST_ROWS)
-    features, actions = log.features(rows), log.data.actions[rows]
-    scores = {str(name): mutual_info_score(_bins(own), actions) for name, own in features.items()}
-    return max(scores, key=scores.__getitem__)
+    actions, tests = log.data.actions[rows], {}
+    for name, own in log.features(rows).items():
+        bins = _bins(own)
+        freedom = (len(np.unique(bins)) - 1) * (len(np.unique(actions)) - 1)
+        statistic = 2 * len(actions) * mutual_info_score(bins, actions)
+        tests[str(name)] = statistic, float(chdtrc(freedom, statistic)) if freedom else 1.0
+    return tests
 
 
 def _bins(column: "pd.Series[float]") -> Array:

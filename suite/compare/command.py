@@ -101,6 +101,7 @@ def read_log(
         limits = {key: declared.get(key) for key in ("reward_range", "max_episode_steps")}
         table = read_table(Path(source), roles, dialect, **limits)
         log = Log(table.data, table.encoding, table.clock, table.is_dated)
+        log = replace(log, are_features_guessed=not roles.features)
         rules = {name: Rule(name, *rows) for name, rows in table.rules.items()}
     else:
         data = read_arrays(source, roles, dialect, **declared)
@@ -111,7 +112,7 @@ def read_log(
     is_observed = declared.get("reward_range") is None and bool(is_met)
     log = replace(log, data=without_copies(log.data), is_range_observed=is_observed)
     with naming(source):
-        refuse_outcomes(log, are_named=bool(roles.features))
+        refuse_outcomes(log)
     return log, rules
 
 

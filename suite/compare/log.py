@@ -35,6 +35,8 @@ class Log:
     own_actions: Array | None = None
     #: Whether the reward range is only that of the logged rewards.
     is_range_observed: bool = False
+    #: Whether the features are merely a table's other columns, which the user didn't name.
+    are_features_guessed: bool = False
 
     @property
     def judged(self) -> Dataset:

@@ -14,6 +14,7 @@ from .reader import DATE, TextTable
 
 _UNITS = r"t|time\w*|date|year|quarter|month|week|day|hour|minute|period|round|turn|visit"
 _TIME = rf"(^|[ _])({_UNITS})s?($|[ _])"
+_STAMP, _UNIX_TIME = r"(.*[ _])?(time(stamp)?|date(time)?|ts|at)", r"1\d{9}(\d{3}|\.\d+)?"
 _COUNTDOWN = r"left|remain|until|to[ _]|count_?down"
 _FEWEST_PAIRS = 10
 
@@ -21,6 +22,12 @@ _FEWEST_PAIRS = 10
 def in_order(labels: "pd.Series[str]") -> list[str]:
     """The distinct labels, shorter ones first, so that 2 comes before 10."""
     return sorted(labels.unique(), key=lambda label: (len(label), label))
+
+
+def holds_dates(sheet: TextTable, name: str) -> bool:
+    """Written out, or as Unix time under a name that says so."""
+    is_stamp = re.fullmatch(_STAMP, name) and sheet.all_match(name, _UNIX_TIME)
+    return bool(is_stamp) or sheet.all_match(name, DATE)
 
 
 def sort_into_episodes(
@@ -31,7 +38,7 @@ def sort_into_episodes(
     Gives each row's episode, the column of dates that ordered them if no --step did, and any
     warnings. `assumed` are the columns whose meaning no option has settled.
     """
-    dates = [] if "step" in column else [n for n in sheet.table.columns if sheet.all_match(n, DATE)]
+    dates = [] if "step" in column else [n for n in sheet.table.columns if holds_dates(sheet, n)]
     dates = [name for name in dates if name not in column.values()]
     if "episode" not in column:
         episodes, warnings = _without_names(sheet, column, next(iter(dates), None))

@@ -13,6 +13,7 @@ from ...types import Array
 from ..layouts import NAMES
 from .candidates import candidate_columns
 from .encoding import header
+from .order import holds_dates
 from .reader import DATE, TextTable
 
 _USUAL = {
@@ -29,6 +30,7 @@ _PROPENSITY = (
 )
 _ID = r"(.*[ _])?(id|uuid|index)"
 _AMOUNT = r"[-+(]?[$€£¥] ?[-\d.,]+\)?|[-+]?\d[\d.,]* ?[%$€£¥]"
+_MEASURE = rf"{_AMOUNT}|[-+]?\d[\d.,]* ?\D+"
 # Fewer distinct values than this make usable categories, whatever they look like.
 _FEW = 20
 
@@ -124,7 +126,7 @@ def why_not_state(sheet: TextTable, name: str, episodes: Array) -> str | None:
         return "may be the logged action's probability, for --propensity"
     if len(cells) < _FEW:
         return None
-    if sheet.all_match(name, DATE) and episodes[-1] + 1 == len(cells):
+    if holds_dates(sheet, name) and episodes[-1] + 1 == len(cells):
         return "holds dates, which won't come again"
     if re.fullmatch(r"-?\d+\.\d*[1-9]\d*", cells.iloc[0]):
         return None  # a measurement
@@ -139,12 +141,11 @@ def why_not_state(sheet: TextTable, name: str, episodes: Array) -> str | None:
         return None
     is_whole = cells.str.fullmatch(r"\d{1,18}").all()
     is_id = bool(re.fullmatch(_ID, name) or (is_whole and np.ptp(cells.astype(int)) < distinct))
-    if distinct == len(cells):
+    if distinct == len(cells) and (is_id or count < distinct):
         return "numbers the rows" if is_id else None
     is_constant = (cells.groupby(episodes).nunique() == 1).all()
-    return (
-        "names the episodes" if is_constant and (is_id or not sheet.looks_numeric(name)) else None
-    )
+    is_text = not sheet.looks_numeric(name) and cells.str.fullmatch(_MEASURE).mean() < 0.5
+    return "names the episodes" if is_constant and (is_id or is_text) else None
 
 
 def refuse_false_labels(name: str, labels: "pd.Series[str]") -> None:

@@ -36,7 +36,11 @@ def feature_kinds(
             return False
         numbers = sheet.numbers(name, _NOT_A_NUMBER, may_lack=True)
         numbers = numbers[~np.isnan(numbers)]
-        return not (numbers % 1).any() and len(np.unique(numbers)) <= MOST_STATES
+        distinct = np.unique(numbers)
+        # Far apart and seldom repeated, as incomes are, they are quantities.
+        is_sparse = len(distinct) > max(len(numbers) / 2, _FEW_CATEGORIES)
+        is_quantity = is_sparse and np.ptp(distinct) > MOST_STATES
+        return not (numbers % 1).any() and len(distinct) <= MOST_STATES and not is_quantity
 
     return {name: holds_labels(name) for name in names}
 

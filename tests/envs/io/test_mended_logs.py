@@ -118,6 +118,10 @@ def test_a_buffer_of_several_environments_keeps_each_ones_rows_in_order(has_next
     assert (data.rewards == data.observations[:, 1]).all()
     assert (data.episodes, len(data), data.action_space) == (11, 178 + 2 * has_next, Discrete(2))
     assert any("60 steps of 3 environments" in doubt for doubt in data.warnings) != has_next
+    log |= {"next_obs": states + np.array([1, 0])} if has_next else {}
+    half_full = load_dataset({name: np.concatenate([own, 0 * own]) for name, own in log.items()})
+    assert facts(half_full) == facts(data)
+    assert any("180 rows hold only zeros" in doubt for doubt in half_full.warnings)
 
 
 def test_d3rlpys_files_before_1_0_are_refused_by_their_version(tmp_path):
@@ -188,6 +192,26 @@ def test_a_table_of_single_decisions_needs_no_episodes_and_no_features(read):
     for text, cause in (("wait=1", "leaves out"), ("1.5", "at most 1"), ("wait=x", "no probab")):
         with pytest.raises(InputError, match=cause):
             read(TABLE, propensity=text)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_visitors_names_and_unix_times_are_no_features_of_single_decisions(read, unit):
+    table = TABLE[["action", "reward"]].assign(
+        visitor=[f"v{7919 * k:x}" for k in range(ROWS)],
+        created_at=unit * (1_750_000_000 + 61 * np.arange(ROWS)),
+    )
+    log = read(table[::-1])
+    assert (log.encoding.features, log.is_dated) == ({}, True)
+    assert facts(log.data) == facts(read(TABLE[["action", "reward"]]).data)
+    with pytest.raises(InputError, match=r"weight has .* different values"):
+        read(table.assign(weight=[f"{k}.5 kg" for k in range(ROWS)]))
+
+
+def test_a_lone_column_of_incomes_is_a_quantity_and_one_of_rooms_is_not(read):
+    table = TABLE[["action", "reward"]]
+    incomes = read(table.assign(income=RNG.integers(20_000, 90_000, ROWS))).encoding
+    rooms = read(table.assign(room=RNG.integers(300, size=ROWS))).encoding
+    assert (incomes.features, rooms.states is None) == ({"income": None}, False)
 
 
 def test_a_rule_is_given_as_probabilities(read):

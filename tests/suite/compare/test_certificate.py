@@ -177,6 +177,18 @@ def test_a_column_from_after_the_action_is_refused_by_name(read, rng, kind):
     assert read(log | {kind: column, "reward": reward}, ignore=[kind]).data.episodes == 3000
 
 
+def test_with_no_propensities_a_column_that_goes_with_the_action_must_be_vouched_for(read, rng):
+    # Calls sell, and bring callbacks that don't. Within either kind of row, they seem to do harm.
+    is_called = rng.random(4000) < 0.5
+    buys = rng.random(4000) < 0.1 + 0.1 * is_called
+    rang = buys | (rng.random(4000) < 0.1 + 0.4 * is_called)
+    log = {"rang_back": np.where(rang, "y", "n"), "action": 1 * is_called, "reward": 1 * buys}
+    log |= {"region": rng.choice(["north", "south"], 4000)}
+    assert "go with rang_back" in compared(read(log)).caveat
+    assert compared(read(log, features=["rang_back"])).caveat == ""
+    assert 0 < compared(read(log, ignore=["rang_back"])).chosen.certificate.least_gain < 0.05
+
+
 def test_columns_from_before_the_action_stay_however_much_they_explain(read, rng):
     wealth = rng.uniform(0, 100, 3000).round(1)
     share = np.where(wealth > 80, 0, 0.1 + wealth / 100)
