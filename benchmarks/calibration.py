@@ -156,7 +156,7 @@ def _worlds(kind: str) -> list[World]:
 def hostile(kind: str, seed: int) -> Case:
     world = _worlds(kind)[seed % len(_worlds(kind))]
     table = world.log(np.random.default_rng(seed))
-    roles = Roles(propensity="p" if world.logs_propensities else None)
+    roles = Roles(features=world.features, propensity="p" if world.logs_propensities else None)
     log = _read(table, roles, reward_range=world.reward_range)
     actions = LABELS[: len(log.labels)]
 

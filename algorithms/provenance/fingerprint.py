@@ -152,7 +152,11 @@ def user_code_facts(
 
 @cache
 def _installed() -> list[tuple[str, str]]:
-    return sorted({(found.name or "", found.version or "") for found in distributions()})
+    """Without the copies that Ray and setuptools put on the path once they are imported."""
+    folders = [folder for folder in sys.path if Path(folder).name.endswith("-packages")]
+    return sorted(
+        {(found.name or "", found.version or "") for found in distributions(path=folders)}
+    )
 
 
 @contextmanager

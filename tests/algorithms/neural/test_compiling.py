@@ -62,7 +62,7 @@ def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
     )
 
     compiler._load.cache_clear()
-    monkeypatch.setattr(compiler, "_compile", None)  # so that a second compilation would fail
+    monkeypatch.setattr(compiler, "_compile", lambda *_: pytest.fail("compiled a second time"))
     other_settings = AGENT.model_copy(update={"beta": 9.0, "learning_rate": 0.01})
     assert to_safetensors(other_settings.fit(log(1), seed=1)) != to_safetensors(alone)
     assert to_safetensors(AGENT.fit(log(1), seed=1)) == to_safetensors(alone)

@@ -37,7 +37,8 @@ def test_mopo_takes_lambda_over_the_root_of_the_count_off_each_reward():
     """The rewards have no noise, so σ is its floor of 0.1, and λ is 2."""
     policy = make_agent("mopo", penalty_scale=20.0).fit(LADDER, gamma=GAMMA)
     assert policy.q_values([1])[0] == pytest.approx([0.2 - 2 / 10, 0.5 - 2 / 5, 1 - 2 / 2])
-    assert policy.value_estimate == pytest.approx(-2 / 10 + GAMMA * 0.1)
+    assert policy.q_values([0])[0, 0] == pytest.approx(-2 / 10 + GAMMA * 0.1)
+    assert policy.value_estimate == 0  # no policy is worth less
 
 
 def test_spibb_moves_only_the_probability_of_well_counted_actions():
