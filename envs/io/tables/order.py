@@ -139,7 +139,8 @@ def _without_names(
         if date and (np.diff(sheet.times(date)) <= 0).all() and sheet.table[date].nunique() > 1:
             sheet.table = sheet.table.iloc[::-1]
         return _by_marks(sheet, column)
-    is_counted = clock and sheet.looks_numeric(clock) and sheet.table[clock].duplicated().any()
+    step = column.get("step")
+    is_counted = step and sheet.looks_numeric(step) and sheet.table[step].duplicated().any()
     if is_counted or any(
         name.startswith("next_") and name[5:] in sheet.table for name in sheet.table.columns
     ):

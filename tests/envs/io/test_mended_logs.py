@@ -203,6 +203,8 @@ def test_visitors_names_and_unix_times_are_no_features_of_single_decisions(read,
     log = read(table[::-1])
     assert (log.encoding.features, log.is_dated) == ({}, True)
     assert facts(log.data) == facts(read(TABLE[["action", "reward"]]).data)
+    in_pairs = table.assign(created_at=unit * (1_750_000_000 + np.arange(ROWS) // 2))
+    assert facts(read(in_pairs).data) == facts(log.data)
     with pytest.raises(InputError, match=r"weight has .* different values"):
         read(table.assign(weight=[f"{k}.5 kg" for k in range(ROWS)]))
 
