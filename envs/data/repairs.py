@@ -29,7 +29,8 @@ def padding(blank: Array, terminals: Array, ends: Array | None) -> Array:
         if len(follows) < _FEWEST_PADDED_EPISODES or length < 3:
             length = _length_of_slots(blank, terminals)
         ends = (np.arange(len(blank)) + 1) % length == 0
-    ids, step = episodes.number(ends), episodes.steps(episodes.number(ends))
+    ids = episodes.number(ends)
+    step = episodes.steps(ids)
     last_real = np.maximum.reduceat(np.where(blank, -1, step), np.flatnonzero(step == 0))[ids]
     trails = (step > last_real) & (last_real >= 0)
     has_ended = terminals[np.arange(len(blank)) - step + last_real]

@@ -15,7 +15,7 @@ from ..types import Array
 
 _ACTION_KINDS = ("discrete", "continuous")
 _VALUES = ("observations", "actions", "rewards", "next_observations")
-_BY_ROW = (*_VALUES, "terminals", "timeouts", "episode_ids", "propensities")
+BY_ROW = (*_VALUES, "terminals", "timeouts", "episode_ids", "propensities")
 
 
 def dataset_from(stored: Mapping[str, Any], declared: Mapping[str, Any]) -> Dataset:
@@ -34,7 +34,7 @@ def dataset_from(stored: Mapping[str, Any], declared: Mapping[str, Any]) -> Data
 
 def _mend(log: dict[str, Any]) -> list[str]:
     """Take out padding and unfilled next states, and say so."""
-    arrays = {n: log[n] for n in _BY_ROW if log.get(n) is not None and np.isscalar(log[n]) is False}
+    arrays = {n: log[n] for n in BY_ROW if log.get(n) is not None and np.isscalar(log[n]) is False}
     if any(isinstance(own, tuple) for own in arrays.values()):
         return []
     arrays = {name: columns.numbers(name, flat_rows(own)) for name, own in arrays.items()}

@@ -9,11 +9,7 @@ from ..data import columns, episodes, repairs
 from ..errors import InputError
 from ..flattening import flat_rows
 from ..types import Array
-
-_BY_ROW = (
-    *("observations", "actions", "rewards", "terminals", "timeouts"),
-    *("next_observations", "episode_ids", "propensities"),
-)
+from .assembly import BY_ROW
 
 
 def unstacked(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -36,7 +32,7 @@ def unstacked(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         return by_stream.reshape(steps * streams, *array.shape[2:])
 
     def flattened() -> dict[str, Any]:
-        return {name: rows(name, own) if name in _BY_ROW else own for name, own in arrays.items()}
+        return {name: rows(name, own) if name in BY_ROW else own for name, own in arrays.items()}
 
     flat, doubts = flattened(), []
     if time_axis != 1 and (unfilled := _unfilled(flat, streams)).any():
@@ -55,7 +51,7 @@ def unstacked(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 def _unfilled(flat: Mapping[str, Any], streams: int) -> Array:
     """Marks the steps at a buffer's end that no environment reached."""
-    parts = [flat_rows(own) for name, own in flat.items() if name in _BY_ROW]
+    parts = [flat_rows(own) for name, own in flat.items() if name in BY_ROW]
     filled = np.any([np.reshape(own, (len(own), -1)).any(axis=1) for own in parts], axis=0)
     blank = ~filled.reshape(streams, -1).any(axis=0)
     return repairs.padding(blank, np.zeros_like(blank), None)

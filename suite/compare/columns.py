@@ -87,9 +87,10 @@ def _dependence(log: Log) -> dict[str, tuple[float, float]]:
 
     rows = slice(None, None, 1 + len(log.data) // _MOST_ROWS)
     actions, tests = log.data.actions[rows], {}
+    taken = len(np.unique(actions))
     for name, own in log.features(rows).items():
         bins = _bins(own)
-        freedom = (len(np.unique(bins)) - 1) * (len(np.unique(actions)) - 1)
+        freedom = (len(np.unique(bins)) - 1) * (taken - 1)
         statistic = 2 * len(actions) * mutual_info_score(bins, actions)
         tests[str(name)] = statistic, float(chdtrc(freedom, statistic)) if freedom else 1.0
     return tests

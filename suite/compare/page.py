@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from ...algorithms.guards.support import Support
 from ..reporting.documents import templates
 from .groups import THIN_ROWS, Differences
 from .ranking import Comparison
@@ -28,7 +29,7 @@ def comparison_page(
     chosen = found.chosen
     support = found.evidence.support
     if support and chosen.log.is_timed:
-        support = type(support).of(chosen.log.data)
+        support = Support.of(chosen.log.data)
     differences = Differences(chosen.log, chosen.candidate.policy, support)
     changes = differences.changes()
     shown, rest = changes[:_GROUPS_SHOWN], changes[_GROUPS_SHOWN:]
