@@ -2,9 +2,10 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -18,7 +19,12 @@ from ..envs.spaces import Kind, kind_of
 from .policies import in_own_values
 from .provenance.places import is_ours
 from .provenance.reads import watching
-from .settings import UnusedSettingWarning, ignored_settings, supported_kinds
+
+_SPACES = (Discrete(1), Box(0, 1))
+
+
+class UnusedSettingWarning(UserWarning):
+    """A setting was changed from its default, but has no effect."""
 
 
 @dataclass(frozen=True)
@@ -220,3 +226,25 @@ class Agent(BaseModel, ABC):
                 and discrete actions, or "control" for continuous actions.
         """
         return {}
+
+
+def supported_kinds(agent: Agent) -> set[Kind]:
+    """The kinds of task whose spaces the agent accepts."""
+    return {
+        kind_of(observations, actions)
+        for observations, actions in product(_SPACES, _SPACES)
+        if isinstance(observations, agent.observation_spaces)
+        and isinstance(actions, agent.action_spaces)
+    }
+
+
+def ignored_settings(agent: Agent, kinds: Collection[Kind]) -> dict[str, str]:
+    """A message for each changed setting that has no effect on any of these kinds of task."""
+    unused = [agent.unused_settings(kind) for kind in sorted(kinds)]
+    messages = {}
+    for name, declared in type(agent).model_fields.items():
+        if unused and all(name in reasons for reasons in unused):
+            value, why = getattr(agent, name), " or ".join(dict.fromkeys(r[name] for r in unused))
+            if value != declared.default:
+                messages[name] = f"{agent.name}: {name}={value!r} has no effect, because {why}"
+    return messages

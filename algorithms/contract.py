@@ -18,11 +18,11 @@ from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
 from ..envs.spaces import kind_of
 from ..envs.streams import stream
 from ..envs.types import Array, Space
-from .agent import Agent, Progress
-from .neural.base import NeuralAgent
+from .agent import Agent, Progress, UnusedSettingWarning
+from .neural.agent import NeuralAgent
 from .neural.training.checkpoint import saving_constantly
 from .provenance.fingerprint import code_in_folder_name
-from .settings import UnusedSettingWarning, pessimism_grid
+from .settings import pessimism_grid
 
 _ROWS, _EPISODE, _BRIEF_STEPS, _GAMMA = 240, 12, 8, 0.9
 _RESUMED_STEPS = 60  # a stack can save every 50

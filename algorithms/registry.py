@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..envs.errors import InputError, unknown
-from .agent import Agent
+from .agent import Agent, UnusedSettingWarning, ignored_settings, supported_kinds
 from .provenance.user_code import code_of, load_files
-from .settings import UnusedSettingWarning, configured, ignored_settings, supported_kinds
+from .settings import configured
 
 AGENTS: dict[str, type[Agent]] = {}
 _ENTRY_POINTS = "pessibench.agents"

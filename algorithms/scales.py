@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 
 from ..envs.data.counts import pair_indices
 from ..envs.data.dataset import Dataset
+from ..envs.spaces import Kind, kind_of
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,17 @@ class Default:
     vectors: float
     control: float | None = None
 
+    def on(self, kind: Kind) -> float:
+        """The default for one kind of task."""
+        if kind == "control" and self.control is not None:
+            return self.control
+        return self.finite if kind == "finite" else self.vectors
+
     def resolve(self, given: float | None, data: Dataset) -> float:
         """The `given` value or, if that is None, the default for this kind of data."""
-        if given is not None:
-            return given
-        if self.control is not None and not isinstance(data.action_space, Discrete):
-            return self.control
-        return self.finite if isinstance(data.observation_space, Discrete) else self.vectors
+        return (
+            self.on(kind_of(data.observation_space, data.action_space)) if given is None else given
+        )
 
 
 def reward_unit(data: Dataset) -> float:

@@ -12,7 +12,8 @@ import pytest
 from cases import ROOT
 from pessibench.algorithms.provenance.places import is_ours
 from pessibench.algorithms.registry import AGENTS
-from pessibench.envs.tasks.task import Evaluation, Task
+from pessibench.envs.simulator import Evaluation
+from pessibench.envs.tasks.task import Task
 
 LAYERS = ["envs", "algorithms", "suite"]
 PACKAGES = [

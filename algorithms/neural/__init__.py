@@ -2,7 +2,7 @@
 
 from ..agent import Pessimism
 from ..registry import register
-from .base import NeuralAgent
+from .agent import NeuralAgent
 from .modules.actors import Actor, GreedyActor
 from .modules.critics import Critics
 from .modules.losses import td_loss

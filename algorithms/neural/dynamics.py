@@ -17,12 +17,12 @@ from ..agent import Run
 from .modules.actors import Actor
 from .modules.module import Module, Network
 from .modules.scaling import one_hot
+from .trainer import take_steps
 from .training.config import Settings
 from .training.learner import Learner, Metrics
 from .training.replay import Batch, Replay
 from .training.stack import Stack
 from .training.train_state import TrainState
-from .training.trainer import take_steps
 from .training.tree import tree_map
 
 MODELS, ELITES = 7, 5

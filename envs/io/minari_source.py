@@ -13,7 +13,7 @@ from minari.dataset.minari_storage import MinariStorage
 
 from ..errors import InputError, naming
 from ..flattening import flat_rows, flat_space
-from ..tasks.simulator import Simulator
+from ..simulator import Simulator
 from .metadata import MINARI_KEY, arguments_from_metadata
 from .sources import Source
 

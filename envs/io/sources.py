@@ -14,8 +14,8 @@ from ..data import columns
 from ..data.dataset import Dataset
 from ..errors import InputError, naming
 from ..policy import Policy
+from ..simulator import Simulator
 from ..streams import stream
-from ..tasks.simulator import Simulator
 from ..types import Array, Space
 from . import d4rl
 from .assembly import dataset_from

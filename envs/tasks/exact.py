@@ -17,10 +17,11 @@ from ..data.counts import pair_counts
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..policy import Mixture, Policy, TablePolicy, draw, members_of, scored_probs
+from ..simulator import Evaluation
 from ..streams import stream
 from ..types import Array
 from .mdp import FiniteEnv, FiniteMDP
-from .task import EXPLORATION, Evaluation, Task
+from .task import EXPLORATION, Task
 
 _MEDIUM_SCORE = 50
 _STITCH_BASE_SCORE = 25

@@ -11,9 +11,10 @@ from ..data import columns
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..policy import Policy, TablePolicy
+from ..simulator import Simulator
 from ..streams import stream
 from .behaviors import Behavior, behavior_policies, uniform_behavior
-from .simulator import SimulatedTask, Simulator
+from .simulated import SimulatedTask
 from .task import Score, checked_options
 
 _REFERENCE_EPISODES = 100

@@ -20,8 +20,9 @@ from ..errors import InputError, naming
 from ..io import d4rl
 from ..io.loading import locate
 from ..io.sources import D4RLSource, RandomPlay, Source
+from ..simulator import Simulator
 from ..types import Array, Count, Discount, Finite
-from .simulator import SimulatedTask, Simulator
+from .simulated import SimulatedTask
 from .task import Task
 
 _D4RL_EPISODES, _EPISODES = 10, 20

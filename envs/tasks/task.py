@@ -1,7 +1,6 @@
 """A task makes datasets, and scores the policies learnt from them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from ..data.dataset import Dataset
 from ..data.subsets import best_rows, first_episodes, joined, subset
 from ..errors import InputError, explain, unknown
 from ..policy import Mixture, Policy
+from ..simulator import Evaluation
 from ..types import Array, Count, Discount
 
 #: The behaviour sweep from uniform to narrow, with each level's chance of a uniform action.
@@ -33,16 +33,6 @@ _GUIDE_ROWS, _POOL_FACTORS = 5000, (1, 2, 4, 16, 64)
 _MOST_GROWTH = 20
 Score = Literal["return", "discounted"]
 _GOOD_ROWS, _GOOD_SEED = 2000, 2**40
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """What a policy earns in a task: solved in an exact task, and sampled in a simulator."""
-
-    #: What is scored: an episode's undiscounted return or, if the task is `discounted`, the value.
-    episode_return: float
-    #: The discounted value, from the start distribution.
-    true_value: float
 
 
 def normalised(episode_return: float | None, reference: tuple[float, float] | None) -> float | None:

@@ -14,10 +14,11 @@ from ..coverage.levels import Level
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..policy import Mixture, Policy, TablePolicy, members_of, scored_probs
+from ..simulator import Evaluation
 from ..streams import stream
 from ..types import Array
 from .exact import ExactTask
-from .task import Evaluation, Task
+from .task import Task
 
 _RANDOM_WIDTH = 8  # of the coordinates that are drawn for a task that has none
 _ROWS_AT_ONCE = 4096

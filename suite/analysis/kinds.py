@@ -1,7 +1,7 @@
 """The kinds of pessimism, and which one a run had."""
 
 from ...algorithms import Agent
-from ...algorithms.linear.fqi import FQI
+from ...algorithms.methods.baselines.fqi import FQI
 from ...algorithms.registry import AGENTS
 
 FLOOR = "floor prior"

@@ -10,10 +10,11 @@ from ...envs.files import require_absent
 from ...envs.io import d4rl
 from ...envs.io.stored_actor import StoredActor
 from ...envs.io.writers import write_d4rl, write_minari
+from ...envs.simulator import Simulator
 from ...envs.streams import stream
 from ...envs.tasks.logged import describe_env, named_simulator
 from ...envs.tasks.registry import TASKS
-from ...envs.tasks.simulator import SimulatedTask, Simulator
+from ...envs.tasks.simulated import SimulatedTask
 from ...envs.tasks.task import MAX_TRANSITIONS
 
 _ACTOR_TRANSITIONS = 10_000

@@ -6,7 +6,7 @@ from functools import cache
 from time import perf_counter
 
 from ...algorithms import Agent, Run
-from ...algorithms.neural.base import NeuralAgent
+from ...algorithms.neural.agent import NeuralAgent
 from ...envs.data.dataset import Dataset
 from ...envs.spaces import kind_of
 from ...envs.tasks.logged import UnloadedTask

@@ -15,8 +15,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ...algorithms.neural.training.checkpoint import Stopped
 from ...envs.errors import InputError
-from ..analysis.discounting import discounting_warnings
-from ..analysis.earlier_runs import earlier_runs, on_same_cells
 from ..config.experiment import Experiment
 from ..execution.board import require_tensorboard
 from ..execution.keys import RunKeys, package_versions
@@ -28,7 +26,9 @@ from ..paper.tables import run_studies, table_name
 from ..reporting.report import write_report
 from ..storage.output_folder import OutputFolder, writing_to
 from ..storage.results import RUN_FILES, read_manifest, run_tables, write_results
+from .discounting import discounting_warnings
 from .dry_run import training_seconds
+from .earlier_runs import earlier_runs, on_same_cells
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _STOPPED_STATUS = 3

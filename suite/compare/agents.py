@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ...algorithms import Agent, make_agent
-from ...algorithms.linear.actor_critic import LinearActorCritic
-from ...algorithms.neural.ensembles.base import EnsembleAgent
+from ...algorithms.neural.learners.ensemble import EnsembleAgent
 from ...algorithms.registry import agent_names
 from ...algorithms.settings import pessimism_grid
+from ...algorithms.solvers.actor_critic import LinearActorCritic
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
 from ...envs.policy import Policy

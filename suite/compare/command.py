@@ -21,7 +21,7 @@ from ...envs.io.loading import read_arrays
 from ...envs.io.tables.files import Dialect, is_table
 from ...envs.io.tables.log import MOST_ACTIONS, read_table
 from ...envs.io.tables.roles import Roles
-from ...envs.tasks.task import Evaluation
+from ...envs.simulator import Evaluation
 from ..estimators.horizon import last_rows
 from ..execution.conditions import job_conditions
 from ..execution.pool import open_pool

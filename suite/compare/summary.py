@@ -11,8 +11,8 @@ from ...envs.coverage.measures import estimated_width
 from ...envs.coverage.removals import BEST_SHARE
 from ...envs.data.counts import pair_counts
 from ...envs.data.subsets import best_rows, subset
+from ...envs.simulator import Evaluation
 from ...envs.spaces import count, kind_of
-from ...envs.tasks.task import Evaluation
 from ..estimators.horizon import is_one_step
 from ..estimators.sequential import SequentialEvaluator
 from .log import Log

@@ -14,10 +14,10 @@ from ...envs.errors import InputError
 from ...envs.flattening import flat_space
 from ...envs.io.tables.encoding import TableEncoding
 from ...envs.policy import DiscretePolicy, Policy, scored_probs
+from ...envs.simulator import Evaluation
 from ...envs.streams import stream
 from ...envs.tasks.logged import describe_env, named_simulator
 from ...envs.tasks.registry import TASKS
-from ...envs.tasks.task import Evaluation
 from ...envs.types import Array
 
 _EPISODES = 50

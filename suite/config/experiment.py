@@ -11,9 +11,9 @@ from typing import Any, Literal, Self, TypeVar
 from gymnasium import Space, Wrapper
 
 from ...algorithms import Agent
+from ...algorithms.agent import ignored_settings, supported_kinds
 from ...algorithms.provenance.reads import watching
 from ...algorithms.provenance.user_code import UserCode
-from ...algorithms.settings import ignored_settings, supported_kinds
 from ...envs.coverage.levels import Level
 from ...envs.errors import InputError, unknown
 from ...envs.spaces import Kind, kind_of

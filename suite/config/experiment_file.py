@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
+from ...algorithms.agent import supported_kinds
 from ...algorithms.provenance.places import is_ours
 from ...algorithms.provenance.reads import watching
 from ...algorithms.provenance.user_code import UserCode, code_behind, code_of, load_files
 from ...algorithms.registry import method_named
-from ...algorithms.settings import configured, supported_kinds
+from ...algorithms.settings import configured
 from ...envs.coverage.levels import SWEEPS, Level
 from ...envs.errors import InputError, explain, unknown
 from ...envs.spaces import kind_of
@@ -28,10 +29,10 @@ from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
 from ..estimators.estimated_task import estimated_task
 from ..paper import STUDIES
+from ..storage.labels import checked_label
 from ..storage.results import SELECTORS
 from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .grids import crossed_points, pessimism_points, refuse_idle_settings
-from .labels import checked_label
 
 _BUILT_IN = files("pessibench.suite") / "experiments"
 _MAX_LEVELS = 100_000

@@ -16,9 +16,9 @@ from ...envs.errors import InputError, naming
 from ...envs.io.loading import load_dataset, locate
 from ...envs.io.tables.files import is_table
 from ...envs.policy import Mixture, Policy
+from ...envs.simulator import Evaluation
 from ...envs.streams import stream
 from ...envs.tasks.logged import TaskOfLog
-from ...envs.tasks.task import Evaluation
 from ...envs.types import Array, Count, Discount, Finite
 from .evidence import Evidence
 from .registry import ESTIMATORS

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from ...algorithms import Run
-from ...algorithms.linear.critics.closed_form import constrained_critic
-from ...algorithms.linear.function_class import LinearClass
-from ...algorithms.linear.iteration import sampling_error
-from ...algorithms.linear.regression import Regression
+from ...algorithms.solvers.critics.closed_form import constrained_critic
+from ...algorithms.solvers.linear.function_class import regression_of
+from ...algorithms.solvers.linear.iteration import sampling_error
+from ...algorithms.solvers.linear.regression import Regression
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, scored_actions, scored_probs
 from ...envs.spaces import count
@@ -79,7 +79,7 @@ class LinearEvaluator:
 
     def _regression_on(self, data: Dataset) -> Regression:
         run = Run(data=data, gamma=self._gamma, seed=self._seed)
-        return LinearClass(ridge=_RIDGE, fourier_features=_FOURIER_FEATURES).regression(run)
+        return regression_of(run, _RIDGE, _FOURIER_FEATURES)
 
 
 def _with_one_action(data: Dataset) -> Dataset:

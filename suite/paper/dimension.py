@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import Run
-from ...algorithms.linear.function_class import LinearClass
+from ...algorithms.solvers.linear.function_class import regression_of
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
 from ...envs.streams import stream
@@ -62,7 +62,7 @@ def _outcome(agent: str, radius: float, task: ExactTask, data: Dataset) -> tuple
 
 def unclipped_bound(policy: Policy, data: Dataset, beta: float) -> float:
     """The policy's value with PEVI's bonus. Clipping at V_min would hide how far it falls."""
-    regression = LinearClass().regression(Run(data=data, gamma=_GAMMA, seed=0))
+    regression = regression_of(Run(data=data, gamma=_GAMMA, seed=0))
     probs = policy.probs(regression.support)
     bonus = beta * (probs * regression.width_function()(regression.support)).sum(axis=1)
     moment = regression.prior_moment(regression.v_min) - _GAMMA * regression.flow(bonus)

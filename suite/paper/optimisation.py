@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...algorithms import Run
-from ...algorithms.linear.bcp import BCP
-from ...algorithms.linear.critics.closed_form import pessimistic_critic
-from ...algorithms.linear.regression import Regression
+from ...algorithms.methods.start_state.bcp import BCP
+from ...algorithms.solvers.critics.closed_form import pessimistic_critic
+from ...algorithms.solvers.linear.regression import Regression
 from ...envs.policy import Policy, members_of
 from ...envs.tasks.built_in.synthetic import random_mdp
 from ..reporting.style import REFERENCE, legend, log_axis, panels, styles_of

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...algorithms.linear.bcp import LAM_SCALE
+from ...algorithms.methods.start_state.bcp import LAM_SCALE
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Policy
 from ...envs.tasks.built_in.synthetic import random_mdp

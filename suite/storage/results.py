@@ -14,7 +14,7 @@ import pandas as pd
 from ...envs.coverage.levels import NUMERIC_SWEEPS, Level
 from ...envs.coverage.measures import ESTIMATED_MEASURE, EXACT_MEASURES
 from ...envs.errors import InputError
-from ..config.labels import LABEL_RULE, is_label
+from .labels import LABEL_RULE, is_label
 from .output_folder import OutputFolder
 
 FORMAT_VERSION = 1

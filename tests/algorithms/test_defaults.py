@@ -7,31 +7,9 @@ import pytest
 
 from cases import ROOT, avoids_trap
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.linear import bcp, bcp_constrained, mbs, pacle, pevi
-from pessibench.algorithms.neural import atac, bcq, cql, mopo, morel
-from pessibench.algorithms.neural import bcp as neural_bcp
 from pessibench.algorithms.registry import AGENTS
+from pessibench.algorithms.settings import default_of
 
-BOTH = {
-    "bcp": bcp.LAM_SCALE,
-    "bcp-constrained": bcp_constrained.EPS_SCALE,
-    "pacle": pacle.EPS_SCALE,
-    "bcp-neural": neural_bcp.LAM_SCALE,
-    "atac": atac.BETA,
-    "pevi": pevi.BETA_SCALE,
-    "mbs": mbs.MIN_COUNT,
-    "cql": cql.ALPHA_SCALE,
-    "bcq": bcq.THRESHOLD,
-    "mopo": mopo.PENALTY_SCALE,
-}
-DEFAULTS = {
-    **{(name, kind): getattr(BOTH[name], kind) for name in BOTH for kind in ("finite", "vectors")},
-    **{
-        (agent.name, "finite"): getattr(agent, agent.pessimism.parameter)
-        for agent in map(make_agent, ("bcp-finite", "cppo", "spibb", "morel"))
-    },
-    ("morel", "vectors"): morel.THRESHOLD.vectors,
-}
 TIE = 1.0  # in points
 
 
@@ -43,6 +21,9 @@ def development_runs():
     forms = {form: runs[f"{form}_score"].fillna(runs["score"]) for form in ("greedy", "sampled")}
     kind = runs["task"].str.endswith("-dev").map({True: "finite", False: "vectors"})
     return runs.assign(**forms, kind=kind, setting=runs["setting"].fillna(""))
+
+
+DEVELOPED = sorted({*development_runs()[["method", "kind"]].itertuples(index=False, name=None)})
 
 
 def means_by_setting(method, kind):
@@ -67,13 +48,15 @@ def chosen(method, kind):
         del scores[value]
 
 
-@pytest.mark.parametrize(("method", "kind"), DEFAULTS)
+@pytest.mark.parametrize(("method", "kind"), [x for x in DEVELOPED if AGENTS[x[0]].pessimism])
 def test_a_default_is_the_rules_choice_and_inside_its_grid(method, kind):
-    assert DEFAULTS[method, kind] == chosen(method, kind)
-    assert DEFAULTS[method, kind] in AGENTS[method].pessimism.on(kind).grid[1:-1]
+    pessimism = AGENTS[method].pessimism.on(kind)
+    default = default_of(AGENTS[method], pessimism.parameter, kind)
+    assert default == chosen(method, kind)
+    assert default in pessimism.grid[1:-1]
 
 
-@pytest.mark.parametrize(("method", "kind"), [*DEFAULTS, ("bc", "finite"), ("bc", "vectors")])
+@pytest.mark.parametrize(("method", "kind"), DEVELOPED)
 def test_an_agent_is_scored_in_the_form_that_did_better(method, kind):
     is_sampled = kind in getattr(AGENTS[method], "sampled_on", ())
     assert means_by_setting(method, kind).name == ("sampled" if is_sampled else "greedy")

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 from scipy.spatial import KDTree
 
 from pessibench.algorithms import Policy, load_policy, make_agent
-from pessibench.algorithms.density import count_function
 from pessibench.algorithms.registry import AGENTS
+from pessibench.algorithms.solvers.density import count_function
 from pessibench.envs import InputError, make_task
 from pessibench.envs.policy import members_of
 

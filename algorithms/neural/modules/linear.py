@@ -11,7 +11,7 @@ from ....envs.spaces import count, standardisation
 from ....envs.streams import stream
 from ....envs.types import Array
 from ...agent import Run
-from ...linear.features import Fourier, Given, OneHot
+from ...solvers.linear.features import Fourier, Given, OneHot
 from .module import Network, padding, stacked
 
 _WHITENING_ROWS = 10_000

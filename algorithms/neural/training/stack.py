@@ -11,7 +11,7 @@ from torch import Tensor
 from ....envs.streams import stream
 from ....envs.types import Space
 from ...agent import Run
-from ...linear.function_class import LinearClass
+from ...solvers.linear.function_class import features_of
 from ..modules.actors import DeterministicActor, GaussianActor, SoftmaxActor, StochasticActor
 from ..modules.bars import Bars
 from ..modules.critics import Critics, DiscreteCritics, StateValues
@@ -86,7 +86,7 @@ class Stack:
             widths = (self.state_width, *self.settings.hidden, self.action_width)
             return self._mlp(name, widths, ensemble, layer_norm, self.scaling.moments is None)
         features = [
-            LinearClass(None, own["fourier_features"], own["bandwidth"]).features(run)
+            features_of(run, own["fourier_features"], own["bandwidth"])
             for run, own in zip(self.runs, self.member_settings, strict=True)
         ]
         return linear_network(self.runs, features, ensemble)

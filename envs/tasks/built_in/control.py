@@ -8,10 +8,10 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from ...policy import DiscretePolicy, Policy
+from ...simulator import Simulator
 from ...types import Array, Count, Discount, Space
 from ..generated import GeneratedTask
 from ..registry import register_task
-from ..simulator import Simulator
 from ..task import EXPLORATION
 
 Controller = Callable[[Array], Array]

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from ...io.d4rl import ENTRIES
 from ...io.stored_actor import StoredActor
 from ...policy import Policy
+from ...simulator import Simulator
 from ...types import Array, Count, Discount
 from ..behaviors import behavior_policies, uniform_behavior
 from ..cached import CachedTask
 from ..registry import register_task
-from ..simulator import Simulator
 
 ACTORS = Path(__file__).parent / "actors"
 #: The widths of each body's observations and actions.

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import shortest_path
 
 from ...policy import Policy
+from ...simulator import Simulator
 from ...types import Array, Count, Discount
 from ..cached import CachedTask
 from ..registry import register_task
-from ..simulator import Simulator
 
 LAYOUT = (
     "########",

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from cases import finite_log, needs_gpu
 from pessibench.algorithms import Run, make_agent
-from pessibench.algorithms.neural import base
+from pessibench.algorithms.neural import agent as base
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import pessimism_grid
 from pessibench.envs import make_task

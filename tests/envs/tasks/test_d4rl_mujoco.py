@@ -9,7 +9,7 @@ import pytest
 from cases import real_data
 from pessibench.envs import load_dataset
 from pessibench.envs.io.stored_actor import StoredActor
-from pessibench.envs.tasks.simulator import Simulator
+from pessibench.envs.simulator import Simulator
 
 CLIPPED_SPEED = 10
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from pessibench.envs import InputError, make_task
+from pessibench.envs.simulator import Simulator
 from pessibench.envs.tasks.built_in.maze import CENTRES
-from pessibench.envs.tasks.simulator import Simulator
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from pessibench.algorithms import Mixture, Policy
 from pessibench.envs import InputError, make_task
 from pessibench.envs.policy import TablePolicy, greedy
-from pessibench.envs.tasks.simulator import Simulator
+from pessibench.envs.simulator import Simulator
 
 SMALL = ["random-mdp", "gridworld", "linear-mdp"]
 task_named = cache(make_task)

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from pessibench.algorithms.neural import base
+from pessibench.algorithms.neural import agent as base
 from pessibench.envs import InputError
 from pessibench.suite import run
 

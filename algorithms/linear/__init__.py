@@ -1,1 +1,0 @@
-"""Agents that are linear in fixed features, and solved without gradient descent."""

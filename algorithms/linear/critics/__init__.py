@@ -1,1 +1,0 @@
-"""The pessimistic critics of BCP and PACLE: the f with the lowest f(s₀, π) that fits the data."""

@@ -1,0 +1,1 @@
+"""A measure of uncertainty is taken off every value."""

@@ -1,0 +1,1 @@
+"""Planning in a model that punishes what it doesn't know."""

@@ -1,0 +1,90 @@
+"""MOReL: plan in a model that halts, with the lowest value, wherever it doesn't know."""
+
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from ....envs.data.counts import pair_counts
+from ....envs.data.dataset import Dataset
+from ....envs.policy import Policy, greedy
+from ....envs.spaces import Kind
+from ....envs.types import NonNegative
+from ...agent import Pessimism, Run
+from ...neural.dynamics import Prediction
+from ...neural.learners.in_model import ModelBasedAgent, SoftActorCriticInModel
+from ...neural.training.config import Settings
+from ...neural.training.learner import Learner
+from ...registry import register
+from ...scales import Default
+from ...solvers.counted_model import counted_model
+from ...solvers.density import supported_scores
+from ...solvers.tabular_agent import table_policy
+
+THRESHOLD = Default(finite=0.0, vectors=256.0, control=16.0)
+_LEARNT_GRID = Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0))
+
+
+class _MOReL(SoftActorCriticInModel):
+    def calibrate(self, on_log: Prediction, settings: Settings) -> Tensor:
+        """The disagreement above which a pair is unknown."""
+        usual = on_log.disagreement
+        limit: Tensor = usual.mean(dim=1) + settings.threshold * usual.std(dim=1)
+        return limit[:, None]
+
+    def penalise(
+        self,
+        prediction: Prediction,
+        rewards: Tensor,
+        ends: Tensor,
+        calibration: Tensor,
+        settings: Settings,
+    ) -> tuple[Tensor, Tensor]:
+        unknown = prediction.disagreement > calibration
+        return torch.where(unknown, settings.halt_reward[:, None], rewards), ends | unknown
+
+
+@register("morel")
+class MOReL(ModelBasedAgent):
+    """Model-based offline reinforcement learning (Kidambi et al. 2020).
+
+    At a state and action that the model doesn't know, the episode halts and pays V_min.
+
+    https://arxiv.org/abs/2005.05951
+    """
+
+    paper = "Kidambi, Rajeswaran, Netrapalli and Joachims 2020"
+    pessimism_kind = "model"
+    pessimism = Pessimism(
+        "min_count", (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0), _LEARNT_GRID, _LEARNT_GRID
+    )
+
+    #: On a finite task, a pair is unknown if it was seen fewer times than this.
+    min_count: NonNegative = 2.0
+    #: Elsewhere, it is unknown if the models' disagreement is this many standard deviations above
+    #: its mean on the log.
+    threshold: Annotated[NonNegative | None, THRESHOLD] = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        if kind == "finite":
+            return super().unused_settings(kind) | {
+                "threshold": "a finite task is solved from counts"
+            }
+        return super().unused_settings(kind) | {"min_count": "the task is not finite"}
+
+    def solve(self, run: Run) -> Policy:
+        counts, floor = pair_counts(run.data), run.data.value_range(run.gamma)[0]
+        model = counted_model(run)
+        _, q = model.ending(counts < self.min_count, floor).plan()
+        probs = greedy(supported_scores(q, counts, self.min_count), model.tolerance)
+        return table_policy(run, model, probs, q, sampled=False)
+
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _MOReL()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        return settings | {
+            "threshold": THRESHOLD.resolve(self.threshold, run.data),
+            "halt_reward": run.data.value_range(run.gamma)[0] / settings["reward_unit"],
+        }

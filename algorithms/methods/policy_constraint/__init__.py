@@ -1,0 +1,1 @@
+"""The policy keeps close to the logged actions."""

@@ -1,0 +1,1 @@
+"""Pessimism about the value of the start state alone."""

@@ -1,0 +1,61 @@
+"""Bellman-consistent pessimism: pessimistic at the start state only, not at every point."""
+
+import math
+from functools import partial
+from typing import Annotated
+
+from ....envs.policy import Mixture, Policy
+from ....envs.spaces import Kind
+from ....envs.types import Positive
+from ...agent import Pessimism, Run
+from ...registry import register
+from ...scales import Default
+from ...settings import overridden
+from ...solvers.actor_critic import LinearActorCritic
+from ...solvers.critics.closed_form import pessimistic_critic
+from ...solvers.linear.iteration import backup_noise
+from ...solvers.linear.regression import Regression
+
+LAM_SCALE = Default(finite=1.0, vectors=0.1)
+
+
+@register("bcp")
+class BCP(LinearActorCritic):
+    """Bellman-consistent pessimism (Xie et al. 2021), in its regularised form.
+
+    The actor takes mirror-descent steps. The critic of each policy π is the f that minimises
+    f(s₀, π) + λ E(f, π), for the Bellman error E, so it is pessimistic at the start state alone.
+
+    https://arxiv.org/abs/2106.06926
+    """
+
+    paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
+    pessimism_kind = "start state"
+    pessimism = Pessimism(
+        "lam_scale",
+        (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3),
+        vectors=Pessimism("lam_scale", (30.0, 10.0, 2.0, 0.3, 0.1, 0.03, 0.01)),
+    )
+
+    #: λ, with the objective in reward units. A smaller λ is more pessimistic.
+    lam: Positive | None = None
+    #: If `lam` is left out, λ is this times √(n/d) H / σ, for effective dimension d, horizon H and
+    #: backup noise σ.
+    lam_scale: Annotated[Positive | None, LAM_SCALE] = None
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        return super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
+
+    def train(self, run: Run) -> Policy | Mixture:
+        regression = self.regression(run)
+        lam = self.lam or LAM_SCALE.resolve(self.lam_scale, run.data) * _lam_unit(regression)
+        prior = self.prior_value(regression)
+        critic_of = partial(pessimistic_critic, regression, lam=lam, prior=prior)
+        if self.bounded:
+            critic_of = partial(self.bounded_critics(run, regression).regularised, lam=lam)
+        return self.climb_on(run, regression, critic_of, lam=lam)
+
+
+def _lam_unit(regression: Regression) -> float:
+    precision = math.sqrt(regression.samples_per_dimension) / backup_noise(regression)
+    return precision * regression.horizon

@@ -1,0 +1,1 @@
+"""The values of actions that the log lacks are pushed down."""

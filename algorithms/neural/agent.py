@@ -1,0 +1,222 @@
+"""The settings that neural agents share, and how their runs are gathered into stacks."""
+
+import math
+import sys
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import Field, StrictBool
+
+from ...envs.data.dataset import Dataset
+from ...envs.policy import Mixture, Policy
+from ...envs.spaces import Kind, kind_of
+from ...envs.types import Count, Positive, Probability
+from ..agent import Agent, Run
+from ..scales import Default, horizon, reward_unit
+from ..scoring import StochasticAgent
+from ..solvers.linear.agent import FeatureAgent
+from .trainer import train
+from .training.checkpoint import Checkpoint
+from .training.config import structure
+from .training.learner import Learner
+from .training.stack import Stack
+
+_CONTINUOUS_STEPS = 10_000
+_LINEAR_PASSES = 30
+_CACHED_NUMBERS = 2**18
+_LINEAR_WIDTH = 4  # about the numbers that a row takes with no hidden layer
+_UNBOUNDED = 1e30
+# On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
+# small gaps in Q.
+_LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
+_TARGET_RATE = Default(finite=0.05, vectors=0.05, control=0.02)
+Widths = tuple[Annotated[Count, Field(le=8192)], ...]
+
+
+class NeuralAgent(FeatureAgent):
+    """An agent that is trained by gradient descent, with many runs side by side in one stack.
+
+    A subclass declares its own settings, and writes `learner`. Runs that differ only in their data,
+    their seeds and settings that are floats share a stack.
+    """
+
+    uses_device = True
+    #: The default number of steps with discrete actions.
+    discrete_steps: ClassVar[int] = 3000
+
+    #: The widths of the hidden layers. `()` is linear in `features`. By default it is `()` on
+    #: finite tasks, and `(64, 64)` elsewhere.
+    hidden: Widths | None = None
+    #: The number of gradient steps. By default it is `discrete_steps`, or 10,000 with continuous
+    #: actions.
+    steps: Count | None = None
+    #: The rows in a batch. By default it is 256 or, with `hidden=()`, enough for 30 passes over the
+    #: data, up to 8,192.
+    batch_size: Count | None = None
+    #: Adam's rate. By default it is 0.001. With `hidden=()` it is 0.002 on finite tasks, 0.03 on
+    #: vectors, and 0.003 with continuous actions.
+    learning_rate: Positive | None = None
+    #: Whether learning rates fall linearly to 0.
+    anneal: StrictBool = True
+    #: The share by which target networks follow each step.
+    target_rate: Annotated[Probability | None, _TARGET_RATE] = None
+    #: A factor for the rewards, or "returns" for IQL's 1000 over the range of whole episodes'
+    #: returns. By default rewards are divided by the width of their range, and backups are clipped
+    #: to the value range.
+    reward_scale: Positive | Literal["returns"] | None = None
+    #: Whether each hidden layer of the critics and value networks is normalised, after its ReLU.
+    layer_norm: StrictBool = False
+
+    @abstractmethod
+    def learner(self, data: Dataset) -> Learner[Any]:
+        """The rule that trains this method on data with these spaces."""
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        """The settings that one run's learner gets, with the defaults for its data filled in.
+
+        Override it to add some, or to work one out from the data. Keep numbers that a grid varies
+        as floats, and its points share a stack.
+        """
+        data, hidden = run.data, self._hidden(run.data)
+        steps = _CONTINUOUS_STEPS if isinstance(data.action_space, Box) else self.discrete_steps
+        batch_size, rate = 256, 1e-3
+        if not hidden:
+            # A table shares nothing between pairs, so each row must be met many times.
+            batch_size *= min(math.ceil(_LINEAR_PASSES * len(data) / (steps * batch_size)), 32)
+            rate = _LINEAR_RATE.resolve(None, data)
+        own = {name: value for name, value in self if name not in ("ridge", "reward_scale")}
+        return {
+            **own,
+            **self._value_units(run),
+            "hidden": hidden,
+            "steps": self.steps or steps,
+            "batch_size": self.batch_size or batch_size,
+            "learning_rate": self.learning_rate or rate,
+            "target_rate": _TARGET_RATE.resolve(self.target_rate, data),
+            "discount": float(run.gamma),
+            "sampled": isinstance(self, StochasticAgent) and self.is_sampled(data),
+        }
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = {"ridge": "it fits no ridge regression"}
+        if kind != "vectors" or self.hidden != ():
+            reason = "only hidden=() on vectors with discrete actions has Fourier features"
+            unused |= dict.fromkeys(("fourier_features", "bandwidth"), reason)
+        if self.hidden == () or (self.hidden is None and kind == "finite"):
+            unused["layer_norm"] = "it has no hidden layer"
+        return unused
+
+    def function_class(self, data: Dataset) -> str:
+        if self._hidden(data):
+            return "mlp"
+        return "affine" if isinstance(data.action_space, Box) else super().function_class(data)
+
+    def actions_a_row(self, data: Dataset) -> int:
+        """How many actions a critic scores for each row of a batch, which limits a stack's size."""
+        return 1
+
+    def needs_no_steps(self, kind: Kind) -> bool:
+        """Whether, on this kind of task, `solve` gives the policy, with no gradient steps."""
+        return False
+
+    def solve(self, run: Run) -> Policy:
+        """The policy, where `needs_no_steps`."""
+        raise NotImplementedError
+
+    def train(self, run: Run) -> Policy | Mixture:
+        return self.train_together([self], [run])[0]
+
+    def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
+        return self.train_together([self] * len(runs), runs)
+
+    def stacks_with(self, other: Agent) -> bool:
+        # `train_together` would bypass a subclass's own `train_many`.
+        if type(other) is not type(self) or type(self).train_many is not NeuralAgent.train_many:
+            return self == other
+        return all(
+            own == theirs or {type(own), type(theirs)} <= {float, NoneType}
+            for (_, own), (_, theirs) in zip(self, other, strict=True)
+        )
+
+    @classmethod
+    def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
+        """A policy for each agent and its run, in as few stacks as their shapes allow."""
+        policies: dict[int, Policy] = {}
+        settings, learners = {}, {}
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for k, (agent, run) in enumerate(zip(agents, runs, strict=True)):
+            if agent.needs_no_steps(kind_of(run.data.observation_space, run.data.action_space)):
+                policies[k] = agent.solve(run)
+                continue
+            settings[k], learners[k] = agent.settings_for(run), agent.learner(run.data)
+            rule = type(learners[k]), repr(vars(learners[k])), structure(settings[k])
+            alike[rule, _shapes(run.data), run.device, run.checkpoints].append(k)
+        stacks = []
+        for group in alike.values():
+            room = agents[group[0]]._most_members(runs[group[0]], settings[group[0]])
+            parts = math.ceil(len(group) / room)
+            stacks += [group[k::parts] for k in range(parts)]
+        for members in stacks:
+            stack = Stack([runs[k] for k in members], [settings[k] for k in members])
+            others_follow = members is not stacks[-1]
+            checkpoint = Checkpoint([agents[k] for k in members], stack.runs, always=others_follow)
+            trained = train(learners[members[0]], stack, checkpoint)
+            policies.update(zip(members, trained, strict=True))
+        return [policies[k] for k in range(len(runs))]
+
+    def _hidden(self, data: Dataset) -> tuple[int, ...]:
+        if self.hidden is not None:
+            return self.hidden
+        return (64, 64) if Box in (type(data.action_space), type(data.observation_space)) else ()
+
+    def _value_units(self, run: Run) -> dict[str, float]:
+        """The reward that counts as 1, how outputs become values, and the range of those values."""
+        data = run.data
+        if self.reward_scale is None:
+            unit, steps = reward_unit(data), horizon(data, run.gamma)
+            level, gain = float(data.rewards.mean()) * steps / unit, steps**0.5
+            low, high = (end / unit for end in data.value_range(run.gamma))
+        else:  # values are the network's plain outputs, as in the papers
+            by_returns = float(np.ptp(data.episode_returns[data.whole_episodes])) / 1000 or 1.0
+            unit = by_returns if self.reward_scale == "returns" else 1 / self.reward_scale
+            level, gain, low, high = 0.0, 1.0, -_UNBOUNDED, _UNBOUNDED
+        scale = {"reward_unit": unit, "value_level": level, "value_gain": gain}
+        return scale | {"lowest_value": low, "highest_value": high}
+
+    def _most_members(self, run: Run, settings: dict[str, Any]) -> int:
+        """On a CPU, a stack whose layers outgrow the cache is slower than two that don't."""
+        if run.device != "cpu":
+            return sys.maxsize
+        width = max(settings["hidden"], default=_LINEAR_WIDTH)
+        size = settings["batch_size"] * width * math.sqrt(self.actions_a_row(run.data))
+        return max(int(_CACHED_NUMBERS / size), 1)
+
+
+class CountingAgent(NeuralAgent):
+    """An agent whose loss, with no hidden layer on a finite task, can be solved from counts.
+
+    It takes gradient steps there only if `steps` is given.
+    """
+
+    def needs_no_steps(self, kind: Kind) -> bool:
+        return kind == "finite" and self.steps is None and not self.hidden
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        unused = super().unused_settings(kind)
+        if self.needs_no_steps(kind):
+            names = "batch_size", "learning_rate", "anneal", "target_rate"
+            unused |= dict.fromkeys(
+                names, "a finite task is solved from counts, unless steps is given"
+            )
+        return unused
+
+
+def _shapes(data: Dataset) -> Hashable:
+    spaces = (data.observation_space, data.action_space)
+    sizes = tuple(space.shape if isinstance(space, Box) else int(space.n) for space in spaces)
+    return sizes, None if data.features is None else data.features.shape, data.action_mask is None

@@ -1,0 +1,130 @@
+"""What neural BCP and ATAC share: a fast pessimistic critic, played against a slow actor."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor
+
+from ....envs.types import Positive, Probability
+from ...agent import Run
+from ...scales import Default
+from ...scoring import StochasticAgent
+from ..agent import NeuralAgent
+from ..modules.actors import Actor
+from ..modules.critics import Critics
+from ..modules.scaling import one_hot
+from ..training.config import Settings
+from ..training.learner import Learner, Metrics
+from ..training.replay import Batch
+from ..training.soft_actor import SoftActor
+from ..training.stack import Stack
+from ..training.train_state import TrainState
+
+_MAX_NORM = 100.0
+_ACTOR_SHARE = Default(finite=1.0, vectors=0.1, control=0.01)  # of the learning rate
+
+
+def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> Tensor:
+    """ATAC's E: ½ mean (f − y)² + ½ mean (f − ȳ)², where y keeps its gradient through f(s′, π).
+
+    values and backups y (K, M, B); target_backups ȳ (M, B); the result (K, M).
+    """
+    return 0.5 * ((values - backups).square() + (values - target_backups).square()).mean(dim=-1)
+
+
+class AdversarialAgent(StochasticAgent, NeuralAgent):
+    """An actor-critic whose critic is trained to be pessimistic about the actor."""
+
+    action_spaces = (Discrete, Box)
+    discrete_steps = 5000
+
+    #: The share of the steps, at the start, in which the actor clones the log, and the critic has
+    #: no pessimism.
+    warm_start: Probability = 0.2
+    #: The actor's learning rate. By default it is the critic's on finite tasks, a tenth of that on
+    #: vectors, and a hundredth with continuous actions.
+    actor_rate: Positive | None = None
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        slow = settings["learning_rate"] * _ACTOR_SHARE.resolve(None, run.data)
+        warm_steps = round(self.warm_start * settings["steps"])
+        return settings | {"actor_rate": self.actor_rate or slow, "warm_steps": warm_steps}
+
+
+class AdversarialState(NamedTuple):
+    actor: SoftActor
+    critics: TrainState[Critics]
+    #: The minimax estimate's second function, less the critic.
+    residual: TrainState[Critics] | None = None
+
+
+class AdversarialActorCritic(Learner[AdversarialState]):
+    """The critics descend a pessimistic loss, and the actor clones and then climbs the first."""
+
+    extras = ("initial_observations",)
+
+    @abstractmethod
+    def critic_loss(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Tensor]:
+        """The critics' loss (M,), and the state with any step that estimating it took."""
+
+    def init(self, stack: Stack) -> AdversarialState:
+        critics = TrainState.of(stack.critics(2), target=True)
+        return AdversarialState(SoftActor.of(stack.stochastic_actor()), critics)
+
+    def noise_width(self, stack: Stack) -> int:
+        """For continuous actions at s, at s′ and at s₀."""
+        return 0 if stack.discrete else 3 * stack.action_width
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "warm" if step <= settings.warm_steps else "ascent"
+
+    def step(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Metrics]:
+        (actor, critics, residual), critic_loss = self.critic_loss(state, batch, settings)
+        critics = critics.step(critic_loss, settings.learning_rate)
+        critics = critics.with_module(critics.frozen.clip_norms(_MAX_NORM))
+        if critics.target_weights is not None:
+            critics = critics.polyak_update(settings.target_rate)
+        states = batch.observations
+        if settings.phase == "warm":
+            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
+        else:
+            rate = settings.actor_rate * settings.anneal_factor
+            actor, actor_loss = actor.climb(states, _noise(batch, 0), critics.frozen.first(), rate)
+        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        return AdversarialState(actor, critics, residual), metrics
+
+    def policy(self, state: AdversarialState) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen
+
+
+def actions_at(state: AdversarialState, states: Tensor, batch: Batch, draw: int) -> Tensor:
+    """The actor's actions, from the batch's first, second or third share of noise."""
+    return state.actor.frozen.sample(states, _noise(batch, draw))[0]
+
+
+def values_and_backups(state: AdversarialState, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """f(s, a); r + γ f(s′, π), which keeps its gradient; and the actions at s′."""
+    logged, next_actions = batch.actions, actions_at(state, batch.next_observations, batch, 1)
+    if not logged.is_floating_point():
+        logged = one_hot(logged, next_actions.shape[-1])
+    states = torch.cat([batch.observations, batch.next_observations], dim=1)
+    both = state.critics.module(states, torch.cat([logged, next_actions], dim=1))
+    values, next_values = both.chunk(2, dim=-1)
+    return values, batch.td_target(next_values), next_actions
+
+
+def target_backups(state: AdversarialState, batch: Batch, next_actions: Tensor) -> Tensor:
+    """r + γ f̄(s′, π), for the lower of the target networks f̄."""
+    return batch.td_target(state.critics.target.lowest(batch.next_observations, next_actions))
+
+
+def _noise(batch: Batch, draw: int) -> Tensor:
+    width = batch.noise.shape[-1] // 3
+    return batch.noise[..., draw * width : (draw + 1) * width]

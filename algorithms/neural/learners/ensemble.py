@@ -1,0 +1,130 @@
+"""What SAC-N, MSG and PBRL share: N critics, and a stochastic actor that climbs a bound on them.
+
+Shapes: N critics, M members and B rows. The actor's *choices* at a state are C sampled actions or,
+where actions are discrete, all C of them, weighted by their probabilities.
+"""
+
+from abc import abstractmethod
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from gymnasium.spaces import Box, Discrete
+from pydantic import Field
+from torch import Tensor
+
+from ....envs.data.dataset import Dataset
+from ....envs.types import Count, Positive, Probability
+from ...agent import Run
+from ...scoring import StochasticAgent
+from ..agent import NeuralAgent, Widths
+from ..modules.actors import Actor
+from ..modules.critics import Critics, DiscreteCritics, repeated
+from ..training.config import Settings
+from ..training.learner import Learner, Metrics
+from ..training.replay import Batch
+from ..training.soft_actor import SoftActor
+from ..training.stack import Stack
+from ..training.train_state import TrainState
+
+EnsembleSize = Annotated[Count, Field(ge=2, le=1000)]
+
+
+def deviation(values: Tensor) -> Tensor:
+    """The standard deviation over critics, from (N, …) to (…), with a gradient where it is 0."""
+    return ((values - values.mean(dim=0)).square().mean(dim=0) + 1e-12).sqrt()
+
+
+def at_choices(critics: Critics, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """The values (N, M, B, C) of the actor's choices, and their weights (M, B, C), which sum to 1.
+
+    `actions` are what the actor's `sample` gave: probabilities, or C actions for each state.
+    """
+    if isinstance(critics, DiscreteCritics):
+        return critics.of_every_action(states), actions
+    actions = actions if actions.ndim == 4 else actions[:, :, None]
+    values = critics(repeated(states, actions.shape[2]), actions.flatten(1, 2))
+    values = torch.unflatten(values, -1, actions.shape[1:3])
+    return values, torch.full_like(values[0], 1 / actions.shape[2])
+
+
+class EnsembleAgent(StochasticAgent, NeuralAgent):
+    """A soft actor-critic with an ensemble of critics."""
+
+    action_spaces = (Discrete, Box)
+    discrete_steps = 5000
+
+    #: The widths of the hidden layers, on finite tasks too. With none, the critics all start at 0,
+    #: and never disagree.
+    hidden: Widths = (64, 64)
+    #: The actor's learning rate, by default the critics'.
+    actor_rate: Positive | None = None
+    #: The share of the steps, at the start, in which the actor clones the log.
+    warm_start: Probability = 0.0
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        return settings | {
+            "actor_rate": self.actor_rate or settings["learning_rate"],
+            "warm_steps": round(self.warm_start * settings["steps"]),
+        }
+
+    def actions_a_row(self, data: Dataset) -> int:
+        return int(getattr(self, "critics", 2))
+
+
+class EnsembleState(NamedTuple):
+    actor: SoftActor
+    critics: TrainState[Critics]
+
+
+class EnsembleActorCritic(Learner[EnsembleState]):
+    """A method says what its critics descend, and which bound on them its actor climbs."""
+
+    @abstractmethod
+    def critic_loss(
+        self, state: EnsembleState, batch: Batch, settings: Settings, noise: Tensor
+    ) -> Tensor:
+        """Shape (M,). `noise` (M, B, `draws`, d) is for sampling continuous actions."""
+
+    def bound(self, values: Tensor, settings: Settings) -> Tensor:
+        """From the critics' values (N, M, B, C) to what the actor climbs (M, B, C)."""
+        return values.amin(dim=0)
+
+    def draws(self, settings: Settings) -> int:
+        """How many continuous actions `critic_loss` samples for each row."""
+        return 1
+
+    def init(self, stack: Stack) -> EnsembleState:
+        critics = TrainState.of(stack.critics(stack.settings.critics), target=True)
+        return EnsembleState(SoftActor.of(stack.stochastic_actor()), critics)
+
+    def noise_width(self, stack: Stack) -> int:
+        return 0 if stack.discrete else (1 + self.draws(stack.settings)) * stack.action_width
+
+    def phase(self, step: int, settings: Settings) -> str:
+        return "warm" if step <= settings.warm_steps else "ascent"
+
+    def step(
+        self, state: EnsembleState, batch: Batch, settings: Settings
+    ) -> tuple[EnsembleState, Metrics]:
+        (actor, critics), states = state, batch.observations
+        noise = torch.unflatten(
+            batch.noise, -1, (1 + self.draws(settings), actor.frozen.noise_width)
+        )
+        critic_loss = self.critic_loss(state, batch, settings, noise[:, :, 1:])
+        critics = critics.step(critic_loss, settings.learning_rate)
+        critics = critics.polyak_update(settings.target_rate)
+
+        def value(states: Tensor, actions: Tensor) -> Tensor:
+            values, weights = at_choices(critics.frozen, states, actions)
+            return (weights * self.bound(values, settings)).sum(dim=-1)
+
+        if settings.phase == "warm":
+            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
+        else:
+            rate = settings.actor_rate * settings.anneal_factor
+            actor, actor_loss = actor.climb(states, noise[:, :, 0], value, rate)
+        return EnsembleState(actor, critics), {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def policy(self, state: EnsembleState) -> tuple[Actor, Critics]:
+        return state.actor.frozen, state.critics.frozen

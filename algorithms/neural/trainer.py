@@ -1,0 +1,91 @@
+"""The training loop: it draws batches, anneals the rate, reports, and saves checkpoints."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor
+
+from ...envs.data.dataset import Dataset
+from ...envs.policy import Policy
+from .execution.executors import executor_for
+from .modules.policies import network_policy
+from .training.checkpoint import Checkpoint
+from .training.config import Settings
+from .training.learner import Learner, Metrics, State
+from .training.replay import Replay
+from .training.stack import Stack
+from .training.tree import member_of, tree_map
+
+_BLOCK = 50  # steps whose random draws are made together, and that share a learning rate
+_ROWS_GATHERED = 2**16  # at once, so that batches are still in the cache when they are used
+_REPORTS = 10
+
+
+def train(learner: Learner[Any], stack: Stack, checkpoint: Checkpoint) -> list[Policy]:
+    """Each member's final policy. Ten times on the way, its run gets a snapshot."""
+
+    def report(step: int, state: object, metrics: Metrics) -> None:
+        for member, run in enumerate(stack.runs):
+            if run.callback is not None:
+                own = {name: float(values[member]) for name, values in metrics.items()}
+                run.report(step, _policy(learner, stack, state, member), **own)
+
+    state = take_steps(learner, stack, stack.settings, checkpoint=checkpoint, report=report)
+    return [_policy(learner, stack, state, member) for member in range(len(stack))]
+
+
+def take_steps(
+    learner: Learner[State],
+    stack: Stack,
+    settings: Settings,
+    *,
+    datasets: Sequence[Dataset] | None = None,
+    checkpoint: Checkpoint | None = None,
+    report: Callable[[int, State, Metrics], None] | None = None,
+) -> State:
+    """The state after `settings.steps` steps on the runs' data, or on other `datasets`."""
+    steps, state = settings.steps, learner.init(stack)
+    replay = Replay(
+        stack, settings.batch_size, learner.noise_width(stack), learner.extras, datasets
+    )
+    execute = executor_for(learner, stack, steps)
+    report_steps = {steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
+    at_once = max(_ROWS_GATHERED // (len(stack) * settings.batch_size), 1)
+    restored, latest = 0, Metrics()
+    if checkpoint:
+        restored, state, latest = checkpoint.restore(state)
+    for done in range(0, steps, _BLOCK):
+        if done < restored:
+            replay.skip(_BLOCK)
+            continue
+        draws, end = replay.draw(_BLOCK), min(done + _BLOCK, steps)
+        annealed = _annealed(settings, 1 - done / steps if settings.anneal else 1.0)
+        stops = {*range(done, end, at_once), end, *(s for s in report_steps if done < s < end)}
+        for first, last in pairwise(sorted(stops)):
+            batches = replay.batches(*(part[first - done : last - done] for part in draws))
+            phases = [learner.phase(step, settings) for step in range(first + 1, last + 1)]
+            state, metrics = execute(state, batches, annealed, phases)
+            latest |= metrics
+            if report and last in report_steps:
+                report(last, state, latest)
+        if checkpoint:
+            checkpoint.save_if_due(end, state, latest, last=end == steps)
+    return state
+
+
+def _annealed(settings: Settings, factor: float) -> Settings:
+    peak: Tensor = settings.learning_rate
+    rates = {"peak_learning_rate": peak, "learning_rate": peak * factor}
+    return Settings(**vars(settings) | rates, anneal_factor=peak.new_full(peak.shape, factor))
+
+
+def _policy(learner: Learner[Any], stack: Stack, state: object, member: int) -> Policy:
+    parts = member_of((stack.scaling, *learner.policy(state)), member)
+    scaling, actor, critics = tree_map(lambda leaf: leaf.to("cpu", copy=True), parts)
+    unit = stack.member_settings[member]["reward_unit"]
+    run, sampled = stack.runs[member], stack.settings.sampled
+    policy = network_policy(run.data, scaling, unit, actor, critics, sampled=sampled)
+    if policy.value_estimate is not None:
+        policy.value_estimate = run.data.held_estimate(policy.value_estimate, run.gamma)
+    return policy

@@ -1,0 +1,1 @@
+"""What methods are built from, where they take no gradient steps."""

@@ -1,0 +1,1 @@
+"""Ridge regression and value iteration on fixed features."""

@@ -1,1 +1,0 @@
-"""Agents that work on the counts of a finite task."""
