@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from pessibench.algorithms import Run
-from pessibench.algorithms.neural import Stack
-from pessibench.envs import Dataset
+from pessibench.algorithms.neural import NeuralAgent, Stack
+from pessibench.algorithms.registry import AGENTS
+from pessibench.envs import Dataset, make_task
 from pessibench.envs.policy import scored_probs
+from pessibench.envs.spaces import kind_of
 
 ROOT = Path(__file__).parents[1]
 needs_gpu = pytest.mark.gpu
@@ -73,6 +76,18 @@ def rebuilt(data, **changes):
         "observation_space action_space reward_range can_terminate features"
     )
     return Dataset.from_arrays(**({name: getattr(data, name) for name in names.split()} | changes))
+
+
+def gradient_trained(tasks=("gridworld", "cartpole", "pendulum")):
+    """Each agent that can take gradient steps, with each of these tasks on which it does."""
+    logs = {task: make_task(task).dataset(size=20, behavior="random") for task in tasks}
+    neural = [name for name in sorted(AGENTS) if issubclass(AGENTS[name], NeuralAgent)]
+    return [
+        (name, task)
+        for name, (task, log) in product(neural, logs.items())
+        if not (agent := AGENTS[name](steps=1)).refusal(log)
+        and not agent.needs_no_steps(kind_of(log.observation_space, log.action_space))
+    ]
 
 
 def pessibench(*arguments, cwd, **options):

@@ -15,7 +15,7 @@ from ..training.stack import Stack
 from ..training.tree import member_of, tree_leaves, tree_map, with_leaves
 from .compiler import compile_mode, compiled
 from .flat_step import CantRecord, FlatStep, Program, in_phase, own_copy
-from .tracing import Trace
+from .tracing import traced
 
 #: From a state, T batches, the settings and T phases, to the new state and the latest metrics.
 Executor = Callable[[Any, Batch, Settings, Sequence[str]], tuple[Any, Metrics]]
@@ -172,13 +172,13 @@ def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
     before = [*map(own_copy, inputs)]
     try:
         with CantRecord.explaining("traced"):
-            trace = Trace(lambda: _update(step, inputs))
+            replay = traced(lambda: _update(step, inputs))
             expected = [*map(own_copy, step.checked(*inputs))]
-            found = [*(inputs[index] for index in step.changed), *trace.replayer(exact=True)()]
+            found = [*(inputs[index] for index in step.changed), *replay()]
             for one, other in zip(found, expected, strict=True):
                 if not torch.allclose(one, other, rtol=0, atol=0, equal_nan=True):
                     raise ValueError("it is not a pure function")
-            return trace.replayer(exact=False)
+            return replay
     finally:
         _copy(inputs, before)
 

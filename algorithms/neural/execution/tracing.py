@@ -13,8 +13,6 @@ from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..training.tree import tree_leaves, tree_map
-from .large_products import by_onednn
-from .memory_plan import Call, in_reused_memory, without_unused
 
 _aten = torch.ops.aten
 _UNREPEATABLE = {Tag.data_dependent_output, Tag.dynamic_output_shape, Tag.nondeterministic_seeded}
@@ -23,29 +21,21 @@ _BY_SHAPE = (_aten.ones_like, _aten.zeros_like, _aten.full_like, _aten.new_zeros
 _COPIES = (_aten.clone, _aten._to_copy)
 
 
-class Trace:
-    """The operators of one call of `function`, which this makes."""
+def traced(function: Callable[[], Sequence[Tensor]]) -> Callable[[], Sequence[Tensor]]:
+    """Call `function`, and return one that repeats its operators on the same tensors.
 
-    def __init__(self, function: Callable[[], Sequence[Tensor]]) -> None:
-        with _Recorder() as recorder:
-            results = [result.detach() for result in function()]
-        calls = without_unused(recorder.calls, results)
-        self._calls, self._results = in_reused_memory(calls, results)
+    Each repeat writes over the results of the last.
+    """
+    with _Recorder() as recorder:
+        results = [result.detach() for result in function()]
 
-    def replayer(self, *, exact: bool) -> Callable[[], Sequence[Tensor]]:
-        """A function that repeats them on the same tensors, over the results of the last time.
+    def replay() -> Sequence[Tensor]:
+        with torch.inference_mode():
+            for action in recorder.actions:
+                action()
+        return results
 
-        Unless it must be `exact`, it takes large products in a quicker way, which rounds otherwise.
-        """
-        actions = [(None if exact else by_onednn(call)) or _action(call) for call in self._calls]
-
-        def replay() -> Sequence[Tensor]:
-            with torch.inference_mode():
-                for action in actions:
-                    action()
-            return self._results
-
-        return replay
+    return replay
 
 
 class _Recorder(TorchDispatchMode):
@@ -53,7 +43,7 @@ class _Recorder(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[Call] = []
+        self.actions: list[Callable[[], object]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -72,11 +62,11 @@ class _Recorder(TorchDispatchMode):
         given, made = tree_map(Tensor.detach, ((arguments, options), tree_leaves(result)))
         read = {tensor.untyped_storage() for tensor in tree_leaves(given)}
         if operator._schema.is_mutable:
-            self.calls.append(Call(operator, *given, changed=_changed(operator, *given)))
+            self.actions.append(partial(operator, *given[0], **given[1]))
         elif len(made) == 1 and (not read or operator.overloadpacket in _BY_SHAPE):  # a constant
-            self.calls.append(Call(_aten.clone.default, (made[0].clone(),), {}, made=made))
+            self.actions.append(partial(made[0].copy_, made[0].clone()))
         elif not any(tensor.untyped_storage() in read for tensor in made):  # else it is a view
-            self.calls.append(Call(operator, *given, made=made))
+            self.actions.append(_writing_to(made, operator, *given))
         return result
 
 
@@ -87,17 +77,10 @@ def _indexes_by_number(operator: Any, arguments: Any) -> bool:
     )
 
 
-def _changed(operator: Any, arguments: Sequence[Any], options: dict[str, Any]) -> list[Tensor]:
-    parameters = operator._schema.arguments
-    given = dict(zip((each.name for each in parameters), arguments, strict=False)) | options
-    return tree_leaves([given.get(each.name) for each in parameters if each.is_write])
-
-
-def _action(call: Call) -> Callable[[], object]:
+def _writing_to(
+    made: Sequence[Tensor], operator: Any, arguments: Sequence[Any], options: dict[str, Any]
+) -> Callable[[], object]:
     """The call, with its results written to the tensors that it made."""
-    operator, arguments, options, made, _ = call
-    if not made:
-        return partial(operator, *arguments, **options)
     if operator.overloadpacket in _COPIES:
         return partial(made[0].copy_, arguments[0])
     if found := _out_variant(operator):

@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch._C import _aoti
 
+from cases import gradient_trained
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.neural.execution import compiler
 from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
@@ -66,6 +67,29 @@ def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
     other_settings = AGENT.model_copy(update={"beta": 9.0, "learning_rate": 0.01})
     assert to_safetensors(other_settings.fit(log(1), seed=1)) != to_safetensors(alone)
     assert to_safetensors(AGENT.fit(log(1), seed=1)) == to_safetensors(alone)
+
+
+def one_task_for_each_learner():
+    """Compiling takes seconds, so a learner that serves both kinds of action is tried on one."""
+    logs = {task: make_task(task).dataset(size=20) for task in ("cartpole", "pendulum")}
+    pairs = gradient_trained(logs)
+    return list({(n, type(make_agent(n).learner(logs[t]))): (n, t) for n, t in pairs}.values())
+
+
+@needs_compiler
+@pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
+@pytest.mark.parametrize(("name", "task"), one_task_for_each_learner())
+def test_every_agents_compiled_steps_are_its_eager_ones_but_for_rounding(name, task, monkeypatch):
+    data = make_task(task).dataset(size=200, behavior="random")
+    agent, found = make_agent(name, steps=10, hidden=(32, 32), batch_size=32), {}
+    for mode in ("never", "always"):
+        monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
+        reports = []
+        policy = agent.fit(data, callback=reports.append)
+        losses = [loss for report in reports for loss in report.metrics.values()]
+        outputs = policy.act if task == "pendulum" else policy.probs
+        found[mode] = np.append(losses, outputs(data.observations[:20]))
+    assert found["always"] == pytest.approx(found["never"], rel=1e-3, abs=1e-3)
 
 
 def test_with_no_compiler_it_trains_eagerly_and_says_so(monkeypatch):

@@ -7,22 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from cases import gradient_trained
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.execution import executors, tracing
+from pessibench.algorithms.neural.execution import executors
 from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
 from pessibench.envs import make_task
 from pessibench.envs.storable import to_safetensors
 
-DISCRETE = ["bc", "cql", "bcq", "iql", "atac", "bcp-neural"]
-CONTINUOUS = [*DISCRETE, "morel", "td3bc", "rebrac", "sac", "sac-n", "msg", "pbrl"]
-BUILT_IN = [
-    *((name, "gridworld") for name in DISCRETE),
-    *((name, "cartpole") for name in [*DISCRETE, "mopo"]),
-    *((name, "pendulum") for name in CONTINUOUS),
-]
 
-
-@pytest.mark.parametrize(("name", "task"), BUILT_IN)
+@pytest.mark.parametrize(("name", "task"), gradient_trained())
 def test_every_agent_is_traced_to_the_bits_of_its_eager_steps(name, task, monkeypatch):
     datasets = [make_task(task).dataset(size=200, seed=seed, behavior="random") for seed in (0, 1)]
     agent = make_agent(name, steps=12, batch_size=32)
@@ -70,7 +63,7 @@ def replayer_of(step, state):
     return executors._trace(FlatStep(SimpleNamespace(step=step), state, (), ()), state)
 
 
-def test_reusing_memory_changes_no_value_of_a_random_program():
+def test_replaying_changes_no_value_of_a_random_program():
     for seed in range(300):
         step = random_step(seed)
         expected = list(torch.randn(3, 4, 4, generator=torch.Generator().manual_seed(seed)))
@@ -80,14 +73,6 @@ def test_reusing_memory_changes_no_value_of_a_random_program():
             expected, metrics = step([matrix.contiguous() for matrix in expected])
             found = [*held, *replay()]
             torch.testing.assert_close(found, [*expected, metrics["metric"]], rtol=0, atol=0)
-
-
-def test_a_chain_of_pointwise_operators_runs_in_the_states_own_memory():
-    state = torch.ones(8)
-    trace = tracing.Trace(lambda: [state.copy_((state * 2 + 1).sqrt())])
-    made = {tensor.data_ptr() for call in trace._calls for tensor in call.made}
-    assert (len(trace._calls), len(made)) == (3, 2)
-    assert state.data_ptr() in made
 
 
 @pytest.mark.parametrize(
@@ -106,24 +91,3 @@ def test_a_step_that_is_not_pure_is_not_traced_and_its_state_is_kept(change):
     with pytest.raises(CantRecord, match="can't be traced"):
         replayer_of(lambda state, *_: ([change(state[0])], {}), state)
     assert state[0].tolist() == [1, 1]
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-def test_a_large_product_is_numpys_and_the_same_alone_or_in_a_stack(transposed):
-    rng = np.random.default_rng(0)
-    bias, left, right = (
-        torch.tensor(rng.normal(size=(2, *shape)), dtype=torch.float32)
-        for shape in ((200, 1), (200, 150), (150, 300))
-    )
-    left, right = (x.mT.contiguous().mT if transposed else x for x in (left, right))
-
-    def products(bias, left, right):
-        given = [torch.zeros_like(x) for x in (bias, left, right)]
-        trace = tracing.Trace(lambda: [torch.baddbmm(*given), torch.bmm(*given[1:])])
-        for place, values in zip(given, (bias, left, right), strict=True):
-            place.copy_(values)
-        return torch.stack(list(trace.replayer(exact=False)()))
-
-    plain, stacked = left.double().numpy() @ right.double().numpy(), products(bias, left, right)
-    np.testing.assert_allclose(stacked, [plain + bias.numpy(), plain], atol=1e-4)
-    assert torch.equal(stacked[:, 1:], products(bias[1:], left[1:], right[1:]))
