@@ -23,7 +23,7 @@ gpu-check: $(INSTALLED) ## Run the CUDA tests, and time each neural agent, into 
 paper: $(INSTALLED) ## Test the paper's claims, into results/paper
 	$(BIN)/pessibench run paper --out results/paper $(ARGS)
 
-speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against 1.0's and d3rlpy's, into results/speed
+speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against d3rlpy's, into results/speed
 	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
 
 test: $(INSTALLED) ## Run the tests

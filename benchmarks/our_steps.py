@@ -1,12 +1,6 @@
-"""pessibench's side of speed.py, which runs it on this release and on an earlier one.
+"""pessibench's side of speed.py: the CPU milliseconds of one member's step."""
 
-It reads one JSON request a line, and answers each with the CPU milliseconds of one member's step.
-It uses only what every release has.
-"""
-
-import json
 import os
-import sys
 import time
 from functools import cache
 from itertools import pairwise
@@ -15,8 +9,8 @@ import numpy as np
 from peer_steps import ACTION_WIDTH, CHOICES, ROWS, STATE_WIDTH
 
 from pessibench.algorithms import make_agent
+from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import Dataset
-from pessibench.suite.jobs import job_conditions
 
 NUMBERED_STATES = 100
 
@@ -42,12 +36,8 @@ def fit(name, actions, width, members, steps, callback=None, device="cpu"):
     settings = {"hidden": (width, width) if width else (), "steps": steps, "batch_size": 256}
     # Cloning first, measuring the data's noise, and fitting a model are set-up, and not the step.
     settings |= {"alpha": 1.0} if name == "cql" else {}
-    settings |= {"error": "surrogate"} if name == "bcp-neural" else {}  # the same in each release
     settings |= {"model_steps": 1} if name in ("mopo", "morel") else {}
-    if name in ("atac", "bcp-neural", "mopo", "morel", "msg") or (name, actions) == (
-        "cql",
-        "continuous",
-    ):
+    if "warm_start" in AGENTS[name].model_fields and (name != "cql" or actions == "continuous"):
         settings["warm_start"] = 0.0
     logs = [log(actions, seed) for seed in range(members)]
     make_agent(name, **settings).fit_many(
@@ -68,11 +58,3 @@ def milliseconds(name, actions, width, members, steps, mode):
     for (earlier, before), (later, step) in pairwise(times):
         total += (later - earlier) * (step > before)
     return 1000 * total / (steps - steps // 10) / members
-
-
-if __name__ == "__main__":
-    # As in a worker. Release 1.0 does this within `job_conditions`.
-    getattr(sys.modules[job_conditions.__module__], "keep_freed_memory", lambda: None)()
-    with job_conditions():
-        for line in sys.stdin:
-            print(milliseconds(*json.loads(line)), flush=True)

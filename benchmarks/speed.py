@@ -1,8 +1,6 @@
-"""CPU time for one training step: ours, release 1.0's and d3rlpy's, in turns on one thread.
+"""CPU time for one training step: ours and d3rlpy's, in turns on one thread.
 
 Usage: python benchmarks/speed.py PEER_PYTHON FOLDER
-
-It writes speed.csv. Release 1.0 is taken from this repository's history.
 """
 
 import json
@@ -11,9 +9,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import our_steps
 import pandas as pd
@@ -22,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pessibench.suite.execution.conditions import job_conditions, keep_freed_memory
 
-HERE, RELEASE = Path(__file__).parent, "7f6d9ef"
+HERE = Path(__file__).parent
 WITH_PEER = [("iql", "continuous"), ("td3bc", "continuous"), ("cql", "discrete")]
 WITH_PEER += [("bcq", "discrete"), ("bcq", "continuous"), ("cql", "continuous")]
 OTHERS = [(name, "continuous") for name in ("bc", "atac", "bcp-neural", "mopo", "morel")]
@@ -32,18 +30,18 @@ CASES = [(*agent, width) for agent in WITH_PEER for width in (64, 256)]
 CASES += [(*agent, 64) for agent in OTHERS]
 CASES += [(name, "finite", 0) for name in ("cql", "bcq", "bc", "atac")]
 MEMBERS = 1, 8
-# A shared machine's speed drifts, so rounds are many. Only the first few have the slow trainers.
-FEWEST_ROUNDS, MOST_ROUNDS, SECONDS_FOR_ROUNDS = 3, 11, 25
+MODES = {"compiled_ms": "always", "traced_ms": "trace", "eager_ms": "never"}
+ROUNDS = 3  # taken in turns, since a shared machine's speed drifts
 # A run reports ten times, and in a shorter turn that takes a share which no real run has.
 SECONDS_A_TURN = dict.fromkeys(WITH_PEER[:3], 1.0)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 @contextmanager
-def timer(python, script, **environment):
+def timer(python, script):
     """A function from a request to the milliseconds that another process measures for it."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    environment = os.environ | ONE_THREAD | environment
+    environment = os.environ | ONE_THREAD
     with subprocess.Popen([python, HERE / script], env=environment, **pipes) as process:
 
         def milliseconds(*request):
@@ -51,15 +49,6 @@ def timer(python, script, **environment):
             return float(process.stdout.readline())
 
         yield milliseconds
-
-
-def unpack_release(folder):
-    package = Path(folder, "pessibench")
-    package.mkdir()
-    (package / "__init__.py").touch()
-    command = ["git", "archive", RELEASE, "envs", "algorithms", "suite"]
-    archive = subprocess.check_output(command, cwd=HERE.parent)
-    subprocess.run(["tar", "-x", "-C", package], input=archive, check=True)
 
 
 class Products(TorchDispatchMode):
@@ -75,7 +64,7 @@ class Products(TorchDispatchMode):
         return operator(*arguments, **(options or {}))
 
 
-def floor_milliseconds(case):
+def products_milliseconds(case):
     """The matrix products of one member's step, forward and backward, with nothing between them."""
     counts, total = [], 0.0
     os.environ["PESSIBENCH_COMPILE"] = "never"
@@ -93,39 +82,23 @@ def floor_milliseconds(case):
     return 1000 * total / 2
 
 
-def measure(case, ours, release, peer):
-    """A row for each size of stack: the median of each time, and of each round's ratios."""
-    trial, floor = release(*case, 1, 10, "never"), floor_milliseconds(case)
-    ours(*case, 1, 10, "always")  # compiles
+def measure(case, peer):
+    """A row for each size of stack, with the median of each time."""
+    ours = partial(our_steps.milliseconds, *case)
+    trial, products = ours(1, 10, "never"), products_milliseconds(case)
+    ours(1, 10, "always")  # compiles
     for members in MEMBERS:
         # A multiple of 20, since td3bc's steps come in pairs between its ten reports.
         seconds = SECONDS_A_TURN.get(case[:2], 0.4)
         steps = 20 * max(round(1000 * seconds / trial / members**0.6 / 20), 1)
-        rounds, deadline = [], time.monotonic() + SECONDS_FOR_ROUNDS
-        for turn in range(MOST_ROUNDS):
-            if turn >= FEWEST_ROUNDS and time.monotonic() > deadline:
-                break
-            times = {
-                "compiled_ms": ours(*case, members, steps, "always"),
-                "release_ms": release(*case, members, steps, "never"),
-                "traced_ms": ours(*case, members, steps, "trace"),
-                "eager_ms": float("nan"),
-                "d3rlpy_ms": float("nan"),
-            }
-            if turn < FEWEST_ROUNDS:
-                times["eager_ms"] = ours(*case, members, steps, "never")
-            if turn < FEWEST_ROUNDS and case[:2] in WITH_PEER:
-                times["d3rlpy_ms"] = peer(*case, min(steps, 40))
-            rounds.append(times)
-        table = pd.DataFrame(rounds).eval(
-            """compiled_speedup = release_ms / compiled_ms
-            traced_speedup = release_ms / traced_ms
-            eager_speedup = release_ms / eager_ms
-            speedup_over_d3rlpy = d3rlpy_ms / compiled_ms"""
-        )
+        rounds = []
+        for _ in range(ROUNDS):
+            rounds.append({column: ours(members, steps, mode) for column, mode in MODES.items()})
+            if case[:2] in WITH_PEER:
+                rounds[-1]["d3rlpy_ms"] = peer(*case, min(steps, 40))
         name, actions, width = case
         place = {"agent": name, "task": actions, "hidden": f"2x{width}" if width else "none"}
-        yield place | {"members": members, "floor_ms": floor, **table.median()}
+        yield place | {"members": members, "products_ms": products, **pd.DataFrame(rounds).median()}
 
 
 def main(peer_python, folder):
@@ -133,15 +106,9 @@ def main(peer_python, folder):
     keep_freed_memory()
     if hasattr(os, "sched_setaffinity"):  # virtual cores differ in speed, so all take turns on one
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with TemporaryDirectory() as old, job_conditions(), ExitStack() as processes:
-        unpack_release(old)
-        timers = [
-            processes.enter_context(timer(sys.executable, "our_steps.py")),
-            processes.enter_context(timer(sys.executable, "our_steps.py", PYTHONPATH=old)),
-            processes.enter_context(timer(peer_python, "peer_steps.py")),
-        ]
+    with job_conditions(), timer(peer_python, "peer_steps.py") as peer:
         for case in CASES:
-            rows += measure(case, *timers)
+            rows += measure(case, peer)
             print(pd.DataFrame(rows[-2:]).round(2).to_string(index=False, header=len(rows) == 2))
     Path(folder).mkdir(parents=True, exist_ok=True)
     pd.DataFrame(rows).round(3).to_csv(Path(folder, "speed.csv"), index=False)

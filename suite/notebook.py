@@ -26,7 +26,8 @@ def run(
 ) -> "pd.DataFrame":
     """Run or resume an experiment, write its results to `out`, and return runs.csv.
 
-    Runs that fail raise nothing: see the columns `status` and `message`.
+    Runs that fail raise nothing: see the columns `status` and `message`. An experiment with
+    only studies returns the first one's rows.
 
     Args:
         experiment: A built-in experiment's name, a TOML file, or a dict with the same keys.
@@ -48,6 +49,7 @@ def run(
     from .commands import running
     from .config.experiment_file import as_experiment
     from .storage.results import read_runs
+    from .storage.study_tables import read_studies
 
     if device not in (devices := ("cpu", "cuda", "auto")):
         raise InputError(unknown("device", device, devices))
@@ -64,7 +66,7 @@ def run(
     running.run(
         chosen, folder, workers, address, device, save_policies=save_policies, tensorboard=board
     )
-    return read_runs(folder, whole=True)
+    return read_runs(folder, whole=True) if chosen.runs else read_studies(folder)[chosen.studies[0]]
 
 
 def rebuild(

@@ -31,7 +31,7 @@ class Margins(Storable, stored_as="support-margins"):
     mean: Array
     deviation: Array
     layers: tuple[Array, ...]
-    floors: Array
+    limits: Array
 
     @classmethod
     def of(cls, data: Dataset) -> Self | None:
@@ -57,12 +57,12 @@ class Margins(Storable, stored_as="support-margins"):
         margins = cls(mean, deviation, layers, np.full(width, -np.inf))
         for action, chances in enumerate(margins._log_chances(states).T):
             if _has_gap(data, rows, action, chances):
-                margins.floors[action] = np.quantile(chances[actions == action], _MARGIN)
-        return margins if np.isfinite(margins.floors).any() else None
+                margins.limits[action] = np.quantile(chances[actions == action], _MARGIN)
+        return margins if np.isfinite(margins.limits).any() else None
 
     def __call__(self, observations: Array) -> Array:
         """Marks the actions that are clear of their gaps, shape (N, actions)."""
-        return np.asarray(self._log_chances(observations) >= self.floors)
+        return np.asarray(self._log_chances(observations) >= self.limits)
 
     def _log_chances(self, observations: Array) -> Array:
         inner, inner_bias, outer, outer_bias = self.layers

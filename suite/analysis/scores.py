@@ -30,8 +30,8 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
     has_scores = has_scores.groupby(runs["task"]).transform("any")
     result = runs["score"].where(has_scores, runs["return"])
     baseline = runs["behavior_score"].where(has_scores, runs["behavior_return"])
-    floors = pd.concat([result, baseline, has_scores.map({True: 0.0, False: np.nan})], axis=1)
-    lowest = floors.min(axis=1).groupby(runs["task"]).transform("min")
+    candidates = pd.concat([result, baseline, has_scores.map({True: 0.0, False: np.nan})], axis=1)
+    lowest = candidates.min(axis=1).groupby(runs["task"]).transform("min")
     # A run that was lost never reported its class.
     classes = runs["function_class"].groupby([runs["task"], runs["agent"]]).transform("max")
     told = zip(runs["kind"], runs["method"], runs["params"], strict=True)

@@ -11,8 +11,6 @@ import pandas as pd
 from ...envs.coverage.levels import NUMERIC_SWEEPS
 from ...envs.errors import InputError
 from ..execution.store import POLICIES, Store
-from ..paper import STUDIES
-from ..paper.tables import read_studies, table_name
 from ..reporting.report import write_report
 from ..storage.output_folder import writing_to
 from ..storage.results import (
@@ -28,6 +26,8 @@ from ..storage.results import (
     read_runs,
     write_results,
 )
+from ..storage.study_tables import read_studies, table_name
+from ..study import study_named, study_names
 
 _FOLDER = "(folder)"  # a column, with a name that no setting can have
 #: What the parts of one task may differ in. Its files lie elsewhere on each machine.
@@ -45,7 +45,9 @@ def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
         "curves.csv": _of_chosen(runs, "curves.csv", CURVE_COLUMNS[:1], CURVE_COLUMNS[1:]),
         **_joined_studies(folders),
     }
-    studies = [name for name in STUDIES if tables[table_name(name)] is not None]
+    studies = [
+        name for name in study_names() if any(name in read_studies(f, runs) for f in folders)
+    ]
     manifest["experiment"]["studies"] = studies
     policies = _policy_files(runs) if saved else {}
     with writing_to(out) as output:
@@ -105,15 +107,15 @@ def _of_chosen(
 
 
 def _joined_studies(folders: Sequence[Path]) -> dict[str, pd.DataFrame | None]:
-    tables: dict[str, pd.DataFrame | None] = dict.fromkeys(map(table_name, STUDIES))
+    tables: dict[str, pd.DataFrame | None] = dict.fromkeys(map(table_name, study_names()))
     found = {folder: read_studies(folder) for folder in folders}
-    for name, study in STUDIES.items():
+    for name in study_names():
         if parts := [
             own[name].assign(**{_FOLDER: str(f)}) for f, own in found.items() if name in own
         ]:
-            rows, key = pd.concat(parts), [*study.names, *study.places, "seed"]
-            _require_agreement(rows, key, study.numbers)
-            tables[table_name(name)] = rows.drop_duplicates(key).drop(columns=_FOLDER)
+            rows, study = pd.concat(parts), study_named(name)
+            _require_agreement(rows, study.key, study.numbers)
+            tables[table_name(name)] = rows.drop_duplicates(study.key).drop(columns=_FOLDER)
     return tables
 
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from ...envs.errors import InputError
 from ..reporting.report import report
 from ..reporting.view import View
+from ..storage.results import runs_file
 
 
 def report_for_paper(folder: Path, view: View, out: Path | None) -> None:
     """Write the part of a folder's report that `view` chooses, apart from the whole one."""
     out = out or folder / "for-paper"
-    if (out / "runs.csv").exists():
+    if runs_file(out):
         raise InputError(f"{out} holds results, whose own report this would replace. Change --out")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, where a folder must go")

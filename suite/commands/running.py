@@ -17,18 +17,21 @@ from ...algorithms.neural.training.checkpoint import Stopped
 from ...envs.errors import InputError
 from ..config.experiment import Experiment
 from ..execution.board import require_tensorboard
-from ..execution.keys import RunKeys, package_versions
+from ..execution.keys import RunKeys
 from ..execution.pool import open_pool
 from ..execution.runner import Advance, Runner, RunOptions
 from ..execution.stopping import stoppable
 from ..execution.store import POLICIES, Store
-from ..paper.tables import run_studies, table_name
 from ..reporting.report import write_report
 from ..storage.output_folder import OutputFolder, writing_to
 from ..storage.results import RUN_FILES, read_manifest, run_tables, write_results
+from ..storage.study_tables import table_name
+from ..study import study_named
 from .discounting import discounting_warnings
 from .dry_run import training_seconds
 from .earlier_runs import earlier_runs, on_same_cells
+from .origin import origin
+from .studying import run_studies
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _STOPPED_STATUS = 3
@@ -69,7 +72,7 @@ def run(
         "command": command,
         "experiment": experiment.resolved(),
         "device": device,
-        "packages": package_versions(),
+        **origin(),
     }
     keys = RunKeys(warn)
     uses_device = any(entry.agent.uses_device for entry in experiment.agents)
@@ -116,6 +119,10 @@ def describe(experiment: Experiment, device: str) -> None:
         agents = dict.fromkeys(agent.label for agent in experiment.agents if agent.runs_on(task))
         cells = f"{len(task.levels)} levels × {len(experiment.seeds_of(task))} seeds"
         print(f"{task.label}: {cells} × {', '.join(agents)}")
+    for name in experiment.studies:
+        print(f"study {name}: {len(study_named(name).parts)} parts × {len(experiment.seeds)} seeds")
+    if not experiment.runs:
+        return
     print(f"{experiment.runs:,} runs. Timing a few steps of each agent on {device}:", flush=True)
     total = 0.0
     for label, seconds in training_seconds(experiment, device):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 from gymnasium import Space, Wrapper
 
@@ -43,7 +43,9 @@ class AgentEntry:
     def runs_on(self, task: "TaskEntry") -> bool:
         if self.kinds is not None and kind_of(*task.spaces) not in self.kinds:
             return False
-        return self.tasks is None or any(map(task.answers_to, self.tasks))
+        if self.tasks is None or any(map(task.answers_to, self.tasks)):
+            return True
+        return any(name in get_args(Kind) and name == kind_of(*task.spaces) for name in self.tasks)
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Experiment:
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
             raise InputError(f"there are {self.runs:,} runs, but the limit is {MAX_RUNS:,}")
-        if self.runs == 0:
+        if self.runs == 0 and (self.agents or not self.studies):
             raise InputError("none of these agents runs on any of these tasks")
 
     def pairs(self) -> Iterator[tuple[TaskEntry, AgentEntry]]:

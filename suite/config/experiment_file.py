@@ -5,10 +5,9 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
@@ -20,7 +19,7 @@ from ...algorithms.registry import method_named
 from ...algorithms.settings import configured
 from ...envs.coverage.levels import SWEEPS, Level
 from ...envs.errors import InputError, explain, unknown
-from ...envs.spaces import kind_of
+from ...envs.spaces import Kind, kind_of
 from ...envs.tasks.array_task import array_task
 from ...envs.tasks.logged import UnloadedTask, logged_task
 from ...envs.tasks.options import finished, split_options
@@ -28,13 +27,12 @@ from ...envs.tasks.registry import TASKS, build, make_task, plain_name
 from ...envs.tasks.task import Task
 from ...envs.types import Count, Index, Positive
 from ..estimators.estimated_task import estimated_task
-from ..paper import STUDIES
 from ..storage.labels import checked_label
 from ..storage.results import SELECTORS
+from ..study import EXPERIMENT_FILE, folders_with, study_named
 from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .grids import crossed_points, pessimism_points, refuse_idle_settings
 
-_BUILT_IN = files("pessibench.suite") / "experiments"
 _MAX_LEVELS = 100_000
 _INHERITED = ("seeds", "first_seed", "curves", "tasks")
 _Item = TypeVar("_Item")
@@ -67,6 +65,11 @@ class _File(BaseModel):
     tasks: _OneOrMore[Any]
 
 
+class _StudiesAlone(_File):
+    agents: list[Any] = []
+    tasks: list[Any] = []
+
+
 class _AgentTable(BaseModel):
     """Any other key is a setting of the agent."""
 
@@ -75,6 +78,7 @@ class _AgentTable(BaseModel):
     name: str
     label: str | None = None
     file: str | None = None
+    like: str | None = None
     tasks: _OneOrMore[str] | None = None
     grid: StrictBool | dict[str, Any] = False
 
@@ -93,8 +97,7 @@ class _TaskTable(BaseModel):
 
 
 def built_in_experiments() -> list[str]:
-    names = (file.name for file in _BUILT_IN.iterdir())
-    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+    return list(folders_with(EXPERIMENT_FILE))
 
 
 def as_experiment(given: str | Path | Mapping[str, Any]) -> Experiment:
@@ -106,13 +109,15 @@ def as_experiment(given: str | Path | Mapping[str, Any]) -> Experiment:
 
 def load_experiment(source: str) -> Experiment:
     """A built-in experiment by name, or a TOML file. Paths in a file are relative to it."""
-    path = Path(str(_BUILT_IN / f"{source}.toml") if source in built_in_experiments() else source)
+    folder = folders_with(EXPERIMENT_FILE).get(source)
+    path = folder / EXPERIMENT_FILE if folder else Path(source)
     if not path.is_file():
         if path.suffix or path.parent != Path():
             raise InputError(f"{path}: no such file")
         raise InputError(unknown("experiment", source, built_in_experiments()))
     try:
-        return experiment_from(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return experiment_from(document, folder / source if folder else path)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text, as TOML must be ({error})") from error
     except tomllib.TOMLDecodeError as error:
@@ -125,15 +130,17 @@ def load_experiment(source: str) -> Experiment:
 
 def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     """`path` gives it its name, and the folder that its own paths start from."""
-    file = _checked(_File, {**_inherited(document.get("extends")), **document}, "experiment")
-    tables = [_checked(_AgentTable, item, "agents") for item in file.agents]
+    document = {**_inherited(document.get("extends")), **document}
+    has_runs = not document.get("studies") or document.keys() & {"agents", "tasks"}
+    file = _checked(_File if has_runs else _StudiesAlone, document, "experiment")
+    tables = _with_likenesses([_checked(_AgentTable, item, "agents") for item in file.agents])
     task_tables = [_checked(_TaskTable, item, "tasks") for item in file.tasks]
     own_files = [table.file for table in tables] + [table.file for table in task_tables]
     loaded = load_files(path.parent / name for name in own_files if name)
     code = list(loaded.values())
-    for study in file.studies:
-        if study not in STUDIES:
-            raise InputError(unknown("study", study, STUDIES))
+    for name in file.studies:
+        if not study_named(name).parts and not has_runs:
+            raise InputError(f"the study {name} analyses runs, and so needs agents and tasks")
     tasks = _tasks(task_tables, path.parent, loaded)
     agents = [agent for table in tables for agent in _agents(table, tasks, file.protocols)]
     code += [code_of(type(entry.agent)) for entry in agents]
@@ -151,7 +158,7 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         description=file.description,
         seeds=seeds,
         agents=tuple(agents),
-        tasks=tasks,
+        tasks=tuple(task for task in tasks if any(agent.runs_on(task) for agent in agents)),
         curves=file.curves,
         protocols=file.protocols,
         studies=tuple(dict.fromkeys(file.studies)),
@@ -168,8 +175,23 @@ def _inherited(name: object) -> dict[str, Any]:
         return {}
     if name not in built_in_experiments():
         raise InputError(f"extends: {unknown('experiment', str(name), built_in_experiments())}")
-    document = tomllib.loads((_BUILT_IN / f"{name}.toml").read_text(encoding="utf-8"))
+    path = folders_with(EXPERIMENT_FILE)[str(name)] / EXPERIMENT_FILE
+    document = tomllib.loads(path.read_text(encoding="utf-8"))
+    document = _inherited(document.get("extends")) | document
     return {key: document[key] for key in _INHERITED if key in document}
+
+
+def _with_likenesses(tables: Sequence[_AgentTable]) -> list[_AgentTable]:
+    """With `like`, a table starts from the settings of the first one that has that label."""
+    settings_of: dict[str, dict[str, Any]] = {}
+    filled = []
+    for table in tables:
+        if table.like is not None and table.like not in settings_of:
+            raise InputError(f"like: {unknown('earlier agent', table.like, settings_of)}")
+        settings = settings_of.get(table.like or "", {}) | (table.model_extra or {})
+        settings_of.setdefault(table.label or table.name, settings)
+        filled.append(table.model_copy(update=settings))
+    return filled
 
 
 def _check_agent_labels(agents: Sequence[AgentEntry], tasks: Sequence[TaskEntry]) -> None:
@@ -197,7 +219,8 @@ def _agents(table: _AgentTable, tasks: Sequence[TaskEntry], protocols: bool) -> 
     settings, label = table.model_extra or {}, checked_label(table.label or table.name)
     agent = configured(method_named(table.name), settings)
     given = AgentEntry(label, agent, None if table.tasks is None else tuple(table.tasks))
-    own_tasks = named("task", tasks, given.tasks)
+    named("task", tasks, [name for name in given.tasks or () if name not in get_args(Kind)])
+    own_tasks = filter(given.runs_on, tasks)
     if table.grid is False:
         return [given]
     if table.grid is True:
@@ -229,9 +252,11 @@ def _tasks(
             raise InputError(f"{entry.label} is given both {entry.seeds} and {table.seeds} seeds")
         joined = tuple(dict.fromkeys([*entry.levels, *levels]))
         entries[index] = replace(entry, levels=joined, seeds=table.seeds or entry.seeds)
-    label, uses = Counter(entry.label for entry in entries).most_common(1)[0]
-    if uses > 1:
-        raise InputError(f"{uses} different tasks are called {label!r}. Give each its own label")
+    for label, uses in Counter(entry.label for entry in entries).items():
+        if uses > 1:
+            raise InputError(
+                f"{uses} different tasks are called {label!r}. Give each its own label"
+            )
     return tuple(entries)
 
 

@@ -102,14 +102,14 @@ class Evidence:
         value, direct = self.behavior.value + gain.value, float(terms.direct.mean())
         # A forest's errors build up over steps, so where it disagrees the lower is believed.
         is_blurred = isinstance(self.weighted, SequentialEvaluator) and not self.weighted.is_finite
-        floor = min(value, direct if is_blurred else value) - float(np.mean(terms.doubt))
+        lowest = min(value, direct if is_blurred else value) - float(np.mean(terms.doubt))
         return Assessment(
             value=Mean(float(np.clip(value, low, high)), robust.standard_error),
             gain=gain,
             direct=direct,
             importance_weighted=float(terms.importance_weighted.mean()),
             doubly_robust=robust.value,
-            cautious=float(np.clip(floor, low, high)) - _ONE_SIDED * gain.standard_error,
+            cautious=float(np.clip(lowest, low, high)) - _ONE_SIDED * gain.standard_error,
             effective_rows=float(weights.sum() ** 2 / (weights @ weights))
             if weights.any()
             else 0.0,

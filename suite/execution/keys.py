@@ -7,7 +7,6 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from ...algorithms import Agent
 from ...algorithms.provenance.fingerprint import (
     Definition,
     UnseenCode,
-    library_versions,
     own_code_digest,
     source_digest,
     user_code_facts,
@@ -23,13 +21,9 @@ from ...algorithms.provenance.fingerprint import (
 from ...algorithms.provenance.user_code import UserCode
 from ...envs.tasks.logged import UnloadedTask
 from ..config.experiment import AgentEntry, TaskEntry
+from ..study import folders_with
 
 _FORMAT_VERSION = 1
-
-
-def package_versions() -> dict[str, str]:
-    """For the manifest. pessibench's own version is in no key, since its source is."""
-    return {"pessibench": version("pessibench")} | library_versions()
 
 
 class RunKeys:
@@ -56,9 +50,12 @@ class RunKeys:
             *conditions,
         )
 
-    def of_study(self, measure: Definition, part: Any, seeds: range) -> str:
-        """The key of one part of a study."""
-        return _key(measure.__module__, self._own_code, part, seeds.start, seeds.stop)
+    def of_study(self, name: str, part: Any, seeds: range) -> str:
+        """The key of one part of a study, which may take settings from its experiment."""
+        settings = [
+            path.read_text("utf-8") for path in folders_with("study.py")[name].glob("*.toml")
+        ]
+        return _key(name, self._own_code, sorted(settings), part, seeds.start, seeds.stop)
 
     def has_user_code(self, task: TaskEntry, agents: Sequence[Agent] = ()) -> bool:
         return bool(self._of_task(task) or any(self._user_code(type(a)) for a in agents))

@@ -67,8 +67,4 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
 
 def claims_finding(claims: pd.DataFrame) -> list[str]:
     counts = [f"{verdict} ({count})" for verdict, count in claims["verdict"].value_counts().items()]
-    return (
-        [f"The verdicts on {len(claims)} of the paper's claims are {listed(counts)}."]
-        if counts
-        else []
-    )
+    return [f"The verdicts on {len(claims)} claims are {listed(counts)}."] if counts else []

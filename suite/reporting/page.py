@@ -15,8 +15,7 @@ from ...envs.coverage.levels import AXES
 from ...envs.tasks.task import EXPLORATION
 from ..analysis.kinds import KINDS, in_order
 from ..analysis.regimes import is_worth_a_map, task_maps
-from ..paper import STUDIES
-from ..paper.tables import file_stem
+from ..storage.study_tables import file_stem
 from .documents import render, section_of
 from .finding import main_rows
 from .glossary import COLUMNS, TABLES
@@ -92,7 +91,7 @@ def _plain(table: pd.DataFrame) -> Any:
 
 def _claims_by_figure(claims: pd.DataFrame, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     """Each study's claims, under its figure's name. The audit has the rest."""
-    names = claims["study"].map(lambda study: file_stem(study) if study in STUDIES else study)
+    names = claims["study"].map(lambda study: study if study == "audit" else file_stem(study))
     groups = claims.drop(columns="study").groupby(names, sort=False)
     return {str(name): own.to_dict("records") for name, own in groups if name in pictures}
 

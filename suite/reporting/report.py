@@ -1,7 +1,7 @@
 """Every table, figure and page of a results folder, made from its CSV files alone."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from rich.console import Console
 
 from ..analysis.audit import audit_table
+from ..analysis.claims import claims_table
 from ..analysis.gains import gain_table
 from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
 from ..analysis.protocols import (
@@ -23,10 +24,10 @@ from ..analysis.published import published_table
 from ..analysis.regimes import regime_table, task_maps
 from ..analysis.scores import groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
-from ..paper import STUDIES
-from ..paper.tables import claims_table, file_stem, read_studies
 from ..storage.output_folder import OutputFolder, writing_to
-from ..storage.results import csv_text, read_curves, read_manifest, read_runs
+from ..storage.results import csv_text, read_curves, read_manifest, read_runs, runs_file
+from ..storage.study_tables import file_stem, read_studies
+from ..study import study_named, study_names
 from .conditions_table import conditions_table
 from .curve_figures import curve_figures
 from .documents import for_terminal, render, section_of, sections_of
@@ -39,6 +40,7 @@ from .table_figures import audit_figure, budget_figure, gain_figure, profile_fig
 from .view import View
 
 Tables = Mapping[str, pd.DataFrame]
+_Figures = Iterable[tuple[str, Figure | None]]
 _FOLDERS_AT_ONCE = 5
 _VECTOR_FORMATS = {"pdf": as_pdf, "svg": as_svg}
 
@@ -48,16 +50,19 @@ class _Results:
 
     def __init__(self, folder: Path, view: View) -> None:
         self.runs, self.manifest = view.narrowed(scored(read_runs(folder))), read_manifest(folder)
-        self.studies = {} if view.agents or view.tasks else read_studies(folder)
         self.curves, self.grid = read_curves(folder), grid_runs(self.runs)
         selector = self.manifest.get("experiment", {}).get("selector")
         self.protocols = view.protocols(by_protocol(self.runs, selector))
         #: The protocol of the map, the figures and table.tex.
         self.protocol = view.protocol or "default"
         self.drawn = self.protocols.get(self.protocol, self.runs.head(0))
+        self.studies = {} if view.agents or view.tasks else read_studies(folder, self.drawn)
         self.figure_format = view.figure_format or ("pdf" if self.studies else None)
-        audited = self.studies.get("binned", self.runs)["agent"]
-        self.styles = styles_of([*self.runs["agent"], *audited], view.highlight)
+        joining = [rows for name, rows in self.studies.items() if study_named(name).audit_claims]
+        self.audited = pd.concat(
+            [self.drawn, *(r.assign(level=0) for r in joining)], ignore_index=True
+        )
+        self.styles = styles_of([*self.runs["agent"], *self.audited["agent"]], view.highlight)
 
 
 def report(
@@ -65,7 +70,10 @@ def report(
 ) -> None:
     """Write a folder's tables, figures and page to `out`, by default the folder itself."""
     view = view or View()
-    if out is None and (folder / "runs.csv").is_file():
+    if not runs_file(folder) and (studies := read_studies(folder)):
+        with writing_to(out or folder) as output:
+            _write_studies_alone(studies, output, view)
+    elif out is None and runs_file(folder):
         with writing_to(folder) as output:
             write_report(output, quiet=quiet, view=view)
     else:  # a choice that the runs refuse leaves no folder behind
@@ -77,7 +85,32 @@ def report(
 def write_report(output: OutputFolder, *, quiet: bool = False, view: View | None = None) -> None:
     """The same, for a results folder that the caller holds."""
     view = view or View()
-    _write(_Results(output.path, view), output, view, quiet)
+    if runs_file(output.path):
+        _write(_Results(output.path, view), output, view, quiet)
+    else:
+        _write_studies_alone(read_studies(output.path), output, view)
+
+
+def _write_studies_alone(studies: Tables, output: OutputFolder, view: View) -> None:
+    tables = {"claims": claims_table(studies, None), **_summaries(studies)}
+    _write_tables(output, tables)
+    pictures = _draw(output, _study_figures(studies), view.figure_format or "pdf")
+    for table in filter(len, tables.values()):
+        print(table.to_string(index=False, float_format="{:.3g}".format))
+    print(f"Wrote the tables and {len(pictures)} figures in {output.path}")
+
+
+def _summaries(studies: Tables) -> dict[str, pd.DataFrame]:
+    found = {name: study_named(name).summary(rows) for name, rows in studies.items()}
+    return {f"{file_stem(n)}_summary": found.get(n, pd.DataFrame()) for n in study_names()}
+
+
+def _write_tables(output: OutputFolder, tables: Tables) -> None:
+    for name, table in tables.items():
+        if len(table) or name == "leaderboard":
+            output.write(f"{name}.csv", csv_text(table, digits=5))
+        else:
+            output.remove(f"{name}.csv")  # it would belong to earlier runs
 
 
 def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> None:
@@ -94,13 +127,8 @@ def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> 
         "published": published_table(results.drawn, manifest),
         "claims": claims_table(results.studies, tables["audit"]),
     }
-    for name, table in tables.items():
-        if len(table) or name == "leaderboard":
-            output.write(f"{name}.csv", csv_text(table, digits=5))
-        else:
-            output.remove(f"{name}.csv")  # it would belong to earlier runs
-
-    pictures = _draw(output, results, tables)
+    _write_tables(output, tables | _summaries(results.studies))
+    pictures = _draw(output, _figures(results, tables), results.figure_format)
     found = claims_finding(tables["claims"])
     found += finding(board, task_maps(tables["regimes"]), view.highlight)
     for name in ("leaderboard.md", "leaderboard.tex"):
@@ -125,11 +153,14 @@ def redraw(folders: Sequence[Path]) -> None:
 
 
 def _redraw(folder: Path) -> None:
+    if not runs_file(folder):
+        return report(folder)
     results = _Results(folder, View())
     first = dict(list(results.protocols.items())[:1])  # only it is drawn
     tables = _tables_to_draw(results, _grouped(first, results.protocol)[1])
     with writing_to(folder) as output:
-        print(f"Drew {len(_draw(output, results, tables))} figures in {folder}")
+        pictures = _draw(output, _figures(results, tables), results.figure_format)
+    print(f"Drew {len(pictures)} figures in {folder}")
 
 
 def _print_summary(found: Sequence[str], tables: Tables) -> None:
@@ -154,26 +185,25 @@ def _grouped(protocols: Tables, drawn: str) -> tuple[Grouped, Grouped]:
 
 
 def _tables_to_draw(results: _Results, detailed: Grouped) -> dict[str, pd.DataFrame]:
-    binned = [results.studies["binned"].assign(level=0)] if "binned" in results.studies else []
     return {
         "regimes": regime_table(results.drawn),
         "profiles": profile_table(detailed),
         "gains": gain_table(results.drawn, results.manifest),
         "budget": budget_table(results.grid),
-        "audit": audit_table(pd.concat([results.drawn, *binned], ignore_index=True)),
+        "audit": audit_table(results.audited),
     }
 
 
-def _draw(output: OutputFolder, results: _Results, tables: Tables) -> dict[str, bytes]:
+def _draw(output: OutputFolder, figures: _Figures, vector_format: str | None) -> dict[str, bytes]:
     """Write each figure, and return the PNGs by name."""
     pictures = {}
     with themed():
-        for name, figure in _figures(results, tables):
+        for name, figure in figures:
             if figure is not None:
                 pictures[name] = as_png(figure)
             # These go first, since an old one is recognised by the PNG beside it.
             for suffix, encode in _VECTOR_FORMATS.items():
-                if figure is not None and suffix == results.figure_format:
+                if figure is not None and suffix == vector_format:
                     output.write(f"{name}.{suffix}", encode(figure))
                 else:
                     output.remove(f"{name}.{suffix}")
@@ -184,11 +214,15 @@ def _draw(output: OutputFolder, results: _Results, tables: Tables) -> dict[str, 
     return pictures
 
 
-def _figures(results: _Results, tables: Tables) -> Iterator[tuple[str, Figure | None]]:
-    studies, styles = results.studies, results.styles
+def _study_figures(studies: Tables) -> _Figures:
+    for name in study_names():
+        yield file_stem(name), study_named(name).draw(studies[name]) if name in studies else None
+
+
+def _figures(results: _Results, tables: Tables) -> _Figures:
+    styles = results.styles
     yield "regimes", map_figure(task_maps(tables["regimes"]))
-    for name, study in STUDIES.items():
-        yield file_stem(name), study.draw(studies[name]) if name in studies else None
+    yield from _study_figures(results.studies)
     yield from score_figures(results.drawn, styles)
     yield from curve_figures(results.runs, results.curves, styles)
     yield "gains", gain_figure(tables["gains"], styles)

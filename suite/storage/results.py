@@ -2,7 +2,9 @@
 
 import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
+from gzip import BadGzipFile
 from io import StringIO
 from pathlib import Path
 from types import NoneType
@@ -21,6 +23,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 #: What `report` reads, and so can go under no other name.
 RUN_FILES = ("runs.csv", "timings.csv", "curves.csv", MANIFEST)
+_PACKED_RUNS = "runs.csv.gz"
 STATUSES = ("ok", "diverged", "failed", "skipped")
 LEVEL = list(Level._fields)
 RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
@@ -81,6 +84,8 @@ def run_tables(
 
     Times go to a file of their own, so that the same command writes the same runs.csv.
     """
+    if not records:
+        return dict.fromkeys(RUN_FILES[:3])
     varied = [{grid_column(k): _as_cell(v) for k, v in r["varied"].items()} for r in records]
     table = pd.DataFrame([{**r, **own} for r, own in zip(records, varied, strict=True)])
     table = table.sort_values(RUN_KEY)
@@ -107,12 +112,13 @@ def write_results(
     If that would lose a row or another experiment's manifest, the old files are kept first.
     """
     texts = {name: None if table is None else csv_text(table) for name, table in tables.items()}
+    replacing = texts | {_PACKED_RUNS: texts.get("runs.csv")}
     folder.require_free([MANIFEST, *(name for name, text in texts.items() if text)])
     # Times differ whenever runs are made again, and are no result.
-    measured = [name for name in texts if folder.holds(name) and name != "timings.csv"]
+    measured = [name for name in replacing if folder.holds(name) and name != "timings.csv"]
     earlier = read_manifest(folder.path).get("experiment", manifest["experiment"])
     if earlier.get("name") != manifest["experiment"]["name"] or any(
-        _loses_rows(folder.path / name, texts[name]) for name in measured
+        _loses_rows(folder.path / name, replacing[name]) for name in measured
     ):
         folder.keep_copy()
     for name, text in texts.items():
@@ -120,6 +126,7 @@ def write_results(
             folder.remove(name)
         else:
             folder.write(name, text)
+    folder.remove(_PACKED_RUNS)
     text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
     folder.write(MANIFEST, text + "\n")
 
@@ -139,11 +146,15 @@ def _loses_rows(path: Path, text: str | None) -> bool:
     return not old_rows.isin(new_rows).all()
 
 
+def runs_file(folder: Path) -> Path | None:
+    """runs.csv or, failing that, a compressed one."""
+    return next(filter(Path.is_file, (folder / "runs.csv", folder / _PACKED_RUNS)), None)
+
+
 def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     """runs.csv, checked: the columns that reports use, or the `whole` of it."""
     read_manifest(folder)
-    path = folder / "runs.csv"
-    if not path.is_file():
+    if not (path := runs_file(folder)):
         raise InputError(f"{folder} has no runs.csv")
     used = [*RUN_KEY, "transitions", "function_class", "status", *_MEASURED, *_COVERAGE]
     runs = Table(path, RUN_COLUMNS if whole else [*used, *_ABOUT_AGENT], RUN_KEY)
@@ -182,7 +193,7 @@ class Table:
         try:
             # As text, so that an agent called NA or 007 keeps its name.
             rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
-        except ValueError as error:
+        except (ValueError, EOFError, BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
         names = rows.columns.str.strip()
         rows.columns = names.where(~names.str.lower().isin(needed), names.str.lower())

@@ -24,9 +24,10 @@ _FIGURES = (
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
     "runs.csv": _RUN_TABLE,
+    "runs.csv.gz": rb"\x1f\x8b",
     "curves.csv": _RUN_TABLE,
     "timings.csv": _RUN_TABLE,
-    "study_*.csv": rb"(task,agent|agent|rule|lam_scale),([a-z]+,)*seed,",
+    "study_*.csv": rb"([a-z_]+,)+seed,",
     "manifest.json": rb"{\s*format_version: \d+,\s*command:",
     "auc.csv": rb"protocol,task,sweep,held,",
     "audit.csv": rb"task,agent,validity,",

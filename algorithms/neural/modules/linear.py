@@ -15,7 +15,7 @@ from ...solvers.linear.features import Fourier, Given, OneHot
 from .module import Network, padding, stacked
 
 _WHITENING_ROWS = 10_000
-_WHITENING_FLOOR = 1e-3  # of the largest eigenvalue
+_LEAST_VARIANCE = 1e-3  # of the largest eigenvalue
 
 
 def rows_at(table: Tensor, states: Tensor) -> Tensor:
@@ -110,5 +110,5 @@ def _constants(run: Run, features: OneHot | Given | Fourier) -> tuple[Array, ...
 def _whitening(features: Array) -> Array:
     """A basis in which features are uncorrelated, with a squared norm of about 1 or less."""
     variances, directions = np.linalg.eigh(features.T @ features / len(features))
-    floor = _WHITENING_FLOOR * variances[-1] or 1.0
-    return np.asarray(directions / np.sqrt((variances + floor) * len(variances)))
+    least = _LEAST_VARIANCE * variances[-1] or 1.0
+    return np.asarray(directions / np.sqrt((variances + least) * len(variances)))

@@ -1,4 +1,4 @@
-"""How a stochastic actor is trained: cloned, then up a critic with its entropy above a floor."""
+"""How a stochastic actor is trained: cloned, then up a critic while it keeps some entropy."""
 
 import math
 from collections.abc import Callable

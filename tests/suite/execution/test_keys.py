@@ -15,7 +15,7 @@ from pessibench.suite.execution.jobs import Training, run_stack
 from pessibench.suite.execution.keys import RunKeys
 from pessibench.suite.execution.learning_curves import Member
 from pessibench.suite.execution.selection_job import score_candidates
-from pessibench.suite.paper import STUDIES
+from pessibench.suite.study import study_named
 
 ROOT = str(Path(SOURCES["pessibench.envs"].path).parents[1])
 
@@ -33,7 +33,7 @@ def test_no_job_calls_a_file_that_the_key_leaves_out(tmp_path):
     try:
         run_stack(entry.task, [data], [Member(0, agent, 0)], Training("cpu", tmp_path / "stack"))
         score_candidates(entry.task, [data], [agent], {0: 0}, "cpu")
-        list(STUDIES["maps"].measure("pevi", range(1)))
+        list(study_named("maps").measure("pevi", range(1)))
     finally:
         sys.setprofile(None)
     ours = {f for f in files if f.startswith((f"{ROOT}/envs", f"{ROOT}/algo", f"{ROOT}/suite"))}

@@ -1,0 +1,46 @@
+"""Measuring the parts of studies on a pool, and keeping each for the next time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ..execution.conditions import job_conditions
+from ..execution.keys import RunKeys
+from ..execution.pool import Pool
+from ..execution.store import Store
+from ..storage.study_tables import table_name
+from ..study import Row, study_named, study_names
+
+
+def run_studies(
+    names: Sequence[str],
+    seeds: range,
+    pool: Pool,
+    store: Store,
+    keys: RunKeys,
+    say: Callable[[str], None],
+) -> dict[str, pd.DataFrame | None]:
+    """Every study's table, by its file's name. It is None for a study that measured nothing."""
+    jobs = {
+        (name, part): keys.of_study(name, part, seeds)
+        for name in names
+        for part in study_named(name).parts
+    }
+    parts = {job: store.load(key) for job, key in jobs.items()}
+    waiting = {pool.submit(_measure, *job, seeds): job for job in jobs if parts[job] is None}
+    while waiting:
+        say(f"studies: {len(jobs) - len(waiting)}/{len(jobs)} parts")
+        job = waiting.pop(finished := pool.first_finished(list(waiting)))
+        parts[job] = pool.result(finished)
+        store.save(jobs[job], parts[job])
+    tables: dict[str, pd.DataFrame | None] = {}
+    for name in study_names():
+        rows = [row for (own, _), part in parts.items() if own == name for row in part]
+        tables[table_name(name)] = pd.DataFrame(rows) if rows else None
+    return tables
+
+
+def _measure(name: str, part: Any, seeds: range) -> list[Row]:
+    with job_conditions():
+        return list(study_named(name).measure(part, seeds))

@@ -1,0 +1,34 @@
+"""The rows that studies measured, in a results folder."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ..study import study_named, study_names
+from .results import Table, read_manifest
+
+
+def file_stem(study: str) -> str:
+    return f"study_{study}"
+
+
+def table_name(study: str) -> str:
+    return f"{file_stem(study)}.csv"
+
+
+def read_studies(folder: Path, runs: pd.DataFrame | None = None) -> dict[str, pd.DataFrame]:
+    """The rows of the studies that the manifest lists. With no manifest, all that are found.
+
+    A study that measures nothing of its own gets the `runs`.
+    """
+    listed, tables = read_manifest(folder).get("experiment", {}).get("studies"), {}
+    for name in study_names():
+        if listed is not None and name not in listed:
+            continue
+        if (path := folder / table_name(name)).is_file():
+            study = study_named(name)
+            table = Table(path, [*study.key, *study.numbers], study.key)
+            tables[name] = table.with_numbers([*study.places, "seed", *study.numbers])
+        elif listed and runs is not None and not study_named(name).parts:
+            tables[name] = runs
+    return tables

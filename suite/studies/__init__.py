@@ -1,0 +1,1 @@
+"""One folder for each question: its experiment.toml and, if it needs code, its study.py."""

@@ -1,0 +1,68 @@
+"""Means over seeds with their intervals, and the agents and tasks that studies share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ...algorithms import Agent, make_agent
+from ...algorithms.registry import method_named
+from ...algorithms.scoring import StochasticAgent
+from ...envs.policy import Mixture, Policy
+from ...envs.tasks.exact import ExactTask
+from ...envs.types import Array
+from ..analysis.statistics import with_interval
+from ..reporting.style import Styles, band
+from ..study import Measured
+
+
+def by_seed(rows: pd.DataFrame, across: str | list[str], column: str) -> pd.DataFrame:
+    return rows.pivot_table(index="seed", columns=across, values=column)
+
+
+def of_means(
+    table: pd.DataFrame | Array, summary: Callable[[Array], Array] = lambda means: means
+) -> tuple[Any, Any, Any]:
+    """A summary of the column means of a (seeds, K) table, with whole seeds resampled."""
+    numbers = np.asarray(table, dtype=float)
+
+    def statistic(flat: Array) -> Array:
+        return np.asarray(summary(flat.reshape(*flat.shape[:-1], *numbers.shape).mean(axis=-2)))
+
+    return with_interval(statistic, [numbers])
+
+
+def mean_of(values: "pd.Series[Any]") -> Measured:
+    """One value for each seed."""
+    return of_means(values.to_numpy()[:, None], lambda means: means[..., 0])
+
+
+def log_slope(places: Any, means: Array) -> Array:
+    """The least-squares slope of log means against log places."""
+    centred = np.log(np.asarray(places, dtype=float))
+    centred -= centred.mean()
+    return np.asarray(np.log(np.maximum(means, 1e-12)) @ centred / (centred @ centred))
+
+
+def mean_curves(axes: Axes, rows: pd.DataFrame, x: str, y: str, styles: Styles) -> None:
+    for agent, own in rows.groupby("agent"):
+        table = by_seed(own, x, y)
+        band(axes, styles[str(agent)], table.columns, *of_means(table))
+
+
+def suboptimality(task: ExactTask, policy: Policy | Mixture) -> float:
+    """J(π*) − J(π), discounted."""
+    best = (task.optimal_visits * task.mdp.mean_rewards).sum()
+    return float(best - task.evaluate(policy).true_value)
+
+
+def papers_agent(name: str, **settings: Any) -> Agent:
+    """The agent that a theorem is about: a stochastic policy is scored by sampling."""
+    sampled = {"scored": "sampled"} if issubclass(method_named(name), StochasticAgent) else {}
+    return make_agent(name, **sampled, **settings)
+
+
+def uniform_pairs(task: ExactTask) -> Array:
+    return np.full(task.mdp.success.shape, 1 / task.mdp.success.size)

@@ -1,0 +1,136 @@
+"""The studies' own mathematics, and the committed claims."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cases import ROOT
+from pessibench.algorithms import make_agent
+from pessibench.envs import make_task
+from pessibench.suite.analysis.claims import claims_table
+from pessibench.suite.config.experiment_file import load_experiment
+from pessibench.suite.storage.study_tables import read_studies
+from pessibench.suite.studies.concentrability.study import skewed_log
+from pessibench.suite.studies.dimension import study as dimension
+from pessibench.suite.studies.misspecification import study as misspecification
+from pessibench.suite.studies.networks import study as networks
+from pessibench.suite.studies.rates import study as rates
+from pessibench.suite.studies.shared import log_slope
+from pessibench.suite.studies.tradeoff.study import gap_terms
+from pessibench.suite.study import Claim, study_named
+
+PAPER = ROOT / "results" / "paper"
+
+
+@given(st.integers(0, 10**6), st.floats(0, 0.99), st.booleans())
+def test_the_gap_telescopes_for_any_function_and_policies(seed, gamma, ends):
+    rng = np.random.default_rng(seed)
+    mdp = make_task("random-mdp", states=6, actions=3, instance=seed).mdp
+    mdp = replace(mdp, terminal=ends & (np.arange(6) == 5))
+    comparator, probs = rng.dirichlet(np.ones(3), size=(2, 6))
+    f, covered = rng.normal(0, 10, (6, 3)), rng.random((6, 3)) < 0.5
+    gap = mdp.initial @ (mdp.values(comparator, gamma) - mdp.values(probs, gamma))
+    terms = gap_terms(mdp, gamma, comparator, probs, f, covered)
+    assert sum(terms.values()) == pytest.approx(gap, abs=1e-9)
+
+
+def test_the_rate_family_has_gaps_at_every_scale():
+    mdp = rates.graded_gaps(0).mdp
+    q = mdp.backup(mdp.values(np.eye(4)[mdp.optimal_actions(0.9)], 0.9), 0.9)
+    gaps = q.max(axis=1, keepdims=True) - q
+    assert np.histogram(gaps, [2.9e-4, 3e-3, 3e-2, 0.31])[0].min() >= 12
+    assert 0 <= mdp.success.min() <= mdp.success.max() <= 1
+
+
+def test_completeness_is_broken_without_breaking_realizability():
+    def errors(broken, degree):
+        return list(
+            misspecification.class_errors(misspecification.bent(broken, degree, 0), 0).values()
+        )
+
+    assert errors("realizability", 0.0) == pytest.approx([0, 0], abs=1e-9)
+    assert errors("realizability", 0.5)[0] > 0.05
+    realizability, completeness = errors("completeness", 0.5)
+    assert realizability < 1e-9 < 0.005 < completeness
+
+
+def test_the_unclipped_bound_is_pevis_own_where_nothing_is_clipped():
+    data = make_task("linear-mdp", d=8, gamma=0.9).dataset(size=3000, behavior="random")
+    policy = make_agent("pevi", beta=1.0).fit(data, gamma=0.9)
+    assert dimension.unclipped_bound(policy, data, 1.0) == pytest.approx(
+        policy.value_estimate, abs=2e-3
+    )
+
+
+def test_networks_see_the_same_skewed_log_through_views_of_its_states():
+    task = make_task("random-mdp", observations="vector")
+    data, ratios = skewed_log(task.finite, 0.001, seed=0)
+    assert ratios["concentrability"] <= 2 < 1000 < ratios["uniform_concentrability"]
+    seen = networks.seen_as_vectors(task, data, seed=0)
+    for name in ("observations", "next_observations", "initial_observations"):
+        assert np.array_equal(task.states_of(getattr(seen, name)), getattr(data, name))
+    assert len(np.unique(seen.observations, axis=0)) > 2 * len(np.unique(data.observations))
+
+
+def test_a_slope_is_that_of_the_power():
+    assert log_slope([1, 10, 1000], 7 * np.array([1, 10, 1000]) ** -0.4) == pytest.approx(-0.4)
+
+
+@pytest.mark.parametrize(
+    ("interval", "at_most", "at_least"),
+    [
+        ((-0.9, -0.6), "holds", "fails"),
+        ((-0.6, -0.4), "undecided", "undecided"),
+        ((-0.4, -0.1), "fails", "holds"),
+        ((np.nan, np.nan), "undecided", "undecided"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(interval, at_most, at_least):
+    verdicts = [Claim("", side, -0.5, (0, *interval)).verdict for side in ("at most", "at least")]
+    assert verdicts == [at_most, at_least]
+    assert Claim("", "at most", -0.5, (0, *interval), refutable=False).verdict != "fails"
+
+
+def test_the_committed_claims_follow_from_the_committed_tables():
+    studies = read_studies(PAPER)
+    assert set(studies) == set(load_experiment("paper").studies)
+    claims = claims_table(studies, pd.read_csv(PAPER / "audit.csv"))
+    pd.testing.assert_frame_equal(claims, pd.read_csv(PAPER / "claims.csv"), rtol=1e-3)
+
+
+def test_an_experiment_runs_its_studies_and_a_report_redraws_them(call, tmp_path):
+    text = 'seeds = 2\nagents = ["pevi"]\ntasks = ["gridworld"]\nstudies = ["tradeoff"]'
+    (tmp_path / "e.toml").write_text(text)
+    assert call("run", "e.toml", "--workers", "0", "--out", "a")[0] == 0
+    shutil.copytree("a", "b", ignore=lambda _, names: [n for n in names if not n.endswith(".csv")])
+    assert call("report", "b")[0] == 0
+    for name in ("study_tradeoff.png", "study_tradeoff.pdf", "claims.csv"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_a_study_runs_and_is_reported_with_no_agents_or_tasks(call, tmp_path):
+    assert "9 parts × 2 seeds" in call("run", "tradeoff", "--seeds", "2", "--dry-run")[1]
+    status, printed, _ = call("run", "tradeoff", "--seeds", "2", "--workers", "0")
+    assert status == 0
+    assert "5. suboptimality at the smallest λ" in printed
+    folder = tmp_path / "results" / "tradeoff"
+    assert not (folder / "runs.csv").exists()
+    assert len(read_studies(folder)["tradeoff"]) == 18
+    drawn = (folder / "study_tradeoff.png").read_bytes()
+    for options in ([], ["--figures-only"]):
+        (folder / "study_tradeoff.png").unlink()
+        assert call("report", str(folder), *options)[0] == 0
+        assert (folder / "study_tradeoff.png").read_bytes() == drawn
+
+
+def test_advice_holds_where_its_agent_is_within_five_points_of_the_best():
+    scores = {"bc": [100, 96, 60], "fqi": [90, 100, 80]}
+    runs = pd.DataFrame(scores).rename_axis("size").reset_index()
+    runs = runs.melt("size", var_name="agent", value_name="score")
+    found = study_named("fresh").summary(runs.assign(task="t", behavior="expert")).iloc[0]
+    assert found.tolist() == ["expert data: copy it", "bc", 3, 2, 8.0, 20.0]
