@@ -39,7 +39,7 @@ class CautiousActor(Actor):
 
 class EnsembleLearner(Learner):
     def init(self, stack: Stack) -> dict:
-        critics = TrainState.of(stack.critics(stack.settings.members), target=True)
+        critics = TrainState.of(stack.critics(stack.settings.critics), target=True)
         return {"critics": critics, "beta": stack.settings.beta}
 
     def step(self, state: dict, batch: Batch, settings: Settings) -> tuple[dict, dict]:
@@ -61,7 +61,7 @@ class Ensemble(NeuralAgent):
     pessimism = Pessimism("beta", grid=(0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0))
 
     beta: float = 1.0  # a float, so runs that differ in it share a stack
-    members: int = 5
+    critics: int = 5
     hidden: tuple[int, ...] = (64, 64)  # on finite tasks too, where tables would all start alike
 
     def learner(self, data: object) -> Learner:

@@ -53,11 +53,11 @@ class TaskMap:
     task: str
     unit: str
     #: By behaviour and size: the kinds, best first.
-    cells: dict[tuple[str, int], list[Standing]]
+    regimes: dict[tuple[str, int], list[Standing]]
 
     @property
     def sizes(self) -> list[int]:
-        return sorted({size for _, size in self.cells})
+        return sorted({size for _, size in self.regimes})
 
     @property
     def behaviors(self) -> list[str]:
@@ -68,7 +68,7 @@ class TaskMap:
             name = behavior.partition(",")[0]
             return known.index(name) if name in known else len(known) / 2, behavior
 
-        return sorted({behavior for behavior, _ in self.cells}, key=place)
+        return sorted({behavior for behavior, _ in self.regimes}, key=place)
 
 
 def task_maps(regimes: pd.DataFrame) -> list[TaskMap]:
@@ -78,10 +78,10 @@ def task_maps(regimes: pd.DataFrame) -> list[TaskMap]:
     for row in kinds.drop_duplicates([*PLACE, "kind"]).to_dict("records"):
         own = maps.setdefault((row["task"], row["unit"]), TaskMap(row["task"], row["unit"], {}))
         standing = Standing(*(row[name] for name in Standing._fields))
-        own.cells.setdefault((row["behavior"], row["size"]), []).append(standing)
-    return sorted(maps.values(), key=lambda own: -len(own.cells))
+        own.regimes.setdefault((row["behavior"], row["size"]), []).append(standing)
+    return sorted(maps.values(), key=lambda own: -len(own.regimes))
 
 
 def is_worth_a_map(maps: list[TaskMap]) -> bool:
-    cells = [cell for own in maps for cell in own.cells.values()]
-    return len(cells) > 1 and any(len(cell) > 1 for cell in cells)
+    regimes = [regime for own in maps for regime in own.regimes.values()]
+    return len(regimes) > 1 and any(len(regime) > 1 for regime in regimes)

@@ -34,14 +34,14 @@ def conditions_table(
     """`board` is the leaderboard of the protocol that `regimes` comes from."""
     maps = task_maps(regimes)
     conditions: dict[tuple[str, ...], pd.DataFrame] = {}
-    if len(maps) > 1 and sum(len(own.cells) for own in maps) > _MOST_REGIMES:
+    if len(maps) > 1 and sum(len(own.regimes) for own in maps) > _MOST_REGIMES:
         for own in maps:
             rows = board[board["group"] == own.task]
             conditions[own.task,] = rows.assign(tied_for_best=rows["rank"] == 1)
     else:
         by_place = regimes.groupby(["task", "unit", "behavior", "size"])
         for own in maps:
-            for behavior, size in sorted(own.cells, key=lambda c: (own.behaviors.index(c[0]), c)):
+            for behavior, size in sorted(own.regimes, key=lambda c: (own.behaviors.index(c[0]), c)):
                 amount = f"{size:,}" + (" episodes" if own.unit == "trajectories" else "")
                 rows = by_place.get_group((own.task, own.unit, behavior, size))
                 conditions[own.task, behavior, amount] = rows

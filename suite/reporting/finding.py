@@ -51,11 +51,13 @@ def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str]
     for own in rows[rows["agent"].isin(highlight) & (rows.index != best.name)].itertuples():
         sentences.append(f"{own.agent} has {own.mean:.1f}.")
     if is_worth_a_map(maps):
-        cells = [cell for own in maps for cell in own.cells.values()]
-        counts = Counter(standing.kind for cell in cells for standing in cell if standing.tied)
+        regimes = [regime for own in maps for regime in own.regimes.values()]
+        counts = Counter(
+            standing.kind for regime in regimes for standing in regime if standing.tied
+        )
         shares = listed(f"{kind} ({count})" for kind, count in counts.most_common(3))
         sentences.append(
-            f"In {len(cells)} regimes, the kinds most often best or tied are {shares}."
+            f"In {len(regimes)} regimes, the kinds most often best or tied are {shares}."
         )
         usual, worst = (rows.iloc[rows[name].argmin()] for name in ("regret", "worst_regret"))
         sentences.append(

@@ -19,7 +19,7 @@ from ..storage.study_tables import file_stem
 from .documents import render, section_of
 from .finding import main_rows
 from .glossary import COLUMNS, TABLES
-from .map_figure import MAP_CAPTION, cell_colour, losses
+from .map_figure import MAP_CAPTION, losses, regime_colour
 from .style import Styles, kind_colour
 
 #: Figures that the page draws for itself.
@@ -64,7 +64,7 @@ def report_page(
         finding=finding,
         maps=maps if is_worth_a_map(maps) else [],
         map_caption=MAP_CAPTION,
-        cell_colour=cell_colour,
+        regime_colour=regime_colour,
         kind_colour=kind_colour,
         losses=losses,
         claims=claims,

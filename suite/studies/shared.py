@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ...algorithms import Agent, make_agent
-from ...algorithms.registry import method_named
 from ...algorithms.scoring import StochasticAgent
 from ...envs.policy import Mixture, Policy
 from ...envs.tasks.exact import ExactTask
@@ -60,8 +59,9 @@ def suboptimality(task: ExactTask, policy: Policy | Mixture) -> float:
 
 def papers_agent(name: str, **settings: Any) -> Agent:
     """The agent that a theorem is about: a stochastic policy is scored by sampling."""
-    sampled = {"scored": "sampled"} if issubclass(method_named(name), StochasticAgent) else {}
-    return make_agent(name, **sampled, **settings)
+    agent = make_agent(name, **settings)
+    samples = isinstance(agent, StochasticAgent) and "scored" not in agent.unused_settings("finite")
+    return make_agent(name, scored="sampled", **settings) if samples else agent
 
 
 def uniform_pairs(task: ExactTask) -> Array:

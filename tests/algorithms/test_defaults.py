@@ -15,7 +15,7 @@ TIE = 1.0  # in points
 
 @cache
 def development_runs():
-    runs = pd.read_csv(ROOT / "results" / "defaults" / "runs.csv")
+    runs = pd.read_csv(ROOT / "results" / "defaults" / "runs.csv.gz")
     assert runs["seed"].min() >= 1000
     assert runs["score"].notna().all()
     forms = {form: runs[f"{form}_score"].fillna(runs["score"]) for form in ("greedy", "sampled")}

@@ -4,7 +4,11 @@ from pessibench.algorithms.registry import AGENTS
 from pessibench.envs import InputError
 from pessibench.envs.coverage.levels import Level
 from pessibench.envs.tasks.registry import TASKS
-from pessibench.suite.config.experiment_file import built_in_experiments, load_experiment
+from pessibench.suite.config.experiment_file import (
+    as_experiment,
+    built_in_experiments,
+    load_experiment,
+)
 
 GOOD = 'agents = ["bcp"]\ntasks = ["gridworld"]\n'
 
@@ -102,3 +106,17 @@ def test_a_task_may_have_its_own_number_of_seeds(load):
     experiment = load('agents = ["fqi"]\ntasks = ["gridworld", {name = "cartpole", seeds = 2}]')
     assert experiment.runs == 5 + 2
     assert experiment.narrowed(seeds=1, agents=None, tasks=None).runs == 2
+
+
+def test_an_agents_tasks_can_be_a_kind_and_a_task_with_no_agent_is_left_out():
+    document = {"agents": {"name": "cql", "tasks": "finite"}, "tasks": ["gridworld", "cartpole"]}
+    assert [task.label for task in as_experiment(document).tasks] == ["gridworld-v1"]
+
+
+def test_an_agent_can_be_like_an_earlier_one():
+    first = {"name": "cql", "hidden": [8], "steps": 5}
+    agents = [first, {"name": "bcq", "like": "cql", "steps": 7}]
+    agent = as_experiment({"agents": agents, "tasks": "cartpole"}).agents[1].agent
+    assert (agent.name, agent.hidden, agent.steps) == ("bcq", (8,), 7)
+    with pytest.raises(InputError, match=r"like: .*'cql'"):
+        as_experiment({"agents": agents[::-1], "tasks": "cartpole"})

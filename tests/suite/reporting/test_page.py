@@ -82,7 +82,7 @@ def column(page, k, table="#board"):
 
 def test_it_opens_with_the_finding_and_the_map_and_names_stay_text(page):
     assert "pevi has the highest mean score, 80.0" in find(page, "h1 + p")[0].text
-    assert [cell.text for cell in find(page, ".cell b")] == ["pointwise bonus"] * 16
+    assert [cell.text for cell in find(page, ".regime b")] == ["pointwise bonus"] * 16
     assert column(page, 1) == list(MEANS)
     assert ODD in [label.text for label in find(page, "#means .ytick")]
     assert find(page, "img[src=x]") == []
@@ -108,8 +108,8 @@ def test_the_reader_picks_agents_tasks_and_protocols(page):
 
 
 def test_hovering_shows_a_value(page):
-    ActionChains(page).move_to_element(find(page, ".cell")[0]).perform()
-    assert "50.0 bcp" in find(page, ".cell ul")[0].text
+    ActionChains(page).move_to_element(find(page, ".regime")[0]).perform()
+    assert "50.0 bcp" in find(page, ".regime ul")[0].text
     page.execute_script("means.scrollIntoView()")
     ActionChains(page).move_to_element(find(page, "#means .point")[1]).perform()
     hover = WebDriverWait(page, 30).until(lambda _: find(page, "#means .hovertext"))
@@ -127,12 +127,13 @@ def test_a_table_is_downloaded_as_it_is_sorted(page, folder):
 def test_a_phone_shows_the_scores_and_the_whole_map(browser, folder):
     visit(browser, folder, width=375)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
-    for part in find(browser, ".cell, #board td:nth-child(2), .chart svg.main-svg"):
+    for part in find(browser, ".regime, #board td:nth-child(2), .chart svg.main-svg"):
         assert part.rect["x"] + part.rect["width"] <= 375
 
 
-def test_each_claim_stands_beside_its_figure_and_verdicts_sort(browser):
-    visit(browser, ROOT / "results" / "paper")
+def test_each_claim_stands_beside_its_figure_and_verdicts_sort(browser, tmp_path):
+    report(ROOT / "results" / "paper", out=tmp_path)
+    visit(browser, tmp_path)
     beside = {
         part.find_element("tag name", "img").get_attribute("alt"): part.text
         for part in find(browser, ".claims")

@@ -1,5 +1,6 @@
 """No command loses a file of the user's, or a result that it replaces."""
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from cases import ROOT
 from pessibench.envs import InputError
 from pessibench.suite import run
+from pessibench.suite.storage.results import read_runs
 
 PINNED = ROOT / "tests" / "released" / "v1_0"
 SMALL = {"seeds": 2, "agents": ["fqi", "pevi"], "tasks": {"name": "gridworld", "size": 200}}
@@ -29,6 +31,7 @@ def test_the_users_files_survive_under_every_name_that_a_report_writes(call):
     written = {path.name for folder in folders for path in folder.iterdir()}
     names = {n for n in written if n[0] != "." and n != "replaced"}
     names -= {"runs.csv", "curves.csv", "timings.csv", "manifest.json"}
+    names |= {"report.html", "table.tex", "auc.csv", "cvar.csv", "study_rates.pdf", "runs.csv.gz"}
     names |= {".draft-chapter/one.txt", ".cells/.gitignore", "replaced/1/notes.txt"}
     assert {"budget.csv", "settings.csv", "claims.csv", "report.html", "study_rates.csv"} < names
     for name in names:
@@ -137,3 +140,22 @@ def test_collect_leaves_a_broken_link_alone(call):
     Path("data.hdf5").symlink_to("on-a-disk-that-is-not-mounted.hdf5")
     assert call("collect", "gridworld", "--out", "data.hdf5")[0] == 2
     assert Path("data.hdf5").is_symlink()
+
+
+def test_compressed_runs_are_read_and_kept_only_if_new_ones_lack_some():
+    def compress():
+        Path("out/runs.csv.gz").write_bytes(gzip.compress(Path("out/runs.csv").read_bytes()))
+        Path("out/runs.csv").unlink()
+
+    runs = run(SMALL, out="out", seeds=2)
+    compress()
+    assert read_runs(Path("out"), whole=True).equals(runs)
+    run(SMALL, out="out", seeds=2)
+    assert "runs.csv.gz" not in contents("out")
+    compress()
+    run(SMALL, out="out", seeds=1)
+    newest = max(Path("out/replaced").iterdir())
+    assert read_runs(newest, whole=True).equals(runs)
+    (newest / "runs.csv.gz").write_bytes((newest / "runs.csv.gz").read_bytes()[:-20])
+    with pytest.raises(InputError, match=r"runs\.csv\.gz can't be read"):
+        read_runs(newest)
