@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEER ?= build/d3rlpy
 
-.PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures
+.PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures docs
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -37,8 +37,11 @@ lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 	@for part in envs algorithms suite; do ln -sfn ../../../$$part build/typing/pessibench/$$part; done
 	MYPYPATH=build/typing $(BIN)/mypy -p pessibench
 
-figures: $(INSTALLED) ## Redraw every figure from the CSV files in results/
-	$(BIN)/pessibench report --figures-only $(dir $(wildcard results/*/leaderboard.md))
+figures: $(INSTALLED) ## Rebuild every table, figure and page in results/ from the runs
+	$(BIN)/pessibench report $(dir $(wildcard results/*/manifest.json))
+
+docs: $(INSTALLED) ## Rewrite the manual's tables, from results/ and the agents' classes
+	$(BIN)/python scripts/doc_tables.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """The README's commands run, and the manual's links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from cases import ROOT
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 #: Added to the commands that take minutes, to do the same with less.
 BRIEFLY = {
     "run": ["--workers", "0", "--seeds", "1"],
@@ -68,6 +69,12 @@ def test_the_tutorial_ends_in_a_table_and_a_figure(call, tmp_path):
         assert status == 0, (arguments, printed)
     assert "{wary} & " in (tmp_path / "results/wary/for-paper/table.tex").read_text()
     assert (tmp_path / "results/wary/for-paper/regimes.pdf").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_table_is_stale(page):
+    with_fresh_tables = runpy.run_path(ROOT / "scripts" / "doc_tables.py")["with_fresh_tables"]
+    assert with_fresh_tables(text := page.read_text("utf-8")) == text, "run make docs"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

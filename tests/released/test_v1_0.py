@@ -58,7 +58,7 @@ def test_a_saved_policy_decides_as_it_did(name):
 
 
 TIED = "protocol != 'default' and agent == 'pevi'"  # its settings tie, and now give their mean
-#: The rows and columns that docs/upgrading.md corrects. Pooled rows now weigh tasks equally.
+#: The rows and columns that CHANGELOG.md corrects. Pooled rows now weigh tasks equally.
 CORRECTED = {
     "auc.csv": [(TIED, "^(area|ci_)")],
     "leaderboard.csv": [

@@ -1,0 +1,147 @@
+"""Rewrite each table of the manual that stands between `<!-- NAME -->` and `<!-- end -->`.
+
+Usage: python scripts/doc_tables.py
+"""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+
+from pessibench.algorithms.agent import Agent, supported_kinds
+from pessibench.algorithms.registry import AGENTS
+from pessibench.algorithms.settings import default_of
+from pessibench.envs.spaces import Kind
+from pessibench.suite.analysis.kinds import in_order
+from pessibench.suite.storage.results import read_runs
+from pessibench.suite.storage.study_tables import read_studies
+from pessibench.suite.study import study_named
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "results"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def markdown(table: pd.DataFrame) -> str:
+    def shown(name: object, value: object) -> str:
+        text = "" if pd.isna(value) else f"{value:.1f}" if isinstance(value, float) else str(value)
+        return f"`{text}`" if name == "agent" else re.sub(r"(?<![\w`])-(?=\d)", "−", text)
+
+    rows = [list(map(str, table)), *([shown(*x) for x in r.items()] for _, r in table.iterrows())]
+    is_text = [any(re.search("[a-z]{3}", row[k]) for row in rows[1:]) for k in range(len(rows[0]))]
+    header, *body = (f"| {' | '.join(row)} |".replace("  ", " ") for row in rows)
+    return "\n".join([header, "|" + "".join("---|" if x else "--:|" for x in is_text), *body])
+
+
+def leaderboard(folder: str) -> pd.DataFrame:
+    board = pd.read_csv(RESULTS / folder / "leaderboard.csv")
+    means = board["mean"].map("{:.1f}".format)
+    return board.assign(shown=means.where(board["rank"] > 1, "**" + means + "**"))
+
+
+def ranking(folder: str, group: str) -> pd.DataFrame:
+    rows = leaderboard(folder).query("group == @group and protocol == 'default'")
+    ranks = [str(a) if a == b else f"{a}–{b}" for a, b in rows[["rank", "rank_to"]].to_numpy()]
+    columns = ["rank", "agent", "kind", "mean", "regret", "worst_regret"]
+    return rows.assign(rank=ranks)[columns].rename(columns={"worst_regret": "at worst"})
+
+
+def across(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Agents, best first, against the values of `column`. Bold is tied for first."""
+    regrets = rows.groupby(column)["mean"].transform("max") - rows["mean"]
+    order = regrets.groupby(rows["agent"]).mean().sort_values(kind="stable").index
+    table = rows.pivot(index="agent", columns=column, values="shown")
+    return table.loc[order].reset_index()
+
+
+def by_task(folder: str, *agents: str) -> pd.DataFrame:
+    rows = leaderboard(folder).query("protocol == 'default'")
+    rows = rows[rows["group"].isin(set(read_runs(RESULTS / folder)["task"]))]
+    rows = rows[rows["agent"].isin(agents)] if agents else rows
+    return across(rows.assign(task=rows["group"].str.replace(r"-v\d+", "", regex=True)), "task")
+
+
+def summary(study: str) -> pd.DataFrame:
+    folder = RESULTS / study
+    runs = None if study_named(study).parts else read_runs(folder)
+    return study_named(study).summary(read_studies(folder, runs)[study])
+
+
+def calibration() -> pd.DataFrame:
+    def out_of(some: str, whole: str) -> pd.Series:
+        return (table[some].astype(str) + "/" + table[whole].astype(str)).where(table[whole] > 0)
+
+    table = summary("calibration")
+    return table[["kind", "logs"]].assign(
+        **{
+            "bounds held": out_of("bounds_held", "bounds"),
+            "claims false": out_of("claims_false", "claims"),
+            "large gains certified": out_of("large_gains_certified", "large_gains"),
+        }
+    )
+
+
+def against_d3rlpy() -> pd.DataFrame:
+    rows = summary("against-d3rlpy").dropna()
+    shown = [f"{ours:.0f} ({theirs:.0f})" for ours, theirs in rows[["ours", "d3rlpy"]].to_numpy()]
+    log = rows["log"].str.replace(r"[-_]v\d.*", "", regex=True)
+    return across(rows.assign(shown=shown, log=log, mean=0), "log")
+
+
+def methods() -> pd.DataFrame:
+    def default(method: type[Agent], kind: Kind) -> str:
+        if kind not in supported_kinds(method()):
+            return ""
+        if method.pessimism is None:
+            return "✓"
+        setting = method.pessimism.on(kind).parameter
+        return f"`{setting}={default_of(method, setting, kind):g}`"
+
+    kinds = in_order({method.pessimism_kind for method in AGENTS.values()})
+    ours = sorted(AGENTS.values(), key=lambda m: (kinds.index(m.pessimism_kind), m.name))
+    return pd.DataFrame(
+        {"agent": m.name, "kind": m.pessimism_kind}
+        | {"paper": re.sub(r",.* (?=\d{4})", " et al. ", m.paper)}
+        | {kind: default(m, kind) for kind in get_args(Kind)}
+        for m in ours
+    )
+
+
+def speed() -> pd.DataFrame:
+    rows = pd.read_csv(RESULTS / "speed" / "speed.csv").query("members == 1").dropna()
+    times = rows.filter(like="_ms").map("{:.2f}".format).rename(columns=lambda name: name[:-3])
+    return rows[["agent", "task", "hidden"]].join(times).rename(columns={"task": "actions"})
+
+
+def verdicts() -> pd.DataFrame:
+    claims = pd.read_csv(RESULTS / "paper" / "claims.csv")
+    return claims["verdict"].value_counts().to_frame().T
+
+
+TABLES = {
+    "ranking": lambda: ranking("core", "exact tasks"),
+    "core": lambda: by_task("core"),
+    "advice": lambda: summary("fresh"),
+    "networks": lambda: ranking("networks", "all"),
+    "control": lambda: by_task("control"),
+    "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
+    "tuning": lambda: across(leaderboard("tuning").query("group == 'all'"), "protocol"),
+    "calibration": calibration,
+    "against-d3rlpy": against_d3rlpy,
+    "methods": methods,
+    "speed": speed,
+    "verdicts": verdicts,
+}
+
+
+def with_fresh_tables(text: str) -> str:
+    def fresh(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n{markdown(TABLES[found[1]]())}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\S+) -->\n.*?<!-- end -->", fresh, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_fresh_tables(page.read_text("utf-8")), "utf-8")
