@@ -14,7 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from our_steps import fit
+from speed import fit
 
 from pessibench.algorithms.neural import NeuralAgent
 from pessibench.algorithms.registry import AGENTS

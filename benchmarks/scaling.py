@@ -1,4 +1,4 @@
-"""Does a run's cost grow linearly with its rows, seeds and cells? Linux only.
+"""Do the costs of `run` and `compare` grow linearly with rows, seeds and cells? Linux only.
 
 Usage: python benchmarks/scaling.py
 """
@@ -6,42 +6,57 @@ Usage: python benchmarks/scaling.py
 import os
 import subprocess
 import sys
-import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-#: Label, seeds, agents, task.
-RUNS = [
-    (f"{rows:,} rows", 5, '"bcp", "pevi"', f'name = "icu-sepsis", size = {rows}')
-    for rows in (100_000, 1_000_000)
-]
-RUNS += [(f"{seeds} seeds", seeds, '"bcp", "cql"', 'name = "gridworld"') for seeds in (8, 80)]
+import numpy as np
+import pandas as pd
+
 # The cheapest of runs, so that the driver's share is as large as it can be.
-RUNS += [
-    (
-        f"{100 * seeds:,} cells",
-        seeds,
-        ", ".join(f'{{name = "spibb", label = "n{k}", min_count = {k}}}' for k in range(1, 11)),
-        f'name = "random-mdp", states = 4, size = {list(range(20, 120, 10))}',
-    )
-    for seeds in (100, 1000)
+TINY = f'{{name = "random-mdp", states = 4, size = {list(range(20, 120, 10))}}}'
+CHEAP = ", ".join(f'{{name = "spibb", label = "n{k}", min_count = {k}}}' for k in range(1, 11))
+
+
+def experiment(folder, seeds, agents, task):
+    text = f"seeds = {seeds}\ncurves = false\nagents = [{agents}]\ntasks = [{task}]"
+    Path(folder, "e.toml").write_text(text)
+    return ["run", "e.toml", "--workers", "2"]
+
+
+def log(folder, rows, *options):
+    """20 numbers a state, three actions, and episodes of ten steps."""
+    rng, each = np.random.default_rng(0), np.arange(rows)
+    states, taken = rng.normal(size=(rows, 20)).round(3), rng.integers(3, size=rows)
+    table = pd.DataFrame(states).add_prefix("x").assign(episode=each // 10, action=taken)
+    table.assign(reward=states[each, taken]).to_csv(Path(folder, "log.csv"), index=False)
+    return ["compare", "log.csv", "--workers", "0", *options]
+
+
+JOBS = [
+    *(
+        (experiment, 5, '"bcp", "pevi"', f'{{name = "icu-sepsis", size = {n}}}')
+        for n in (10**5, 10**6)
+    ),
+    *((experiment, seeds, '"bcp", "cql"', '"gridworld"') for seeds in (8, 80)),
+    *((experiment, seeds, CHEAP, TINY) for seeds in (100, 1000)),
+    (log, 5000),
+    (log, 10**6, "--agents", "fqi,pevi"),
 ]
-
-
-def cost(folder, seeds, agents, task):
-    """Wall seconds, and the peak megabytes of the largest process."""
-    file = folder / "scaling.toml"
-    file.write_text(f"seeds = {seeds}\ncurves = false\nagents = [{agents}]\ntasks = [{{{task}}}]")
-    command = [Path(sys.executable).with_name("pessibench"), "run", file, "--workers", "2"]
-    began = time.perf_counter()
-    driver = subprocess.Popen([*command, "--out", folder / "out"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(driver.pid, 0)
-    assert status == 0
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
-
 
 if __name__ == "__main__":
-    for label, *experiment in RUNS:
-        with tempfile.TemporaryDirectory() as folder:
-            seconds, megabytes = cost(Path(folder), *experiment)
-        print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
+    for write, *job in JOBS:
+        # It is written in another process, since a child's peak memory starts from its parent's.
+        with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
+            command = [Path(sys.executable).with_name("pessibench")]
+            command += writer.submit(write, folder, *job).result()
+            began, child = (
+                time.time(),
+                subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL),
+            )
+            _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0
+        print(
+            f"{job!s:.70}: {time.time() - began:.0f} s, {usage.ru_maxrss / 1000:.0f} MB", flush=True
+        )

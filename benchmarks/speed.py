@@ -10,14 +10,19 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
-import our_steps
+import numpy as np
 import pandas as pd
 import torch
+from peer_steps import ACTION_WIDTH, CHOICES, ROWS, STATE_WIDTH
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.registry import AGENTS
+from pessibench.envs import Dataset
 from pessibench.suite.execution.conditions import job_conditions, keep_freed_memory
 
 HERE = Path(__file__).parent
@@ -35,6 +40,52 @@ ROUNDS = 3  # taken in turns, since a shared machine's speed drifts
 # A run reports ten times, and in a shorter turn that takes a share which no real run has.
 SECONDS_A_TURN = dict.fromkeys(WITH_PEER[:3], 1.0)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+NUMBERED_STATES = 100
+
+
+@cache
+def log(actions, seed):
+    rng = np.random.default_rng(seed)
+    continuous, finite = actions == "continuous", actions == "finite"
+    states = rng.standard_normal((ROWS, STATE_WIDTH))
+    states = rng.integers(NUMBERED_STATES, size=ROWS) if finite else states
+    return Dataset.from_arrays(
+        observations=states,
+        initial_observations=states[:1],  # each report values these, which is not training
+        actions=rng.uniform(-1, 1, (ROWS, ACTION_WIDTH))
+        if continuous
+        else rng.integers(CHOICES, size=ROWS),
+        rewards=rng.random(ROWS),
+        terminals=np.arange(ROWS) % 100 == 99,
+    )
+
+
+def fit(name, actions, width, members, steps, callback=None, device="cpu"):
+    settings = {"hidden": (width, width) if width else (), "steps": steps, "batch_size": 256}
+    # Cloning first, measuring the data's noise, and fitting a model are set-up, and not the step.
+    settings |= {"alpha": 1.0} if name == "cql" else {}
+    settings |= {"model_steps": 1} if name in ("mopo", "morel") else {}
+    if "warm_start" in AGENTS[name].model_fields and (name != "cql" or actions == "continuous"):
+        settings["warm_start"] = 0.0
+    logs = [log(actions, seed) for seed in range(members)]
+    make_agent(name, **settings).fit_many(
+        logs, seeds=range(members), callback=callback, device=device
+    )
+
+
+def milliseconds(name, actions, width, members, steps, mode):
+    """The time between each stack's first report and its last, which leaves compiling out."""
+    os.environ["PESSIBENCH_COMPILE"], reports = mode, {}
+
+    def note(progress):
+        reports[progress.member, progress.step] = time.process_time()
+
+    fit(name, actions, width, members, steps, note)
+    # Members of one stack report in a row, and the snapshots between them are not training.
+    times, total = sorted((at, step) for (_, step), at in reports.items()), 0.0
+    for (earlier, before), (later, step) in pairwise(times):
+        total += (later - earlier) * (step > before)
+    return 1000 * total / (steps - steps // 10) / members
 
 
 @contextmanager
@@ -70,7 +121,7 @@ def products_milliseconds(case):
     os.environ["PESSIBENCH_COMPILE"] = "never"
     for steps in (2, 4):
         with Products() as products:
-            our_steps.fit(*case, 1, steps)
+            fit(*case, 1, steps)
         counts.append(products.shapes)
     for shapes, count in (counts[1] - counts[0]).items():
         left, right = map(torch.randn, shapes)
@@ -84,7 +135,7 @@ def products_milliseconds(case):
 
 def measure(case, peer):
     """A row for each size of stack, with the median of each time."""
-    ours = partial(our_steps.milliseconds, *case)
+    ours = partial(milliseconds, *case)
     trial, products = ours(1, 10, "never"), products_milliseconds(case)
     ours(1, 10, "always")  # compiles
     for members in MEMBERS:

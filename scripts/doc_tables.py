@@ -83,10 +83,7 @@ def calibration() -> pd.DataFrame:
 
 
 def against_d3rlpy() -> pd.DataFrame:
-    rows = summary("against-d3rlpy").dropna()
-    shown = [f"{ours:.0f} ({theirs:.0f})" for ours, theirs in rows[["ours", "d3rlpy"]].to_numpy()]
-    log = rows["log"].str.replace(r"[-_]v\d.*", "", regex=True)
-    return across(rows.assign(shown=shown, log=log, mean=0), "log")
+    return pd.read_csv(RESULTS / "against-d3rlpy" / "published.csv").drop(columns="source")
 
 
 def methods() -> pd.DataFrame:

@@ -130,11 +130,9 @@ def report(
             figure_format or "pdf",
         )
         report_for_paper(folders[0], view, out)
-    elif figures_only:
-        redraw(folders)
-    else:
-        for folder in folders:
-            report(folder, quiet=len(folders) > 1)
+        return
+    for folder in folders:
+        redraw(folder) if figures_only else report(folder, quiet=len(folders) > 1)
 
 
 @app.command()

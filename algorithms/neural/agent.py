@@ -95,6 +95,7 @@ class NeuralAgent(FeatureAgent):
             **self._value_units(run),
             "hidden": hidden,
             "steps": self.steps or steps,
+            "warm_steps": round(getattr(self, "warm_start", 0) * (self.steps or steps)),
             "batch_size": self.batch_size or batch_size,
             "learning_rate": self.learning_rate or rate,
             "target_rate": _TARGET_RATE.resolve(self.target_rate, data),

@@ -14,7 +14,6 @@ from ...envs.spaces import standardisation
 from ...envs.streams import stream
 from ...envs.types import Array
 from ..agent import Run
-from .modules.actors import Actor
 from .modules.module import Module, Network
 from .modules.scaling import one_hot
 from .trainer import take_steps
@@ -127,9 +126,6 @@ class _Fit(Learner[TrainState[Dynamics]]):
     ) -> tuple[TrainState[Dynamics], Metrics]:
         return state.step(state.module.loss(batch), _RATE * settings.anneal_factor), {}
 
-    def policy(self, state: TrainState[Dynamics]) -> tuple[Actor, None]:
-        raise NotImplementedError("a model of the dynamics doesn't act")
-
 
 def fit_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
     """The elites, and what they predict for logged rows that they weren't trained on."""
@@ -146,9 +142,8 @@ def fit_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
 
 def _fitted(stack: Stack) -> tuple[Dynamics, Prediction]:
     training, held_out = zip(*map(_split, stack.runs), strict=True)
-    settings = Settings(
-        **vars(stack.settings) | {"steps": stack.settings.model_steps, "anneal": True}
-    )
+    own = {"steps": stack.settings.model_steps, "warm_steps": 0, "anneal": True}
+    settings = Settings(**vars(stack.settings) | own)
     dynamics = take_steps(_Fit(), stack, settings, datasets=training).frozen
     replay = Replay(stack, _ROWS_MEASURED, datasets=held_out)
     batch = tree_map(lambda leaf: leaf[0], replay.batches(*replay.draw(1)))

@@ -23,10 +23,12 @@ class LinearActorCritic(MirrorDescent, LinearAgent):
         prior = self.fixed_prior(regression)
         return plain_solution(regression).prior if prior is None else prior
 
-    def bounded_critics(self, run: Run, regression: Regression) -> BoundedCritics:
+    def critics_for(self, run: Run, regression: Regression) -> BoundedCritics:
         """Normalised steps use only a critic's direction, so it needn't be solved as closely."""
         is_rough = self.step_rule_on(run.data) == "normalised"
-        return BoundedCritics(regression, self.prior_value(regression), roughly=is_rough)
+        return BoundedCritics(
+            regression, self.prior_value(regression), roughly=is_rough, bounded=self.bounded
+        )
 
     def climb_on(
         self, run: Run, regression: Regression, critic_of: CriticOracle, **metrics: float

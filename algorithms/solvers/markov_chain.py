@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, gmres, splu
+from scipy.sparse.linalg import splu
 
 from ...envs.types import Array
 
 _MOST_DENSE_STATES = 2000
-#: From this many states, a factorisation costs more than that many iterations of GMRES.
-_FEWEST_ITERATED_STATES, _MOST_ITERATIONS = 800, 14
 
 
 class DiscountedChain:
@@ -36,33 +34,3 @@ class DiscountedChain:
         if self._sparse is not None:
             return np.asarray(self._sparse.solve(start, trans="T"))
         return np.asarray(linalg.lu_solve(self._dense, start, trans=1, check_finite=False))
-
-
-class DriftingChain:
-    """Solves (I − P) v = r for one P after another, each much like the last.
-
-    An earlier P's factors precondition GMRES, and are replaced when that converges too slowly.
-    """
-
-    def __init__(self) -> None:
-        self._earlier: DiscountedChain | None = None
-        self._values = np.empty(0)
-
-    def values(self, moves: sparse.csr_array, rewards: Array) -> Array:
-        if len(rewards) >= _FEWEST_ITERATED_STATES and (earlier := self._earlier):
-            system = LinearOperator(
-                moves.shape, lambda values: earlier.values(values - moves @ values), dtype=float
-            )
-            self._values, failed = gmres(
-                system,
-                earlier.values(rewards),
-                self._values,
-                rtol=1e-12,
-                restart=_MOST_ITERATIONS,
-                maxiter=1,
-            )
-            if not failed:
-                return self._values
-        self._earlier = DiscountedChain(moves, 1.0)
-        self._values = self._earlier.values(rewards)
-        return self._values

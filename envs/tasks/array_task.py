@@ -122,9 +122,8 @@ def _mdp(transitions: ArrayLike, rewards: Array, initial: Any, terminal: Any) ->
     return FiniteMDP(
         transitions=sparse.csr_array(chances.reshape(-1, states)),
         success=np.zeros((states, actions)),
-        payment=paid[..., 0] if rewards.ndim == 2 else None,
         arrival=np.zeros(states),
-        move_rewards=paid[chances > 0] if rewards.ndim == 3 else None,
+        move_rewards=np.broadcast_to(paid, shape)[chances > 0],
         initial=starts,
         terminal=ends,
     )

@@ -16,12 +16,11 @@ from ..types import Array
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FiniteMDP:
     """A step from s under a earns 1 with probability `success[s, a]`, and for certain
-    `payment[s, a]`, `arrival[s′]` and that transition's entry of `move_rewards`.
+    `arrival[s′]` and that transition's entry of `move_rewards`.
     """
 
     transitions: sparse.csr_array  # (S·A, S), row s·A + a
     success: Array  # (S, A)
-    payment: Array | None = None  # (S, A)
     arrival: Array  # (S,)
     move_rewards: Array | None = None  # one for each stored entry of `transitions`
     initial: Array  # (S,)
@@ -38,7 +37,6 @@ class FiniteMDP:
     @property
     def reward_range(self) -> tuple[float, float]:
         low, high = self.arrival.min(), self.arrival.max() + self.success.any()
-        low, high = low + self._paid.min(), high + self._paid.max()
         return float(low + self._on_moves.min()), float(high + self._on_moves.max())
 
     @cached_property
@@ -46,7 +44,7 @@ class FiniteMDP:
         on_arrival = (self.transitions @ self.arrival).reshape(self.states, -1)
         weighted = self.transitions.data * self._on_moves
         on_moves = np.add.reduceat(weighted, self.transitions.indptr[:-1]).reshape(self.states, -1)
-        return np.asarray(self.success + on_arrival + self._paid + on_moves)
+        return np.asarray(self.success + on_arrival + on_moves)
 
     def backup(self, values: Array, gamma: float) -> Array:
         """r(s, a) + γ E V(s′), shape (S, A)."""
@@ -112,8 +110,9 @@ class FiniteMDP:
 
     def value_bounds(self, gamma: float) -> tuple[float, float]:
         """The lowest and the highest Q of any policy, at the states that aren't terminal."""
-        nothing = {"success": 0 * self.success, "arrival": 0 * self.arrival, "move_rewards": None}
-        opposite = replace(self, payment=-self.mean_rewards, **nothing)  # type: ignore[arg-type]
+        opposite = replace(
+            self, success=-self.success, arrival=-self.arrival, move_rewards=-self._on_moves
+        )
         return -opposite._highest_q(gamma), self._highest_q(gamma)
 
     def _highest_q(self, gamma: float) -> float:
@@ -132,8 +131,7 @@ class FiniteMDP:
         entry = np.clip(np.searchsorted(self._cumulative, target, side="right") - 1, first, end - 1)
         next_states = self.transitions.indices[entry].astype(np.int64)
         succeeded = rng.random(len(rows)) < self.success[states, actions]
-        certain = self._paid[states, actions] + self._on_moves[entry]
-        return next_states, succeeded + self.arrival[next_states] + certain
+        return next_states, succeeded + self.arrival[next_states] + self._on_moves[entry]
 
     @cached_property
     def digest(self) -> str:
@@ -146,10 +144,6 @@ class FiniteMDP:
     @cached_property
     def _on_moves(self) -> Array:
         return np.zeros(self.transitions.nnz) if self.move_rewards is None else self.move_rewards
-
-    @cached_property
-    def _paid(self) -> Array:
-        return np.zeros(self.success.shape) if self.payment is None else self.payment
 
     @cached_property
     def _cumulative(self) -> Array:

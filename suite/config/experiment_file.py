@@ -108,7 +108,10 @@ def as_experiment(given: str | Path | Mapping[str, Any]) -> Experiment:
 
 
 def load_experiment(source: str) -> Experiment:
-    """A built-in experiment by name, or a TOML file. Paths in a file are relative to it."""
+    """A built-in experiment by name, or a TOML file. Its paths start from that file.
+
+    Those of a built-in one start from the working folder.
+    """
     folder = folders_with(EXPERIMENT_FILE).get(source)
     path = folder / EXPERIMENT_FILE if folder else Path(source)
     if not path.is_file():
@@ -117,7 +120,7 @@ def load_experiment(source: str) -> Experiment:
         raise InputError(unknown("experiment", source, built_in_experiments()))
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return experiment_from(document, folder / source if folder else path)
+        return experiment_from(document, Path(source))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text, as TOML must be ({error})") from error
     except tomllib.TOMLDecodeError as error:

@@ -39,7 +39,9 @@ class LinearEvaluator:
     def pessimistic_value(self, policy: Policy, eps_scale: float) -> float:
         """The lowest f(s₀, π) whose Bellman error is within `eps_scale` σ² d/n."""
         regression, probs = self._problem(policy)
-        lowest = constrained_critic(regression, probs, eps_scale * self._noise).start_value
+        lowest = constrained_critic(
+            regression, probs, eps_scale * self._noise, regression.v_min
+        ).start_value
         # Past V_max the fit has broken down, which vouches for nothing.
         return lowest if lowest <= regression.v_max else regression.v_min
 

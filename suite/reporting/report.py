@@ -1,8 +1,6 @@
 """Every table, figure and page of a results folder, made from its CSV files alone."""
 
-import gc
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +10,7 @@ from rich.console import Console
 from ..analysis.audit import audit_table
 from ..analysis.claims import claims_table
 from ..analysis.gains import gain_table
-from ..analysis.leaderboard import Grouped, improvement_table, leaderboard, profile_table
+from ..analysis.leaderboard import improvement_table, leaderboard, profile_table
 from ..analysis.protocols import (
     budget_table,
     by_protocol,
@@ -41,7 +39,6 @@ from .view import View
 
 Tables = Mapping[str, pd.DataFrame]
 _Figures = Iterable[tuple[str, Figure | None]]
-_FOLDERS_AT_ONCE = 5
 _VECTOR_FORMATS = {"pdf": as_pdf, "svg": as_svg}
 
 
@@ -114,19 +111,8 @@ def _write_tables(output: OutputFolder, tables: Tables) -> None:
 
 
 def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> None:
-    manifest, protocols = results.manifest, results.protocols
-    grouped, detailed = _grouped(protocols, results.protocol)
-    tables = _tables_to_draw(results, detailed)
-    tables |= {
-        "leaderboard": (board := leaderboard(grouped, protocols)),
-        "improvement": improvement_table(detailed),
-        "auc": area_table(protocols),
-        "cvar": cvar_table(protocols),
-        "settings": settings_table(results.grid),
-        "selection": selection_table(results.grid),
-        "published": published_table(results.drawn, manifest),
-        "claims": claims_table(results.studies, tables["audit"]),
-    }
+    manifest, tables = results.manifest, _tables(results)
+    board = tables["leaderboard"]
     _write_tables(output, tables | _summaries(results.studies))
     pictures = _draw(output, _figures(results, tables), results.figure_format)
     found = claims_finding(tables["claims"])
@@ -146,20 +132,13 @@ def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> 
     print(f"Wrote the tables, {len(pictures)} figures and {page.name} in {output.path}")
 
 
-def redraw(folders: Sequence[Path]) -> None:
-    """Draw only the figures, which spares most of the bootstraps, for several folders at once."""
-    with ProcessPoolExecutor(min(len(folders), _FOLDERS_AT_ONCE), initializer=gc.freeze) as pool:
-        list(pool.map(_redraw, folders))
-
-
-def _redraw(folder: Path) -> None:
+def redraw(folder: Path) -> None:
+    """Draw only the figures."""
     if not runs_file(folder):
         return report(folder)
     results = _Results(folder, View())
-    first = dict(list(results.protocols.items())[:1])  # only it is drawn
-    tables = _tables_to_draw(results, _grouped(first, results.protocol)[1])
     with writing_to(folder) as output:
-        pictures = _draw(output, _figures(results, tables), results.figure_format)
+        pictures = _draw(output, _figures(results, _tables(results)), results.figure_format)
     print(f"Drew {len(pictures)} figures in {folder}")
 
 
@@ -174,23 +153,27 @@ def _print_summary(found: Sequence[str], tables: Tables) -> None:
         console.print(means.to_string(index=False, float_format="{:.1f}".format))
 
 
-def _grouped(protocols: Tables, drawn: str) -> tuple[Grouped, Grouped]:
-    """Every protocol's groups, and those of them that are compared in detail."""
+def _tables(results: _Results) -> dict[str, pd.DataFrame]:
+    protocols, audit = results.protocols, audit_table(results.audited)
     grouped = {
         (name, g): own for name, runs in protocols.items() for g, own in groups(runs).items()
     }
-    of_drawn = {place: runs for place, runs in grouped.items() if place[0] == drawn}
-    pooled = {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}
-    return grouped, of_drawn | pooled
-
-
-def _tables_to_draw(results: _Results, detailed: Grouped) -> dict[str, pd.DataFrame]:
+    detailed = {place: runs for place, runs in grouped.items() if place[0] == results.protocol}
+    detailed |= {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}
     return {
         "regimes": regime_table(results.drawn),
         "profiles": profile_table(detailed),
         "gains": gain_table(results.drawn, results.manifest),
         "budget": budget_table(results.grid),
-        "audit": audit_table(results.audited),
+        "audit": audit,
+        "leaderboard": leaderboard(grouped, protocols),
+        "improvement": improvement_table(detailed),
+        "auc": area_table(protocols),
+        "cvar": cvar_table(protocols),
+        "settings": settings_table(results.grid),
+        "selection": selection_table(results.grid),
+        "published": published_table(results.drawn, results.manifest),
+        "claims": claims_table(results.studies, audit),
     }
 
 

@@ -14,7 +14,6 @@ from ...agent import Pessimism
 from ...neural.agent import NeuralAgent
 from ...neural.modules.actors import (
     LOG_STD_RANGE,
-    Actor,
     DeterministicActor,
     StochasticActor,
     normal_log_density,
@@ -82,9 +81,6 @@ class _IQL(Learner[_State]):
         state = _State(actor, log_std, value, critics.polyak_update(settings.target_rate))
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
-    def policy(self, state: _State) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
-
 
 class _DiscreteState(NamedTuple):
     actor: TrainState[StochasticActor]
@@ -115,9 +111,6 @@ class _DiscreteIQL(Learner[_DiscreteState]):
         actor, value, critics = step_together(state, loss, settings.learning_rate)
         state = _DiscreteState(actor, value, critics.polyak_update(settings.target_rate))
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, state: _DiscreteState) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
 
 
 @register("iql")

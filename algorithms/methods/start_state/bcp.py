@@ -12,7 +12,6 @@ from ...registry import register
 from ...scales import Default
 from ...settings import overridden
 from ...solvers.actor_critic import LinearActorCritic
-from ...solvers.critics.closed_form import pessimistic_critic
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.linear.regression import Regression
 
@@ -49,10 +48,7 @@ class BCP(LinearActorCritic):
     def train(self, run: Run) -> Policy | Mixture:
         regression = self.regression(run)
         lam = self.lam or LAM_SCALE.resolve(self.lam_scale, run.data) * _lam_unit(regression)
-        prior = self.prior_value(regression)
-        critic_of = partial(pessimistic_critic, regression, lam=lam, prior=prior)
-        if self.bounded:
-            critic_of = partial(self.bounded_critics(run, regression).regularised, lam=lam)
+        critic_of = partial(self.critics_for(run, regression).regularised, lam=lam)
         return self.climb_on(run, regression, critic_of, lam=lam)
 
 

@@ -1,5 +1,6 @@
 """BCP's version-space algorithm: the worst start value among functions that fit the data."""
 
+import math
 from functools import partial
 from typing import Annotated
 
@@ -11,10 +12,8 @@ from ...registry import register
 from ...scales import Default
 from ...settings import overridden
 from ...solvers.actor_critic import LinearActorCritic
-from ...solvers.critics.closed_form import constrained_critic
 from ...solvers.linear.iteration import sampling_error
 from ...solvers.linear.regression import Regression
-from ...solvers.mirror_descent import CriticOracle
 
 EPS_SCALE = Default(finite=0.3, vectors=100.0)
 
@@ -49,10 +48,10 @@ class ConstrainedBCP(LinearActorCritic):
         regression, eps = self.regression(run), self.eps
         if eps is None:
             eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
-        return self.climb_on(run, regression, self.critic_within(eps, run, regression), eps=eps)
+        critics, radius = self.critics_for(run, regression), self.radius(regression)
+        critic_of = partial(critics.constrained, eps=eps, max_norm=radius)
+        return self.climb_on(run, regression, critic_of, eps=eps)
 
-    def critic_within(self, eps: float, run: Run, regression: Regression) -> CriticOracle:
-        """From π to the f with the lowest f(s₀, π), among those with E(f, π) ≤ ε."""
-        if self.bounded:
-            return partial(self.bounded_critics(run, regression).constrained, eps=eps)
-        return partial(constrained_critic, regression, eps=eps, prior=self.prior_value(regression))
+    def radius(self, regression: Regression) -> float:
+        """The largest ‖θ‖ in the class."""
+        return math.inf

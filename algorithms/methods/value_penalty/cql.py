@@ -99,9 +99,6 @@ class _ContinuousCQL(Learner[_State]):
     def noise_width(self, stack: Stack) -> int:
         return int(3 * stack.settings.samples + 1) * stack.action_width
 
-    def phase(self, step: int, settings: Settings) -> str:
-        return "warm" if step <= settings.warm_steps else "ascent"
-
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         actor, critics, alpha = state
         states, next_states = batch.observations, batch.next_observations
@@ -125,15 +122,10 @@ class _ContinuousCQL(Learner[_State]):
         if settings.target_gap is not None:
             alpha = alpha.step(gap - settings.target_gap, settings.peak_learning_rate)
 
-        if settings.phase == "warm":
-            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
-        else:
-            rate = settings.actor_rate * settings.anneal_factor
-            actor, actor_loss = actor.climb(states, for_actor[:, :, 0], critics.frozen.lowest, rate)
+        actor, actor_loss = actor.improve(
+            batch, for_actor[:, :, 0], critics.frozen.lowest, settings
+        )
         return _State(actor, critics, alpha), {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, state: _State) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
 
 
 @register("cql")
@@ -194,7 +186,7 @@ class CQL(CountingAgent):
         settings = super().settings_for(run)
         settings["alpha_scale"] = ALPHA_SCALE.resolve(self.alpha_scale, run.data)
         settings["actor_rate"] = self.actor_rate or _ACTOR_SHARE * settings["learning_rate"]
-        settings["warm_steps"] = round(self.warm_start * settings["steps"])
+        settings["warm_steps"] *= isinstance(run.data.action_space, Box)
         if self.alpha is None:
             unit = self._alpha_unit(run, settings["reward_unit"])
             settings["alpha"] = settings["alpha_scale"] * unit

@@ -12,7 +12,6 @@ from ...agent import Run
 from ...scales import Default
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent
-from ..modules.actors import Actor
 from ..modules.critics import Critics
 from ..modules.scaling import one_hot
 from ..training.config import Settings
@@ -50,8 +49,7 @@ class AdversarialAgent(StochasticAgent, NeuralAgent):
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
         slow = settings["learning_rate"] * _ACTOR_SHARE.resolve(None, run.data)
-        warm_steps = round(self.warm_start * settings["steps"])
-        return settings | {"actor_rate": self.actor_rate or slow, "warm_steps": warm_steps}
+        return settings | {"actor_rate": self.actor_rate or slow}
 
 
 class AdversarialState(NamedTuple):
@@ -80,9 +78,6 @@ class AdversarialActorCritic(Learner[AdversarialState]):
         """For continuous actions at s, at s′ and at s₀."""
         return 0 if stack.discrete else 3 * stack.action_width
 
-    def phase(self, step: int, settings: Settings) -> str:
-        return "warm" if step <= settings.warm_steps else "ascent"
-
     def step(
         self, state: AdversarialState, batch: Batch, settings: Settings
     ) -> tuple[AdversarialState, Metrics]:
@@ -91,17 +86,9 @@ class AdversarialActorCritic(Learner[AdversarialState]):
         critics = critics.with_module(critics.frozen.clip_norms(_MAX_NORM))
         if critics.target_weights is not None:
             critics = critics.polyak_update(settings.target_rate)
-        states = batch.observations
-        if settings.phase == "warm":
-            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
-        else:
-            rate = settings.actor_rate * settings.anneal_factor
-            actor, actor_loss = actor.climb(states, _noise(batch, 0), critics.frozen.first(), rate)
+        actor, actor_loss = actor.improve(batch, _noise(batch, 0), critics.frozen.first(), settings)
         metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
         return AdversarialState(actor, critics, residual), metrics
-
-    def policy(self, state: AdversarialState) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
 
 
 def actions_at(state: AdversarialState, states: Tensor, batch: Batch, draw: int) -> Tensor:

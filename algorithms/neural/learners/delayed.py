@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..modules.actors import Actor, DeterministicActor
+from ..modules.actors import DeterministicActor
 from ..modules.critics import Critics
 from ..modules.losses import td_loss
 from ..training.config import Settings
@@ -64,6 +64,3 @@ class DelayedActorCritic(Learner[_State]):
         actor = actor.step(actor_loss, settings.learning_rate).polyak_update(settings.target_rate)
         state = _State(actor, critics.polyak_update(settings.target_rate))
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, state: _State) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen

@@ -17,7 +17,6 @@ from ....envs.types import Count, Positive, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent, Widths
-from ..modules.actors import Actor
 from ..modules.critics import Critics, DiscreteCritics, repeated
 from ..training.config import Settings
 from ..training.learner import Learner, Metrics
@@ -63,10 +62,7 @@ class EnsembleAgent(StochasticAgent, NeuralAgent):
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        return settings | {
-            "actor_rate": self.actor_rate or settings["learning_rate"],
-            "warm_steps": round(self.warm_start * settings["steps"]),
-        }
+        return settings | {"actor_rate": self.actor_rate or settings["learning_rate"]}
 
     def actions_a_row(self, data: Dataset) -> int:
         return int(getattr(self, "critics", 2))
@@ -101,13 +97,10 @@ class EnsembleActorCritic(Learner[EnsembleState]):
     def noise_width(self, stack: Stack) -> int:
         return 0 if stack.discrete else (1 + self.draws(stack.settings)) * stack.action_width
 
-    def phase(self, step: int, settings: Settings) -> str:
-        return "warm" if step <= settings.warm_steps else "ascent"
-
     def step(
         self, state: EnsembleState, batch: Batch, settings: Settings
     ) -> tuple[EnsembleState, Metrics]:
-        (actor, critics), states = state, batch.observations
+        actor, critics = state
         noise = torch.unflatten(
             batch.noise, -1, (1 + self.draws(settings), actor.frozen.noise_width)
         )
@@ -119,12 +112,5 @@ class EnsembleActorCritic(Learner[EnsembleState]):
             values, weights = at_choices(critics.frozen, states, actions)
             return (weights * self.bound(values, settings)).sum(dim=-1)
 
-        if settings.phase == "warm":
-            actor, actor_loss = actor.clone(states, batch.actions, settings.peak_learning_rate)
-        else:
-            rate = settings.actor_rate * settings.anneal_factor
-            actor, actor_loss = actor.climb(states, noise[:, :, 0], value, rate)
+        actor, actor_loss = actor.improve(batch, noise[:, :, 0], value, settings)
         return EnsembleState(actor, critics), {"critic_loss": critic_loss, "actor_loss": actor_loss}
-
-    def policy(self, state: EnsembleState) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen

@@ -14,7 +14,6 @@ from ...agent import Run
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent, Widths
 from ..dynamics import Dynamics, Prediction, fit_dynamics
-from ..modules.actors import Actor
 from ..modules.critics import Critics
 from ..modules.losses import td_loss
 from ..training.config import Settings
@@ -68,7 +67,6 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
         settings = super().settings_for(run)
         return settings | {
             "model_steps": self.model_steps or max(settings["steps"] // 2, 1),
-            "warm_steps": round(self.warm_start * settings["steps"]),
             "real_rows": round(self.real_share * settings["batch_size"]),
             "lowest_reward": run.data.reward_range[0] / settings["reward_unit"],
             "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
@@ -124,9 +122,6 @@ class SoftActorCriticInModel(Learner[_State]):
     def noise_width(self, stack: Stack) -> int:
         return sum(_noise_shares(stack.state_width, stack.action_width * (not stack.discrete)))
 
-    def phase(self, step: int, settings: Settings) -> str:
-        return "warm" if step <= settings.warm_steps else "ascent"
-
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         actor, critics = state.actor, state.critics
         shares = _noise_shares(batch.observations.shape[-1], actor.frozen.noise_width)
@@ -154,9 +149,6 @@ class SoftActorCriticInModel(Learner[_State]):
             )
         metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
         return state._replace(actor=actor, critics=critics), metrics
-
-    def policy(self, state: _State) -> tuple[Actor, Critics]:
-        return state.actor.frozen, state.critics.frozen
 
     def _imagine(
         self, state: _State, batch: Batch, settings: Settings, *noise: Tensor

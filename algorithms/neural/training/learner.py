@@ -1,7 +1,7 @@
 """What a neural method writes: its initial state, one pure step, and the policy that it leaves."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
@@ -40,14 +40,20 @@ class Learner(ABC, Generic[State]):
         branch on a tensor's values, and never reduces over the members' axis.
         """
 
-    @abstractmethod
-    def policy(self, state: State) -> tuple[Actor, Critics | None]:
-        """The actor to act with, and any critics by which to estimate its value."""
+    def policy(self, state: Any) -> tuple[Actor, Critics | None]:
+        """The actor to act with, and any critics by which to estimate its value.
+
+        By default they are the state's `actor` and `critics`.
+        """
+        return state.actor.frozen, state.critics.frozen
 
     def noise_width(self, stack: Stack) -> int:
         """How many standard normal draws `batch.noise` holds for each row."""
         return 0
 
     def phase(self, step: int, settings: Settings) -> str:
-        """Which kind of step is due, counting from 1. `step` reads it as `settings.phase`."""
-        return ""
+        """Which kind of step is due, counting from 1. `step` reads it as `settings.phase`.
+
+        By default it is "warm" for the share of the steps that the agent's `warm_start` gives.
+        """
+        return "warm" if step <= settings.warm_steps else ""

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..modules.actors import StochasticActor
 from ..modules.module import Parameter, flattened, updated
+from .config import Settings
+from .replay import Batch
 from .train_state import TrainState
 
 _TEMPERATURE, _TEMPERATURE_RATE = 0.01, 3e-3
@@ -90,3 +92,12 @@ class SoftActor:
         temperature = self.temperature.step(actor.entropy_floor - entropy, _TEMPERATURE_RATE)
         climbing = self.climbing.step(loss, learning_rate)
         return updated(self, climbing=climbing, temperature=temperature), loss
+
+    def improve(
+        self, batch: Batch, noise: Tensor, value: Callable[..., Tensor], settings: Settings
+    ) -> tuple[Self, Tensor]:
+        """`clone` in the warm phase, and then `climb` at the settings' `actor_rate`."""
+        if settings.phase == "warm":
+            return self.clone(batch.observations, batch.actions, settings.peak_learning_rate)
+        rate = settings.actor_rate * settings.anneal_factor
+        return self.climb(batch.observations, noise, value, rate)

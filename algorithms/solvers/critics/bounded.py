@@ -22,21 +22,26 @@ _LOG_BALL_WEIGHTS = (-25.0, 25.0)
 class BoundedCritics:
     """The critics of one run. Where no bound binds, each is the closed form's."""
 
-    def __init__(self, regression: Regression, prior: float, *, roughly: bool = False) -> None:
+    def __init__(
+        self, regression: Regression, prior: float, *, roughly: bool = False, bounded: bool = True
+    ) -> None:
+        ends = (regression.v_min, regression.v_max) if bounded else (-math.inf, math.inf)
+        (self._low, self._high), self._bounded = ends, bounded
         self._tolerance, least_gain = _ROUGH if roughly else _CLOSE
         self._regression, self._prior = regression, prior
         self._solve: TableSolver | DenseSolver
         if isinstance(regression, TabularRegression):
-            self._solve = TableSolver(regression, prior)
+            self._solve = TableSolver(regression, prior, ends)
         else:
             assert isinstance(regression, DenseRegression)
-            self._solve = DenseSolver(regression, prior, least_gain)
+            self._solve = DenseSolver(regression, prior, ends, least_gain)
         #: The κ at which the last search met its ε.
         self._kappa: float | None = None
 
     def regularised(self, probs: Array, lam: float) -> Critic:
         """argmin of f(s₀, π) + λ E(f, π)."""
-        if isinstance(self._solve, DenseSolver):  # which alone might find another minimum
+        # Only a dense solve might find another minimum.
+        if isinstance(self._solve, DenseSolver) or not self._bounded:
             closed = pessimistic_critic(self._regression, probs, lam, self._prior)
             if self._is_inside(closed):
                 return closed
@@ -69,7 +74,7 @@ class BoundedCritics:
             fit = self._solve(probs, 0.0, mu)
             return self._critic(fit, fit.start_value)
         unit = regression.n * math.sqrt(eps) / regression.horizon  # κ, were the data on-policy
-        floor = regression.v_min + 1e-9 * (regression.v_max - regression.v_min)
+        floor = self._low + 1e-9 * regression.width
         kappa, lower, upper, slope = self._kappa or unit / 10, 0.0, math.inf, 2.0
         last: tuple[float, float] | None = None
         within: Fit | None = None
@@ -98,10 +103,7 @@ class BoundedCritics:
 
     def _is_inside(self, critic: Critic) -> bool:
         values = self._prior + self._regression.q(critic.theta)
-        return bool(
-            self._regression.v_min <= values.min() and values.max() <= self._regression.v_max
-        )
+        return bool(self._low <= values.min() and values.max() <= self._high)
 
     def _critic(self, fit: Fit, objective: float) -> Critic:
-        value = min(max(fit.start_value, self._regression.v_min), self._regression.v_max)
-        return Critic(fit.theta, value, objective)
+        return Critic(fit.theta, min(max(fit.start_value, self._low), self._high), objective)

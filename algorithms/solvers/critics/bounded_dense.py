@@ -30,12 +30,18 @@ class DenseSolver:
     price is a problem that is not convex, of which Gauss–Newton steps find a local minimum.
     """
 
-    def __init__(self, regression: DenseRegression, prior: float, least_gain: float = 1e-5) -> None:
+    def __init__(
+        self,
+        regression: DenseRegression,
+        prior: float,
+        ends: tuple[float, float],
+        least_gain: float,
+    ) -> None:
         """It stops once a step would gain less than `least_gain` value ranges."""
         self._least_gain = least_gain
         self._regression, self._prior = regression, prior
-        self._low, self._high = regression.v_min - prior, regression.v_max - prior
-        self._corner = CORNER * (self._high - self._low) or 1.0
+        self._low, self._high = ends[0] - prior, ends[1] - prior
+        self._corner = CORNER * regression.width or 1.0
         self._moment = regression.prior_moment(prior)
         self._theta = regression.fit(
             np.full(len(regression.start), regression.typical_value), prior
@@ -46,7 +52,7 @@ class DenseSolver:
         regression = self._regression
         point = self._point(self._theta, regression.q(self._theta), probs, kappa, mu)
         noise = 1e-12 * regression.n * regression.reward_unit**2
-        enough = self._least_gain * kappa * (self._high - self._low) + noise
+        enough = self._least_gain * kappa * regression.width + noise
         for _ in range(_MOST_STEPS):
             direction, slope = self._newton_direction(point, probs, kappa, mu)
             change, before = regression.q(direction), point

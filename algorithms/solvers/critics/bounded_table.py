@@ -6,7 +6,7 @@ from scipy import sparse
 from ....envs.tasks.mdp import averaging_matrix
 from ....envs.types import Array
 from ..linear.regression import TabularRegression
-from ..markov_chain import DiscountedChain, DriftingChain
+from ..markov_chain import DiscountedChain
 from .closed_form import Fit
 
 _TOLERANCE = 1e-9  # of the value range
@@ -22,14 +22,16 @@ class TableSolver:
     flow. Once it is known which pairs are at a bound, the conditions are linear in V and ρ.
     """
 
-    def __init__(self, regression: TabularRegression, prior: float) -> None:
+    def __init__(
+        self, regression: TabularRegression, prior: float, ends: tuple[float, float]
+    ) -> None:
         self._regression, self._prior = regression, prior
-        self._bounds = regression.v_min - prior, regression.v_max - prior
+        self._bounds = ends[0] - prior, ends[1] - prior
         self._rewards = regression.solve(regression.prior_moment(prior))
         self._goes_on = np.diff(regression.model.indptr) > 0
+        middle = regression.v_min - prior, regression.v_max - prior
         #: θ before it is clipped.
-        self._unclipped = np.full(len(self._rewards), np.mean(self._bounds))
-        self._coupled = DriftingChain()
+        self._unclipped = np.full(len(self._rewards), np.mean(middle))
 
     def __call__(self, probs: Array, kappa: float, mu: float = 0.0) -> Fit:
         """For the policy with `probs` at the support. It starts from the last solution."""
@@ -43,7 +45,7 @@ class TableSolver:
             pushed = self._backups(values) - average.T @ flows / gram
             self._unclipped = pushed * gram / (gram + mu)
             theta = self._unclipped.clip(low, high)
-            if np.abs(theta - slopes * pushed - offsets).max() <= _TOLERANCE * (high - low):
+            if np.abs(theta - slopes * pushed - offsets).max() <= _TOLERANCE * regression.width:
                 break
         values = average @ theta
         error = gram @ (theta - self._backups(values)) ** 2 / regression.n
@@ -75,5 +77,5 @@ class TableSolver:
             [[gamma * moves, sparse.diags_array(-drag)], [coupling, gamma * moves.T]], format="csr"
         )
         given = np.concatenate([earned, kappa * regression.start + sources])
-        values, flows = np.split(self._coupled.values(both, given), 2)
+        values, flows = np.split(DiscountedChain(both, 1.0).values(given), 2)
         return values, flows

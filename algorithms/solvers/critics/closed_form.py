@@ -1,4 +1,4 @@
-"""Critics over an unbounded linear class, f = prior + φᵀθ, where the prior is by default V_min.
+"""Critics over an unbounded linear class, f = prior + φᵀθ.
 
 E is the projected Bellman error (Bθ − b)ᵀ Λ⁻¹ (Bθ − b) / n, where b is the moment of
 r + γ prior − prior. π is given as `probs` at the support, and w = B⁻ᵀ φ(s₀, π).
@@ -29,11 +29,8 @@ class Fit(NamedTuple):
     error: float  # E(f, π)
 
 
-def pessimistic_critic(
-    regression: Regression, probs: Array, lam: float, prior: float | None = None
-) -> Critic:
+def pessimistic_critic(regression: Regression, probs: Array, lam: float, prior: float) -> Critic:
     """argmin of f(s₀, π) + λ E(f, π), which is θ = B⁻¹ (b − n Λw / 2λ)."""
-    prior = regression.v_min if prior is None else prior
     moment = regression.prior_moment(prior)
     weights, pressure, solve = regression.bellman_system(probs)
     push = regression.n * pressure / (2 * lam)
@@ -41,11 +38,8 @@ def pessimistic_critic(
     return Critic(solve(moment - push), unpenalised - penalty, unpenalised - penalty / 2)
 
 
-def constrained_critic(
-    regression: Regression, probs: Array, eps: float, prior: float | None = None
-) -> Critic:
+def constrained_critic(regression: Regression, probs: Array, eps: float, prior: float) -> Critic:
     """argmin of f(s₀, π) over E(f, π) ≤ ε, which is θ = B⁻¹ (b − √(nε) Λw / ‖w‖_Λ)."""
-    prior = regression.v_min if prior is None else prior
     moment = regression.prior_moment(prior)
     weights, pressure, solve = regression.bellman_system(probs)
     push = pressure * math.sqrt(regression.n * eps / (float(weights @ pressure) or 1.0))

@@ -49,11 +49,6 @@ class DenseRegression(Regression):
         weights = linalg.lu_solve(factors, start, trans=1)
         return weights, self.gram @ weights, lambda vector: linalg.lu_solve(factors, vector)
 
-    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
-        start, onward = self.expected_features(probs)
-        system = self.gram - self.gamma * onward
-        return start, system, self.inverse @ system
-
     @abstractmethod
     def expected_features(self, probs: Array) -> tuple[Array, Array]:
         """φ(s₀, π), and Φᵀφ(s′, π) over rows that aren't terminal. π may sum to under 1."""

@@ -40,6 +40,7 @@ class Regression(ABC):
         self.ridge = ridge
         self.observation_space = data.observation_space
         self.v_min, self.v_max = data.value_range(gamma)
+        self.width = self.v_max - self.v_min
         self.estimate_range = data.estimate_range(gamma)
         self._action_mask = data.action_mask
         self.reward_unit = reward_unit(data)
@@ -137,10 +138,6 @@ class Regression(ABC):
     def bellman_system(self, probs: Array) -> tuple[Array, Array, Solver]:
         """With B = Λ − γ Φᵀφ(s′, π) and w = B⁻ᵀ φ(s₀, π): w, Λw, and a solver for B."""
 
-    @abstractmethod
-    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
-        """φ(s₀, π), and B and Λ⁻¹B as dense matrices."""
-
 
 class TabularRegression(Regression):
     """One-hot features, for which Λ is diagonal and B reduces to an S×S system."""
@@ -189,8 +186,3 @@ class TabularRegression(Regression):
             return np.asarray(rewards + self.gamma * (self.model @ values))
 
         return self.solve(occupancy), occupancy, solve
-
-    def bellman_matrices(self, probs: Array) -> tuple[Array, Array, Array]:
-        average = averaging_matrix(probs)
-        reduced = np.eye(probs.size) - self.gamma * (self.model @ average).toarray()
-        return average.T @ self.start, self.gram[:, None] * reduced, reduced

@@ -27,7 +27,9 @@ _unbounded_bcp = partial(papers_agent, "bcp", lam=_LAM, bounded=False)
 
 
 def _objective(regression: Regression, policy: Policy) -> float:
-    return pessimistic_critic(regression, policy.probs(regression.support), _LAM).objective
+    return pessimistic_critic(
+        regression, policy.probs(regression.support), _LAM, regression.v_min
+    ).objective
 
 
 def _measure(rule: str, seeds: range) -> Iterator[Row]:

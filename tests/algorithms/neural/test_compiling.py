@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
 
@@ -76,7 +77,20 @@ def one_task_for_each_learner():
     return list({(n, type(make_agent(n).learner(logs[t]))): (n, t) for n, t in pairs}.values())
 
 
+@pytest.fixture
+def hasty_compiler(monkeypatch, tmp_path_factory):
+    """Most of a compilation is spent on PyTorch's headers, and on the code that calls kernels."""
+    quick = {
+        "aot_inductor.compile_wrapper_opt_level": "O0",
+        "aot_inductor.precompile_headers": True,
+    }
+    monkeypatch.setattr(compiler, "_OPTIONS", compiler._OPTIONS | quick)
+    monkeypatch.setattr(compiler, "_scratch_folder", nullcontext)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+
+
 @needs_compiler
+@pytest.mark.usefixtures("hasty_compiler")
 @pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
 @pytest.mark.parametrize(("name", "task"), one_task_for_each_learner())
 def test_every_agents_compiled_steps_are_its_eager_ones_but_for_rounding(name, task, monkeypatch):

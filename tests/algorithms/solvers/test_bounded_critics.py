@@ -124,7 +124,9 @@ def test_on_dense_features_a_general_optimiser_finds_nothing_lower_nearby(kind, 
         start, error = problem.clipped(theta)
         return start + lam * error
 
-    closed = pessimistic_critic(problem.regression, problem.probs, lam).theta
+    closed = pessimistic_critic(
+        problem.regression, problem.probs, lam, problem.regression.v_min
+    ).theta
     assert problem.regression.q(closed).min() < 0
     critic = problem.critics.regularised(problem.probs, lam)
     assert critic.objective == pytest.approx(objective(critic.theta))

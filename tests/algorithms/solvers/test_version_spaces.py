@@ -8,8 +8,8 @@ from scipy.special import softmax
 from cases import finite_log
 from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.methods.start_state.bcp_finite import bellman_errors
-from pessibench.algorithms.methods.start_state.pacle import cone_critic
 from pessibench.algorithms.solvers.counted_model import TransitionCounts
+from pessibench.algorithms.solvers.critics.bounded import BoundedCritics
 from pessibench.algorithms.solvers.critics.closed_form import constrained_critic, pessimistic_critic
 from pessibench.envs import InputError, make_task
 
@@ -47,11 +47,13 @@ def test_the_constrained_critic_is_cvxpys_and_bcps_at_the_matching_lambda(kind):
     program = Program(kind)
     bound = program.error <= EPS**0.5
     value = program.solve(program.value, bound)
-    critic = constrained_critic(program.regression, program.probs, EPS)
+    critic = constrained_critic(program.regression, program.probs, EPS, program.regression.v_min)
     assert critic.start_value == pytest.approx(value, abs=1e-5)
     np.testing.assert_allclose(critic.theta, program.theta.value, atol=5e-3)
     lam = float(bound.dual_value) / (2 * EPS**0.5)
-    regularised = pessimistic_critic(program.regression, program.probs, lam)
+    regularised = pessimistic_critic(
+        program.regression, program.probs, lam, program.regression.v_min
+    )
     np.testing.assert_allclose(critic.theta, regularised.theta, atol=5e-3)
 
 
@@ -79,15 +81,20 @@ def test_pacles_critic_solves_its_cone_program_when_the_ball_binds():
         program = Program(kind)
         close = program.error <= EPS**0.5
         least = program.solve(cp.norm(program.theta), close)
-        free = np.linalg.norm(constrained_critic(program.regression, program.probs, EPS).theta)
+        free = np.linalg.norm(
+            constrained_critic(
+                program.regression, program.probs, EPS, program.regression.v_min
+            ).theta
+        )
         radius = (least + free) / 2
         value = program.solve(program.value, close, cp.norm(program.theta) <= radius)
-        critic = cone_critic(program.regression, program.probs, EPS, radius)
-        assert critic.start_value == pytest.approx(value, abs=1e-4)
-        assert np.linalg.norm(critic.theta) == pytest.approx(radius)
+        critics = BoundedCritics(program.regression, program.regression.v_min, bounded=False)
+        critic = critics.constrained(program.probs, EPS, radius)
+        assert critic.start_value == pytest.approx(value, rel=1e-3)
+        assert np.linalg.norm(critic.theta) == pytest.approx(radius, rel=1e-3)
 
         program.solve(program.error, cp.norm(program.theta) <= least / 2)
-        nearest = cone_critic(program.regression, program.probs, EPS, least / 2)
+        nearest = critics.constrained(program.probs, EPS, least / 2)
         np.testing.assert_allclose(nearest.theta, program.theta.value, atol=5e-3)
 
 

@@ -44,7 +44,7 @@ def test_redrawing_gives_the_same_figures_and_writes_nothing_else(tmp_path):
     figures = {path: path.read_bytes() for path in tmp_path.glob("*.png")}
     for path in set(tmp_path.iterdir()) - {tmp_path / "runs.csv"}:
         path.unlink()
-    redraw([tmp_path])
+    redraw(tmp_path)
     (tmp_path / "runs.csv").unlink()
     assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*")} == figures
 
