@@ -100,7 +100,7 @@ def test_every_agents_compiled_steps_are_its_eager_ones_but_for_rounding(name, t
         monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
         reports = []
         policy = agent.fit(data, callback=reports.append)
-        losses = [loss for report in reports for loss in report.metrics.values()]
+        losses = [loss for report in reports for _, loss in sorted(report.metrics.items())]
         outputs = policy.act if task == "pendulum" else policy.probs
         found[mode] = np.append(losses, outputs(data.observations[:20]))
     assert found["always"] == pytest.approx(found["never"], rel=1e-3, abs=1e-3)
