@@ -1,21 +1,20 @@
 """Problems and data."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from .coverage.sweeps import subsample
 from .data.dataset import Dataset
 from .errors import InputError
 from .io.loading import load_dataset
+from .tasks import built_in
 from .tasks.array_task import exact_task
-from .tasks.built_in import (  # noqa: F401 (importing registers)
-    control,
-    difficulties,
-    gridworld,
-    locomotion,
-    maze,
-    sepsis,
-    synthetic,
-)
 from .tasks.generated import simulated_task
 from .tasks.registry import make_task, register_task
+
+# maze_env needs a package that may be absent, and is imported by the task that uses it.
+for _name in sorted({module.name for module in iter_modules(built_in.__path__)} - {"maze_env"}):
+    import_module(f"{built_in.__name__}.{_name}")  # which registers its tasks
 
 __all__ = [
     "Dataset",

@@ -48,14 +48,19 @@ class Model:
         q = self.rewards + self.gamma * (self.moves @ values).reshape(probs.shape)
         return q, chain.visits(self.start).clip(min=0)[:, None] * probs
 
-    def plan(self, improve: Callable[[Array], Array] | None = None) -> tuple[Array, Array]:
+    def plan(
+        self, improve: Callable[[Array], Array] | None = None, first: Array | None = None
+    ) -> tuple[Array, Array]:
         """Policy iteration: π and Q^π. `improve` maps Q to a policy, by default the greedy one."""
         improve = improve or (lambda q: greedy(q, self.tolerance))
-        probs = improve(self.rewards - self.barred)
+        probs = improve(self.rewards - self.barred) if first is None else first
         for _ in range(_MAX_IMPROVEMENTS):
             q, _ = self.evaluate(probs)
-            before, probs = probs, improve(q - self.barred)
-            if ((probs - before) * q).sum(axis=1).max() <= self.tolerance:
+            proposed = improve(q - self.barred)
+            gains = ((proposed - probs) * q).sum(axis=1, keepdims=True)
+            # An approximate step can be worse than the last one, and would then go in circles.
+            probs = np.where(gains >= -self.tolerance, proposed, probs)
+            if gains.max() <= self.tolerance:
                 break
         return probs, q
 
@@ -113,6 +118,23 @@ class TransitionCounts:
             barred=self.barred,
         )
 
+    def worst_outcome(self, values: Array) -> tuple[float, int | None]:
+        """The reward and next state, or None for an end, of the lowest backup that could occur."""
+        data = self.data
+        onward = (data.ongoing_reward_range or data.reward_range)[0]
+        if data.can_terminate and data.reward_range[0] < onward + self.gamma * values.min():
+            return data.reward_range[0], None
+        return onward, int(values.argmin())
+
+    def with_worst(self, chances: Array, values: Array) -> Model:
+        """As `model`, with what each pair's chances leave of 1 going to the worst outcome."""
+        model, spare = self.model(chances), (1 - self.totals(chances)).clip(min=0)
+        reward, arrival = self.worst_outcome(values)
+        moved = np.flatnonzero(spare.ravel() * (arrival is not None) > 1e-12)
+        entries = (spare.ravel()[moved], (moved, np.full(len(moved), arrival or 0)))
+        moves = model.moves + sparse.csr_array(entries, shape=model.moves.shape)
+        return replace(model, rewards=model.rewards + spare * reward, moves=moves)
+
     def maximum_likelihood(self, unseen: float, counts: Array | None = None) -> Model:
         """The model fitted to these or other `counts`. Unseen pairs are worth `unseen`."""
         counts = self.counts if counts is None else counts
@@ -121,9 +143,9 @@ class TransitionCounts:
         return self.model(chances).ending(totals == 0, unseen)
 
 
-def counted_model(run: Run) -> Model:
-    """The likeliest model. An unseen pair gets the mean backup: neither pessimism nor optimism."""
-    unseen = plain_solution(tabular_regression(run)).prior
+def counted_model(run: Run, unseen: float | None = None) -> Model:
+    """The likeliest model. By default an unseen pair gets the mean backup, which is neutral."""
+    unseen = plain_solution(tabular_regression(run)).prior if unseen is None else unseen
     return TransitionCounts.of(run.data, run.gamma).maximum_likelihood(unseen)
 
 

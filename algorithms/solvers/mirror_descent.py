@@ -85,7 +85,7 @@ class MirrorDescent(StochasticAgent):
             clipped: Whether a critic's values are clipped to the value range.
         """
         space, iterates = run.data.observation_space, list[Policy]()
-        steps, limits = self.steps_on(run.data), run.data.estimate_range(run.gamma)
+        steps, limits = self.steps_on(run.data), run.data.value_range(run.gamma)
         # Clipped dense features make an objective of which f is not the gradient.
         is_rough = clipped and not isinstance(features, OneHot)
 

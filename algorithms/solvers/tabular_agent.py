@@ -1,9 +1,12 @@
 """What the agents for finite tasks share."""
 
+from typing import ClassVar
+
 from gymnasium.spaces import Discrete
 
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy, TablePolicy, greedy
+from ...envs.spaces import count
 from ...envs.types import Array
 from ..agent import Agent, Run
 from .counted_model import Model
@@ -13,6 +16,17 @@ class TabularAgent(Agent):
     """It keeps a number for each state and action, and ignores the data's features."""
 
     observation_spaces = (Discrete,)
+    #: The most states that it takes, where its cost grows much faster than their number.
+    most_states: ClassVar[int | None] = None
+
+    def refusal(self, data: Dataset) -> str | None:
+        if reason := super().refusal(data):
+            return reason
+        if self.most_states and (states := count(data.observation_space)) > self.most_states:
+            return (
+                f"{self.name} takes at most {self.most_states:,} states, but there are {states:,}"
+            )
+        return None
 
     def function_class(self, data: Dataset) -> str:
         return "tabular"

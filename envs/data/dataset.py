@@ -68,6 +68,8 @@ class Dataset:
     behavior_probs: Array | None = None
     #: The declared lowest and highest discounted value, which `value_range` keeps within.
     value_bounds: tuple[float, float] | None = None
+    #: The lowest and highest reward of a step that doesn't end its episode, if that was declared.
+    ongoing_reward_range: tuple[float, float] | None = None
     #: The probability that the logging policy gave to each row's action, if that was logged.
     propensities: Array | None = None
     #: What each action's number stands for, where the declared space was not numbered from 0.
@@ -99,6 +101,7 @@ class Dataset:
         behavior_probs: ArrayLike | None = None,
         value_range: tuple[float, float] | None = None,
         propensities: ArrayLike | None = None,
+        ongoing_reward_range: tuple[float, float] | None = None,
     ) -> Self:
         """Check a log, whose rows are in time order, and split it into episodes.
 
@@ -126,6 +129,8 @@ class Dataset:
                 where that is tighter than the rewards imply.
             propensities: For each step, the probability that the logging policy gave to its action.
                 One number stands for every step.
+            ongoing_reward_range: The lowest and highest possible reward of a step that doesn't end
+                its episode. Where the large rewards come last, it makes the value range tight.
 
         Raises:
             InputError: The log is malformed or ambiguous. The message names the row and column.
@@ -228,6 +233,7 @@ class Dataset:
             else declarations.bounds("value_range", value_range),
             propensities=None if propensities is None else _rows(propensities, kept),
             own_actions=own_actions,
+            ongoing_reward_range=declarations.checked_ongoing(ongoing_reward_range, earned, ended),
         )
 
     def __post_init__(self) -> None:
@@ -269,8 +275,10 @@ class Dataset:
         return (min(low, 0.0), max(high, 0.0)) if self.can_terminate else (low, high)
 
     def value_range(self, gamma: float) -> tuple[float, float]:
-        """V_min and V_max: what the reward range, and any declared bounds, leave for a value."""
-        low, high = (end / (1 - gamma) for end in self.step_range)
+        """V_min and V_max. A value lies between going on for ever, and ending at once."""
+        low, high = (end / (1 - gamma) for end in self._ongoing_range)
+        if self.can_terminate:
+            low, high = min(low, self.step_range[0]), max(high, self.step_range[1])
         if self.value_bounds is None:
             return low, high
         if self.value_bounds[0] > high or self.value_bounds[1] < low:
@@ -280,22 +288,23 @@ class Dataset:
             )
         return max(low, self.value_bounds[0]), min(high, self.value_bounds[1])
 
-    def estimate_range(self, gamma: float) -> tuple[float, float]:
-        """The value range, with a lower top where only an episode's last step ever pays."""
-        low, high = self.value_range(gamma)
+    @cached_property
+    def _ongoing_range(self) -> tuple[float, float]:
+        """Undeclared, it is `step_range`, but ends at 0 where only an episode's last step pays."""
         pays = self.rewards > 0
-        if pays.any() and self.terminals[pays].all():
-            return low, max(low, min(high, self.reward_range[1]))
-        return low, high
+        only_ends_pay = self.value_bounds is None and pays.any() and self.terminals[pays].all()
+        low, high = self.step_range
+        return self.ongoing_reward_range or (low, 0.0 if only_ends_pay else high)
 
     def held_estimate(self, value: float, gamma: float) -> float:
         """The nearest value to this one that the log's rewards can add up to."""
-        return float(np.clip(value, *self.estimate_range(gamma)))
+        return float(np.clip(value, *self.value_range(gamma)))
 
     @cached_property
     def content_hash(self) -> str:
         """A digest of the transitions, start states, spaces, declared ranges and features."""
         declared = self.reward_range, self.can_terminate, *(self.value_bounds or ())
+        declared += (self.ongoing_reward_range,) * bool(self.ongoing_reward_range)
         digest = hashlib.sha256(repr(declared).encode())
         arrays = [getattr(self, name) for name in ROW_FIELDS]
         arrays += [self.episode_ids, self.initial_observations]

@@ -39,6 +39,17 @@ def checked_range(declared: tuple[float, float] | None, rewards: Array) -> tuple
     return low, high
 
 
+def checked_ongoing(
+    declared: tuple[float, float] | None, rewards: Array, terminals: Array
+) -> tuple[float, float] | None:
+    if declared is None:
+        return None
+    low, high = bounds("ongoing_reward_range", declared)
+    outside = ~terminals & ((rewards < low - 1e-6 * abs(low)) | (rewards > high + 1e-6 * abs(high)))
+    columns.refuse_first("rewards", rewards, outside, "is outside ongoing_reward_range")
+    return low, high
+
+
 def checked_behavior(probs: ArrayLike | None, states: Space, actions: Space) -> Array | None:
     if probs is None:
         return None

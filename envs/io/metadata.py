@@ -25,6 +25,7 @@ def metadata_json(data: Dataset, origin: str) -> str:
             "action_space": _stored(data.action_space),
             "reward_range": data.reward_range,
             "value_range": data.value_bounds,
+            "ongoing_reward_range": data.ongoing_reward_range,
             "can_terminate": data.can_terminate,
             "max_episode_steps": data.max_episode_steps,
             "features": None if data.features is None else data.features.tolist(),
@@ -40,10 +41,9 @@ def arguments_from_metadata(text: str | bytes) -> dict[str, Any]:
             raise ValueError("a newer pessibench wrote them. Upgrade to read it")
         spaces = {name: _space(stored[name]) for name in ("observation_space", "action_space")}
         facts = {name: stored[name] for name in ("reward_range", "can_terminate", "features")}
-        if limit := stored.get("max_episode_steps"):  # 1.0 stored neither of these
+        if limit := stored.get("max_episode_steps"):  # older files lack this and the next
             facts["max_episode_steps"] = int(limit)
-        if bounds := stored.get("value_range"):
-            facts["value_range"] = bounds
+        facts |= {n: stored[n] for n in ("value_range", "ongoing_reward_range") if stored.get(n)}
     except (ValueError, KeyError, TypeError, AssertionError, RecursionError) as error:
         raise InputError(f"its declarations can't be read: {error}") from error
     return spaces | facts | {"terminals_end_episodes": True}

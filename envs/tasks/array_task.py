@@ -54,7 +54,7 @@ def exact_task(
         InputError: An array has the wrong shape, or its chances don't sum to 1.
     """
     checked_options(gamma=gamma, max_episode_steps=max_episode_steps, score=score)
-    mdp = _mdp(transitions, columns.numbers("rewards", rewards), initial, terminal)
+    mdp = dense_mdp(transitions, columns.numbers("rewards", rewards), initial, terminal)
     spaces, states = (Discrete(mdp.states), Discrete(mdp.actions)), np.arange(mdp.states)
     given = {name: _with_ends_filled(b, mdp) for name, b in (behaviors or {}).items()}
     tables = {
@@ -98,7 +98,10 @@ def array_task(
     return task
 
 
-def _mdp(transitions: ArrayLike, rewards: Array, initial: Any, terminal: Any) -> FiniteMDP:
+def dense_mdp(
+    transitions: ArrayLike, rewards: Array, initial: Any = None, terminal: Any = None
+) -> FiniteMDP:
+    """From the arrays that `exact_task` takes, which this checks."""
     if rewards.ndim < 2 or rewards.shape[2:] not in ((), rewards.shape[:1]):
         raise InputError(f"rewards must have shape (S, A) or (S, A, S), not {rewards.shape}")
     states, actions = rewards.shape[:2]

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
+from scipy.special import softmax
 
 from ..coverage.levels import Level
 from ..coverage.measures import density_ratio, policy_coverage
@@ -21,11 +22,12 @@ from ..simulator import Evaluation
 from ..streams import stream
 from ..types import Array
 from .mdp import FiniteEnv, FiniteMDP
-from .task import EXPLORATION, Task
+from .task import BEHAVIORS, EXPLORATION, Task
 
 _MEDIUM_SCORE = 50
 _STITCH_BASE_SCORE = 25
 _STITCH_PIECES = 3
+_SHARPNESSES = np.geomspace(0.01, 1e6, 2048)
 _EPISODES_AT_ONCE, _PAIRS_AT_ONCE = 256, 4096
 _COLUMNS = ("episode_ids", "observations", "actions", "rewards", "next_observations")
 
@@ -35,7 +37,8 @@ class ExactTask(Task):
 
     `logged` holds any behaviours that come with the problem, each an (S, A) table of
     probabilities. The first of them is then the default. `coordinates` (S, width) describes the
-    states, for the form of the task in which they are seen as vectors.
+    states, for the form of the task in which they are seen as vectors. A task that never ends is
+    `discounted` in any case.
     """
 
     def __init__(
@@ -45,10 +48,11 @@ class ExactTask(Task):
         *,
         gamma: float,
         max_episode_steps: int,
-        default_size: int,
+        default_size: int = 2000,
         features: Array | None = None,
         logged: Mapping[str, Array] | None = None,
         coordinates: Array | None = None,
+        discounted: bool = False,
     ) -> None:
         self.name = name
         self.mdp = mdp
@@ -58,8 +62,8 @@ class ExactTask(Task):
         self.features = features
         self.coordinates = coordinates
         self._tables = {label: table[None] for label, table in (logged or {}).items()}
-        self.discounted = not mdp.terminal.any()
-        self.behaviors = tuple(dict.fromkeys([*EXPLORATION, *self._tables]))
+        self.discounted = discounted or not mdp.terminal.any()
+        self.behaviors = tuple(dict.fromkeys([*BEHAVIORS, *self._tables]))
         self.default_behavior = next(iter(self._tables), "medium-broad")
 
     @cached_property
@@ -156,6 +160,8 @@ class ExactTask(Task):
 
     def _behavior_tables(self, behavior: str) -> Array:
         """The policies of which each episode follows one, shape (policies, S, A)."""
+        if behavior not in self._tables and behavior.startswith("soft-"):
+            self._tables[behavior] = self._softened(float(behavior.removeprefix("soft-")))[None]
         if behavior not in self._tables:
             if behavior == "stitch":
                 choices = self._stitch_pieces()
@@ -166,6 +172,19 @@ class ExactTask(Task):
             tables = [self._exploring(actions, EXPLORATION[behavior]) for actions in choices]
             self._tables[behavior] = np.stack(tables)
         return self._tables[behavior]
+
+    def _softened(self, score: float) -> Array:
+        """The softmax of Q*, at the temperature that gives this score."""
+        q, (uniform, best) = self.mdp.optimal_q(self.gamma), self.reference
+        q = q / (np.ptp(q[~self.mdp.terminal], axis=1).max() or 1.0)
+
+        def surplus(notch: int) -> float:
+            reached = self._return(softmax(_SHARPNESSES[notch] * q, axis=1))
+            return reached - uniform - (best - uniform) * score / 100
+
+        # From a fixed list, so that rounding on another CPU can't change the data.
+        notch = bisect_left(range(len(_SHARPNESSES) - 1), 0.0, key=surplus)
+        return np.asarray(softmax(_SHARPNESSES[notch] * q, axis=1))
 
     def _flawed_actions(self, score: float) -> Array:
         """The optimal actions, with wrong ones put in state by state until `score` is nearest."""
@@ -247,6 +266,7 @@ class ExactTask(Task):
             observation_space=Discrete(self.mdp.states),
             action_space=Discrete(self.mdp.actions),
             reward_range=self.mdp.reward_range,
+            ongoing_reward_range=self.mdp.ongoing_reward_range,
             value_range=self.value_range,
             can_terminate=bool(self.mdp.terminal.any()),
             features=self.features,

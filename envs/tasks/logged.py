@@ -134,6 +134,7 @@ def logged_task(
     reference: tuple[Finite, Finite] | None = None,
     reward_range: tuple[Finite, Finite] | None = None,
     value_range: tuple[Finite, Finite] | None = None,
+    ongoing_reward_range: tuple[Finite, Finite] | None = None,
     can_terminate: bool | None = None,
     terminals_end_episodes: bool | None = None,
 ) -> UnloadedTask:
@@ -163,6 +164,7 @@ def logged_task(
             **declared,
             "reward_range": reward_range,
             "value_range": value_range,
+            "ongoing_reward_range": ongoing_reward_range,
             "can_terminate": can_terminate,
             "terminals_end_episodes": terminals_end_episodes,
         },

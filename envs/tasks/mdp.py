@@ -40,6 +40,21 @@ class FiniteMDP:
         return float(low + self._on_moves.min()), float(high + self._on_moves.max())
 
     @cached_property
+    def ongoing_reward_range(self) -> tuple[float, float] | None:
+        """Of the steps that don't end the episode, in an MDP where some do."""
+        if not self.terminal.any():
+            return None
+        pairs = np.repeat(np.arange(self.success.size), np.diff(self.transitions.indptr))
+        arrivals = self.transitions.indices
+        goes_on = ~self.terminal[pairs // self.actions] & ~self.terminal[arrivals]
+        if not goes_on.any():
+            return 0.0, 0.0
+        certain = (self.arrival[arrivals] + self._on_moves)[goes_on]
+        return float(certain.min()), float(
+            (certain + (self.success.flat[pairs[goes_on]] > 0)).max()
+        )
+
+    @cached_property
     def mean_rewards(self) -> Array:
         on_arrival = (self.transitions @ self.arrival).reshape(self.states, -1)
         weighted = self.transitions.data * self._on_moves
@@ -113,11 +128,13 @@ class FiniteMDP:
         opposite = replace(
             self, success=-self.success, arrival=-self.arrival, move_rewards=-self._on_moves
         )
-        return -opposite._highest_q(gamma), self._highest_q(gamma)
+        least, most = (mdp.optimal_q(gamma)[~self.terminal].max() for mdp in (opposite, self))
+        return -float(least), float(most)
 
-    def _highest_q(self, gamma: float) -> float:
+    def optimal_q(self, gamma: float) -> Array:
+        """Q*, shape (S, A)."""
         best = np.eye(self.actions)[self.optimal_actions(gamma)]
-        return float(self.backup(self.values(best, gamma), gamma)[~self.terminal].max())
+        return self.backup(self.values(best, gamma), gamma)
 
     def start(self, count: int, rng: np.random.Generator) -> Array:
         return rng.choice(self.states, size=count, p=self.initial)

@@ -19,7 +19,18 @@ from ..policy import Mixture, Policy
 from ..simulator import Evaluation
 from ..types import Array, Count, Discount
 
-#: The behaviour sweep from uniform to narrow, with each level's chance of a uniform action.
+#: The behaviours of an exact task, from uniform to narrow.
+BEHAVIORS = (
+    "random",
+    "soft-30",
+    "medium-broad",
+    "expert-broad",
+    "soft-70",
+    "stitch",
+    "medium",
+    "expert",
+)
+#: The chance of a uniform action, in those that otherwise follow one choice of actions.
 EXPLORATION = {
     "random": 1.0,
     "medium-broad": 0.5,

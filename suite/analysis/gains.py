@@ -1,4 +1,4 @@
-"""What each agent gains over a control, on the same data."""
+"""What each agent gains over a baseline, on the same data."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -14,7 +14,7 @@ KINDS = {
     "policy constraint": "keeps the policy close to the logged actions, or copies them",
     "model": "plans in a learnt model that punishes what it doesn't know",
     FLOOR: "only values unseen actions at the lowest possible value",
-    "none": "is a control, with no pessimism",
+    "none": "is a baseline, with no pessimism",
 }
 
 

@@ -23,7 +23,7 @@ _COLUMNS = [
         for end in ("", "_low", "_high")
     ),
     *("metric", "function_class", "settings", "seed_means"),
-    *("kind", "regret", "worst_regret", "tasks", "left_out"),
+    *("kind", "regret", "worst_regret", "tasks", "left_out", "train_seconds"),
 ]
 _LEVEL = ["task", "level"]
 _THRESHOLDS = np.arange(-20, 101, 5)
@@ -32,7 +32,7 @@ _THRESHOLDS = np.arange(-20, 101, 5)
 def leaderboard(grouped: Grouped, protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Each group's agents, by their mean. `left_out` names the experiment's other agents."""
     agents = {agent for runs in protocols.values() for agent in runs["agent"]}
-    best = {name: _cell_means(runs).groupby(_LEVEL).max() for name, runs in protocols.items()}
+    best = {name: _regime_means(runs).groupby(_LEVEL).max() for name, runs in protocols.items()}
     rows = [
         row
         | {"protocol": protocol, "group": group, "tasks": json.dumps(sorted(set(runs["task"])))}
@@ -47,14 +47,16 @@ def improvement_table(grouped: Grouped) -> pd.DataFrame:
     """How often, and by how much, `agent` beats `rival` on the same data. Each pair comes once."""
     rows = []
     for place, runs in grouped.items():
-        results = runs.pivot(index=CELL, columns="agent", values="result")
+        results = runs.pivot(index=[*CELL, "in_family"], columns="agent", values="result")
         cells, (agents, differences) = results.index.to_frame(), paired_differences(runs)
         tests = np.dstack([differences.means, *differences.intervals(), differences.p_values()])
+        tests = np.dstack([tests, *paired_differences(runs, these_tasks=True)[1].intervals()])
         for (i, agent), (j, rival) in combinations(enumerate(agents), 2):
             won = wins(results[agent].to_numpy(), results[rival].to_numpy())
             rows.append((*place, agent, rival, *summarise(mean, cells, won), *tests[i, j]))
     columns = ["protocol", "group", "agent", "rival", "probability", "ci_low", "ci_high"]
     columns += ["difference", "difference_low", "difference_high", "p_value"]
+    columns += ["these_tasks_low", "these_tasks_high"]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -86,7 +88,7 @@ def _ranked(runs: pd.DataFrame, best: "pd.Series[float]") -> list[dict[str, Any]
     return sorted(rows, key=lambda row: -np.nan_to_num(row["mean"], nan=-np.inf))
 
 
-def _cell_means(runs: pd.DataFrame) -> "pd.Series[float]":
+def _regime_means(runs: pd.DataFrame) -> "pd.Series[float]":
     return runs.groupby([*_LEVEL, "agent"])["result"].mean()
 
 
@@ -106,6 +108,7 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
     seeds = by_task.groupby("seed").mean()[on_every_task].round(1)
     return row | {
         "runs": len(runs),
+        "train_seconds": runs.groupby("task")["train_seconds"].mean().mean(),
         "failed": int((runs["status"] != "ok").sum()),
         "metric": runs["metric"].iloc[0],
         "function_class": "+".join(sorted(set(runs["function_class"]))),

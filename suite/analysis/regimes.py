@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ...envs.coverage.levels import Level
-from ...envs.tasks.task import EXPLORATION
+from ...envs.tasks.task import BEHAVIORS
 from ..storage.results import LEVEL
 from .scores import on_shared_cells, paired_differences, summarise
 from .statistics import mean
@@ -62,7 +62,7 @@ class TaskMap:
     @property
     def behaviors(self) -> list[str]:
         """From broad to narrow. A task's own logging policy goes in the middle."""
-        known = list(EXPLORATION)
+        known = list(BEHAVIORS)
 
         def place(behavior: str) -> tuple[float, str]:
             name = behavior.partition(",")[0]

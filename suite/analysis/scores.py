@@ -1,7 +1,7 @@
 """Runs made ready for statistics: one number for each, and the groups that can be ranked."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from ..storage.results import LEVEL
 from .kinds import kind_by_name
 from .paired import Differences
-from .statistics import Statistic, with_interval
+from .statistics import Statistic, mean, with_interval
 
 ALL_TASKS, EXACT_TASKS = "all", "exact tasks"
 #: Under this many seeds, an interval is too narrow to stand without the seeds beside it.
 FEW_SEEDS = 10
+_FEWEST_FAMILIES = 4
 #: The columns that identify a cell. `level` numbers the combinations of sweeps.
 CELL = ["task", "level", "seed"]
 
@@ -42,8 +43,14 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
         result=result.fillna(lowest),
         baseline=baseline,
         lowest=lowest,
+        in_family=runs["instance"].groupby(runs["task"]).transform("nunique") > 1,
         function_class=classes.replace("", "other"),
     )
+
+
+def are_families(runs: pd.DataFrame) -> bool:
+    """Whether the tasks stand for others, so that intervals and ranks allow for their choice too."""
+    return "in_family" in runs and runs["task"][runs["in_family"]].nunique() >= _FEWEST_FAMILIES
 
 
 def summarise(
@@ -58,25 +65,45 @@ def summarise(
         rows, columns = (np.unique(key[own], return_inverse=True)[1] for key in (seeds, levels))
         strata.append(np.full((rows.max() + 1, columns.max() + 1), np.nan))
         strata[-1][rows, columns] = numbers[own]
-    return with_interval(statistic, strata)
+    if statistic is mean and not any(np.isnan(table).any() for table in strata):
+        strata = [table.mean(axis=1, keepdims=True) for table in strata]  # the same, but sooner
+    return with_interval(statistic, strata, over_tasks=are_families(runs))
 
 
-def paired_differences(runs: pd.DataFrame) -> tuple[list[str], Differences]:
-    """The agents, who must have run on the same cells, and the differences between their means."""
+def paired_differences(
+    runs: pd.DataFrame, *, these_tasks: bool = False
+) -> tuple[list[str], Differences]:
+    """The agents, who must have run on the same cells, and the differences between their means.
+
+    For `these_tasks` alone, only the seeds count as drawn, even if the tasks are families.
+    """
     by_seed = runs.pivot_table("result", ["task", "seed"], "agent")
     tasks = [own.to_numpy() for _, own in by_seed.groupby("task")]
+    if are_families(runs) and not these_tasks:
+        tasks = [np.array([table.mean(axis=0) for table in tasks])]
     return list(by_seed.columns), Differences.of(tasks)
 
 
-def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """All tasks, the exact ones, each class, and each task. A group's agents ran on the same cells.
+def named_groups(manifest: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The tasks in each of an experiment's `groups`, and in each task's own combination of them."""
+    named = defaultdict(list)
+    for task in manifest.get("experiment", {}).get("tasks", ()):
+        own = task.get("groups", [])
+        for name in dict.fromkeys([*own[:1], ", ".join(own), *own]) if own else ():
+            named[name].append(task["label"])
+    return named
 
-    Tasks are pooled only where the same agents ran on them. A group that repeats one is left out.
+
+def groups(runs: pd.DataFrame, named: Mapping[str, list[str]]) -> dict[str, pd.DataFrame]:
+    """The `named` groups, all tasks, the exact ones, each class, and each task.
+
+    A group's agents ran on the same cells, so tasks are pooled only where the same agents ran on
+    them. A group that repeats one is left out.
     """
     tasks = {str(name): on_shared_cells(own) for name, own in runs.groupby("task")}
     pooled = {}
     known = {tuple(own.index) for own in tasks.values()}
-    for name, own in _pools(runs[runs["metric"] == "score"]):
+    for name, own in _pools(runs[runs["metric"] == "score"], named):
         shared = on_shared_cells(own)
         if shared["agent"].nunique() > 1 and tuple(shared.index) not in known:
             known.add(tuple(shared.index))
@@ -84,9 +111,12 @@ def groups(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return pooled | {name: own for name, own in tasks.items() if len(own)}
 
 
-def _pools(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+def _pools(
+    runs: pd.DataFrame, named: Mapping[str, list[str]]
+) -> Iterator[tuple[str, pd.DataFrame]]:
     is_exact = runs["concentrability"].notna().groupby(runs["task"]).transform("any")
-    for title, own in ((ALL_TASKS, runs), (EXACT_TASKS, runs[is_exact])):
+    chosen = [(name, runs[runs["task"].isin(tasks)]) for name, tasks in named.items()]
+    for title, own in (*chosen, (ALL_TASKS, runs), (EXACT_TASKS, runs[is_exact])):
         yield title, own[own.groupby("agent")["task"].transform("nunique") == own["task"].nunique()]
     classes = [(f"{name} class", own) for name, own in runs.groupby("function_class")]
     for title, own in [("every class", runs), *classes]:

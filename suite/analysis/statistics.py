@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.special import comb
 
 from ...envs.streams import stream
@@ -60,13 +61,22 @@ def expected_best(scores: Array) -> Array:
     return np.asarray(np.sort(scores, axis=-1) @ (comb(below, tried - 1) / comb(size, tried)))
 
 
-def with_interval(statistic: Statistic, strata: Sequence[Array]) -> tuple[Any, Any, Any]:
+def with_interval(
+    statistic: Statistic, strata: Sequence[Array], *, over_tasks: bool = False
+) -> tuple[Any, Any, Any]:
     """The mean over tasks of each task's statistic, and a 95% percentile bootstrap interval.
 
     Each stratum is one task's (seeds, levels) table. Whole seeds are resampled within each task,
     because a seed's levels share their data. With a single seed anywhere, there is no interval.
+
+    `over_tasks` takes the tasks themselves for a sample. They are few, so it gives a t interval.
     """
-    estimate = mean(np.stack([statistic(table.ravel()) for table in strata], axis=-1))[()]
+    of_tasks = np.stack([statistic(table.ravel()) for table in strata], axis=-1)
+    estimate = mean(of_tasks)[()]
+    if over_tasks:
+        error = np.nanstd(of_tasks, axis=-1, ddof=1) / np.sqrt(len(strata))
+        reach = stats.t.isf(0.025, len(strata) - 1) * error
+        return estimate, estimate - reach, estimate + reach
     if min((~np.isnan(table)).any(axis=1).sum() for table in strata) < 2:
         return estimate, estimate * np.nan, estimate * np.nan
     rng = stream(0, "bootstrap")

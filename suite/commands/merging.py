@@ -24,6 +24,7 @@ from ..storage.results import (
     grid_columns,
     read_manifest,
     read_runs,
+    runs_file,
     write_results,
 )
 from ..storage.study_tables import read_studies, table_name
@@ -96,7 +97,7 @@ def _of_chosen(
     """The rows of the file `name` that belong to these runs, each from its run's own folder."""
     parts, key = [], [*RUN_KEY, *places]
     for folder in runs[_FOLDER].unique():
-        if (path := Path(folder, name)).is_file():
+        if path := runs_file(Path(folder), name):
             table = Table(path, key, key)
             rows = table.with_numbers([*NUMERIC_SWEEPS, "seed", *places]).join(table.others)
             parts.append(rows.merge(runs.loc[runs[_FOLDER] == folder, RUN_KEY]))

@@ -35,7 +35,8 @@ def rebuilt(experiment: Experiment, row: Mapping[Any, Any], device: str) -> Rebu
     if (label := str(row["task"])) not in entries:
         raise InputError(f"{experiment.name}: {unknown('task', label, entries)}")
     agent = configured(method_named(str(row["method"])), json.loads(row["params"]))
-    task, seed = entries[label].open(), int(row["seed"])
+    seed = int(row["seed"])
+    task = entries[label].at(seed).open()
     with job_conditions():
         data = task.dataset_at(_level(entries[label], row), seed)
     if data.content_hash != row["data_hash"]:

@@ -63,6 +63,17 @@ class TaskEntry:
     code: UserCode
     #: The number of seeds, where that differs from the experiment's.
     seeds: int | None = None
+    #: The names of the sets of tasks that it is ranked with.
+    groups: tuple[str, ...] = ()
+    #: In a family, where each seed has an instance of its own: from the seed to that task.
+    instance_of: Callable[[int], Task] | None = None
+
+    def at(self, seed: int) -> Self:
+        """The entry with this seed's instance as its task."""
+        if self.instance_of is None:
+            return self
+        source = self.source | {"instance": seed}
+        return replace(self, task=self.instance_of(seed), source=source, instance_of=None)
 
     @property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
@@ -90,7 +101,7 @@ class TaskEntry:
         return self.task.read() if isinstance(self.task, UnloadedTask) else self.task
 
     def answers_to(self, name: str) -> bool:
-        return name in (self.label, self.source.get("name"))
+        return name in (self.label, self.source.get("name"), *self.groups)
 
 
 @dataclass(frozen=True)
@@ -190,6 +201,7 @@ class Experiment:
             "tasks": [
                 t.source
                 | {"label": t.label, "gamma": t.task.gamma, "seeds": len(self.seeds_of(t))}
+                | ({"groups": t.groups} if t.groups else {})
                 | {"levels": [level.changes for level in t.levels]}
                 for t in self.tasks
             ],

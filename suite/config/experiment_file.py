@@ -5,6 +5,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -92,6 +93,7 @@ class _TaskTable(BaseModel):
     label: str | None = None
     file: str | None = None
     seeds: Count | None = None
+    groups: _OneOrMore[str] = []
     size: _OneOrMore[Count] | None = None
     behavior: _OneOrMore[str] | None = None
 
@@ -242,25 +244,41 @@ def _tasks(
     """Tables that describe the same task are joined, so that each can sweep something else."""
     entries: list[TaskEntry] = []
     for table in tables:
-        source = table.model_dump(exclude={"seeds", *Level._fields}, exclude_none=True)
+        source = table.model_dump(exclude={"seeds", "groups", *Level._fields}, exclude_none=True)
         index = next((k for k, e in enumerate(entries) if e.source == source), len(entries))
         if index == len(entries):
-            builder, task = _task(table, folder)
-            label = checked_label(table.label or task.name)
+            is_family = source.get("instance") == "seed"
+            instance_of = partial(_instance, table, folder) if is_family else None
+            builder, task = _task(
+                table.model_copy(update={"instance": 1} if is_family else {}), folder
+            )
+            name = task.name.replace("instance=1", 'instance="seed"') if is_family else task.name
+            label = checked_label(table.label or name)
             code = loaded[folder / table.file] if table.file else UserCode()
-            entries.append(TaskEntry(label, task, source, (), builder, code))
+            entries.append(
+                TaskEntry(label, task, source, (), builder, code, instance_of=instance_of)
+            )
         entry = entries[index]
         levels = _levels(table, entry.task)
         if table.seeds and entry.seeds and table.seeds != entry.seeds:
             raise InputError(f"{entry.label} is given both {entry.seeds} and {table.seeds} seeds")
         joined = tuple(dict.fromkeys([*entry.levels, *levels]))
-        entries[index] = replace(entry, levels=joined, seeds=table.seeds or entry.seeds)
+        groups = tuple(dict.fromkeys([*entry.groups, *map(checked_label, table.groups)]))
+        entries[index] = replace(
+            entry, levels=joined, seeds=table.seeds or entry.seeds, groups=groups
+        )
     for label, uses in Counter(entry.label for entry in entries).items():
         if uses > 1:
             raise InputError(
                 f"{uses} different tasks are called {label!r}. Give each its own label"
             )
     return tuple(entries)
+
+
+def _instance(table: _TaskTable, folder: Path, seed: int) -> Task:
+    task = _task(table.model_copy(update={"instance": seed}), folder)[1]
+    assert isinstance(task, Task)
+    return task
 
 
 def _levels(table: _TaskTable, task: Task | UnloadedTask) -> list[Level]:

@@ -73,6 +73,7 @@ def estimated_task(
     max_episode_steps: Count | None = None,
     reward_range: tuple[Finite, Finite] | None = None,
     value_range: tuple[Finite, Finite] | None = None,
+    ongoing_reward_range: tuple[Finite, Finite] | None = None,
     can_terminate: bool | None = None,
     terminals_end_episodes: bool | None = None,
 ) -> EstimatedTask:
@@ -82,6 +83,7 @@ def estimated_task(
         max_episode_steps=max_episode_steps,
         reward_range=reward_range,
         value_range=value_range,
+        ongoing_reward_range=ongoing_reward_range,
         can_terminate=can_terminate,
         terminals_end_episodes=terminals_end_episodes,
     )

@@ -44,6 +44,6 @@ def typical_value(data: Dataset, gamma: float) -> float:
 def value_limits(data: Dataset, gamma: float) -> tuple[float, float]:
     """V_min and V_max. Undiscounted, no policy is taken to outlast the longest logged episode."""
     if gamma < 1 and not (data.terminals.all() or time_limit(data)):
-        return data.estimate_range(gamma)
+        return data.value_range(gamma)
     length = float((gamma ** np.arange(longest_episode(data))).sum())
     return data.step_range[0] * length, data.step_range[1] * length

@@ -11,7 +11,7 @@ from ..config.experiment import Experiment, TaskEntry
 from .jobs import Cell
 from .pool import Pool
 
-_STACK_MEMBERS = 12
+_STACK_MEMBERS = 16
 _STACK_ROWS = 2_000_000
 _EPISODE_ROWS = 200  # a guess, for levels that are sized in trajectories
 _Item = TypeVar("_Item")
@@ -34,7 +34,11 @@ def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGrou
     found = []
     for entry in experiment.tasks:
         if any(agent.runs_on(entry) for agent in experiment.agents):
-            groups = _task_groups(entry, experiment.seeds_of(entry), pool, warn)
+            seeds = experiment.seeds_of(entry)
+            instances = [[seed] for seed in seeds] if entry.instance_of else [[*seeds]]
+            groups = [
+                g for own in instances for g in _task_groups(entry.at(own[0]), own, pool, warn)
+            ]
             found += [((k + 0.5) / len(groups), group) for k, group in enumerate(groups)]
     # Tasks take turns, so that the pace so far is a fair guide to the time left.
     return [group for _, group in sorted(found, key=lambda item: item[0])]
@@ -61,7 +65,7 @@ def even_parts(items: list[_Item], most: int) -> list[list[_Item]]:
     return [items[first:end] for first, end in pairwise(edges)]
 
 
-def _task_groups(entry: TaskEntry, seeds: range, pool: Pool, warn: Warn) -> list[CellGroup]:
+def _task_groups(entry: TaskEntry, seeds: list[int], pool: Pool, warn: Warn) -> list[CellGroup]:
     task = entry.open()
     for warning in task.log.warnings if task.log else ():
         warn(f"{entry.label}: {warning}")

@@ -197,7 +197,7 @@ def _runaway(policy: Policy | Mixture, peak: float, data: Dataset, gamma: float)
     # Values far below the range are pessimism. Far above it, they can only have run away.
     if peak > high + max(high - low, abs(high)):
         return f"Q reached {peak:.3g}, but no value can pass {high:.3g}"
-    (low, high), estimate = data.estimate_range(gamma), policy.value_estimate
+    estimate = policy.value_estimate
     rounding = 1e-6 * max(abs(low), abs(high))
     if estimate is not None and not low - rounding <= estimate <= high + rounding:
         return f"its estimate is {estimate:.3g}, but values lie from {low:.3g} to {high:.3g}"

@@ -25,6 +25,7 @@ def run_record(
         **vars(result),
         "seed": cell.seed,
         "task": group.task.label,
+        "instance": group.task.source.get("instance"),
         "gamma": group.task.task.gamma,
         "agent": entry.label,
         "setting": entry.setting,

@@ -37,7 +37,9 @@ def conditions_table(
     if len(maps) > 1 and sum(len(own.regimes) for own in maps) > _MOST_REGIMES:
         for own in maps:
             rows = board[board["group"] == own.task]
-            conditions[own.task,] = rows.assign(tied_for_best=rows["rank"] == 1)
+            conditions[own.task,] = rows.assign(
+                tied_for_best=rows["rank"] == 1, ci_low=rows["mean_low"], ci_high=rows["mean_high"]
+            )
     else:
         by_place = regimes.groupby(["task", "unit", "behavior", "size"])
         for own in maps:
@@ -57,5 +59,7 @@ def _entries(rows: pd.DataFrame) -> dict[str, str]:
         number = rounded(row["mean"])
         mark = r"\textbf" if number == best else r"\underline" if row["tied_for_best"] else ""
         number = number.replace("-", "$-$")
-        entries[row["agent"]] = f"{mark}{{{number}}}" if mark else number
+        reach = rounded((row["ci_high"] - row["ci_low"]) / 2)
+        interval = reach and rf"{{\scriptsize$\,\pm${reach}}}"
+        entries[row["agent"]] = (f"{mark}{{{number}}}" if mark else number) + interval
     return entries

@@ -20,7 +20,16 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "-": "-{}"},
 }
-_ON_THE_TERMINAL = ["rank", "agent", "mean", "95% interval", "regret", "at worst", "failed"]
+_ON_THE_TERMINAL = [
+    "rank",
+    "agent",
+    "mean",
+    "95% interval",
+    "regret",
+    "at worst",
+    "cost (s)",
+    "failed",
+]
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,7 @@ def _shown(row: Mapping[Any, Any]) -> dict[str, str]:
         "IQM": rounded(row["iqm"]),
         "worst tenth": rounded(row["worst_decile"]),
         "% below behaviour": rounded(100 * row["below_behavior"]),
+        "cost (s)": "" if pd.isna(row["train_seconds"]) else f"{row['train_seconds']:.2g}",
         "settings": "" if row["protocol"] == "default" else str(row["settings"]),
         "runs": str(row["runs"]),
         "failed": str(row["failed"]),

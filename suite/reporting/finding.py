@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 import pandas as pd
 
 from ..analysis.regimes import TaskMap, is_worth_a_map
-from ..analysis.scores import EXACT_TASKS
+from ..analysis.scores import ALL_TASKS, EXACT_TASKS
 
 
 def listed(names: Iterable[str]) -> str:
@@ -16,11 +16,15 @@ def listed(names: Iterable[str]) -> str:
 
 
 def main_rows(board: pd.DataFrame) -> pd.DataFrame:
-    """The table to show first: of the first protocol, the exact tasks, or else its first group."""
+    """The table to show first: of the first protocol, the exact tasks, or else its first group.
+
+    An experiment's own groups come before those.
+    """
     if board.empty:
         return board
     rows = board[board["protocol"] == board["protocol"].iloc[0]]
-    group: str = EXACT_TASKS if EXACT_TASKS in set(rows["group"]) else rows["group"].iloc[0]
+    group: str = rows["group"].iloc[0]
+    group = EXACT_TASKS if group == ALL_TASKS and EXACT_TASKS in set(rows["group"]) else group
     main: pd.DataFrame = rows[rows["group"] == group]
     return main
 

@@ -20,10 +20,17 @@ from ..analysis.protocols import (
 )
 from ..analysis.published import published_table
 from ..analysis.regimes import regime_table, task_maps
-from ..analysis.scores import groups, scored
+from ..analysis.scores import groups, named_groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
 from ..storage.output_folder import OutputFolder, writing_to
-from ..storage.results import csv_text, read_curves, read_manifest, read_runs, runs_file
+from ..storage.results import (
+    csv_text,
+    read_curves,
+    read_manifest,
+    read_runs,
+    runs_file,
+    with_timings,
+)
 from ..storage.study_tables import file_stem, read_studies
 from ..study import study_named, study_names
 from .conditions_table import conditions_table
@@ -46,7 +53,10 @@ class _Results:
     """The part of a folder that a view shows."""
 
     def __init__(self, folder: Path, view: View) -> None:
-        self.runs, self.manifest = view.narrowed(scored(read_runs(folder))), read_manifest(folder)
+        self.runs, self.manifest = (
+            view.narrowed(scored(with_timings(read_runs(folder), folder))),
+            read_manifest(folder),
+        )
         self.curves, self.grid = read_curves(folder), grid_runs(self.runs)
         selector = self.manifest.get("experiment", {}).get("selector")
         self.protocols = view.protocols(by_protocol(self.runs, selector))
@@ -155,8 +165,9 @@ def _print_summary(found: Sequence[str], tables: Tables) -> None:
 
 def _tables(results: _Results) -> dict[str, pd.DataFrame]:
     protocols, audit = results.protocols, audit_table(results.audited)
+    named = named_groups(results.manifest)
     grouped = {
-        (name, g): own for name, runs in protocols.items() for g, own in groups(runs).items()
+        (name, g): own for name, runs in protocols.items() for g, own in groups(runs, named).items()
     }
     detailed = {place: runs for place, runs in grouped.items() if place[0] == results.protocol}
     detailed |= {place: runs for place, runs in grouped.items() if runs["task"].nunique() > 1}

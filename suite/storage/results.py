@@ -23,7 +23,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 #: What `report` reads, and so can go under no other name.
 RUN_FILES = ("runs.csv", "timings.csv", "curves.csv", MANIFEST)
-_PACKED_RUNS = "runs.csv.gz"
+#: These may be compressed, as NAME.gz.
+_PACKABLE = RUN_FILES[:2]
 STATUSES = ("ok", "diverged", "failed", "skipped")
 LEVEL = list(Level._fields)
 RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
@@ -36,7 +37,7 @@ RUN_COLUMNS = [
     *("task", *LEVEL, "transitions", "gamma", "agent", "setting", "method", "function_class"),
     *("params", "seed", "status", "message", "scored"),
     *("return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_COVERAGE),
-    *("data_hash", *_FORMS, "kind"),
+    *("data_hash", *_FORMS, "kind", "instance"),
 ]
 CURVE_COLUMNS = ["step", "return", "score", "value_estimate"]
 _MEASURED = ["return", "score", "behavior_return", "behavior_score", *_VALUES, *SELECTORS, *_FORMS]
@@ -51,7 +52,17 @@ _TAKEN = {
 }
 #: What a column holds where a table leaves it out.
 _LEFT_OUT = {name: str(value) for name, value in Level._field_defaults.items()} | dict.fromkeys(
-    ["setting", "transitions", *_ABOUT_AGENT, *_VALUES, *SELECTORS, *_COVERAGE, *_FORMS], ""
+    [
+        "setting",
+        "transitions",
+        "instance",
+        *_ABOUT_AGENT,
+        *_VALUES,
+        *SELECTORS,
+        *_COVERAGE,
+        *_FORMS,
+    ],
+    "",
 )
 
 
@@ -99,7 +110,7 @@ def run_tables(
         curves = curves[[*RUN_KEY, *CURVE_COLUMNS, *metrics]]
     return {
         "runs.csv": runs.reindex(columns=[*RUN_COLUMNS, *saved, *grid_columns(runs)]),
-        "timings.csv": table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(3),
+        "timings.csv": table[[*RUN_KEY, "train_seconds", "evaluate_seconds"]].round(4),
         "curves.csv": curves,
     }
 
@@ -112,10 +123,10 @@ def write_results(
     If that would lose a row or another experiment's manifest, the old files are kept first.
     """
     texts = {name: None if table is None else csv_text(table) for name, table in tables.items()}
-    replacing = texts | {_PACKED_RUNS: texts.get("runs.csv")}
+    replacing = texts | {f"{name}.gz": texts.get(name) for name in _PACKABLE}
     folder.require_free([MANIFEST, *(name for name, text in texts.items() if text)])
     # Times differ whenever runs are made again, and are no result.
-    measured = [name for name in replacing if folder.holds(name) and name != "timings.csv"]
+    measured = [name for name in replacing if folder.holds(name) and "timings" not in name]
     earlier = read_manifest(folder.path).get("experiment", manifest["experiment"])
     if earlier.get("name") != manifest["experiment"]["name"] or any(
         _loses_rows(folder.path / name, replacing[name]) for name in measured
@@ -126,7 +137,8 @@ def write_results(
             folder.remove(name)
         else:
             folder.write(name, text)
-    folder.remove(_PACKED_RUNS)
+    for name in _PACKABLE:
+        folder.remove(f"{name}.gz")
     text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
     folder.write(MANIFEST, text + "\n")
 
@@ -146,9 +158,18 @@ def _loses_rows(path: Path, text: str | None) -> bool:
     return not old_rows.isin(new_rows).all()
 
 
-def runs_file(folder: Path) -> Path | None:
-    """runs.csv or, failing that, a compressed one."""
-    return next(filter(Path.is_file, (folder / "runs.csv", folder / _PACKED_RUNS)), None)
+def runs_file(folder: Path, name: str = "runs.csv") -> Path | None:
+    """That table or, failing that, a compressed one."""
+    return next(filter(Path.is_file, (folder / name, folder / f"{name}.gz")), None)
+
+
+def with_timings(runs: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """The runs with their `train_seconds`, where the folder has those."""
+    if not (path := runs_file(folder, "timings.csv")):
+        return runs.assign(train_seconds=np.nan)
+    table = Table(path, [*RUN_KEY, "train_seconds"], RUN_KEY)
+    timings = table.with_numbers([*NUMERIC_SWEEPS, "seed", "train_seconds"])
+    return runs.merge(timings, how="left", on=RUN_KEY)
 
 
 def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
@@ -156,7 +177,7 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
     read_manifest(folder)
     if not (path := runs_file(folder)):
         raise InputError(f"{folder} has no runs.csv")
-    used = [*RUN_KEY, "transitions", "function_class", "status", *_MEASURED, *_COVERAGE]
+    used = [*RUN_KEY, "transitions", "instance", "function_class", "status", *_MEASURED, *_COVERAGE]
     runs = Table(path, RUN_COLUMNS if whole else [*used, *_ABOUT_AGENT], RUN_KEY)
     status = runs.rows["status"]
     runs.refuse(~status.isin(STATUSES), "status", f"is not one of {', '.join(STATUSES)}")

@@ -24,7 +24,7 @@ _FIGURES = (
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
     "runs.csv": _RUN_TABLE,
-    "runs.csv.gz": rb"\x1f\x8b",
+    **dict.fromkeys(("runs.csv.gz", "timings.csv.gz"), rb"\x1f\x8b"),
     "curves.csv": _RUN_TABLE,
     "timings.csv": _RUN_TABLE,
     "study_*.csv": rb"([a-z_]+,)+seed,",

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import brentq
 
 from ....envs.data.counts import pair_counts
@@ -69,19 +68,12 @@ class Adversary:
 
     def _best_response(self, values: Array, visits: Array) -> Model:
         """The model that minimises Σ visits(s, a) E[r + γ V(s′)] within the budget."""
-        transitions, data = self._transitions, self._transitions.data
-        ends = data.can_terminate and values.min() > 0
-        worst = data.reward_range[0] + (0.0 if ends else transitions.gamma * values.min())
+        transitions = self._transitions
+        reward, arrival = transitions.worst_outcome(values)
+        worst = reward + (0.0 if arrival is None else transitions.gamma * values[arrival])
         excess = (transitions.backups(values) - worst).clip(min=0) / self._unit
         chances = self._tilted(visits.ravel()[transitions.pairs] * excess)
-        model, spare = transitions.model(chances), (1 - transitions.totals(chances)).clip(min=0)
-        moved = np.flatnonzero(spare.ravel() * (not ends) > 1e-12)
-        entries = (spare.ravel()[moved], (moved, np.full(len(moved), values.argmin())))
-        return replace(
-            model,
-            rewards=model.rewards + spare * data.reward_range[0],
-            moves=model.moves + sparse.csr_array(entries, shape=model.moves.shape),
-        )
+        return transitions.with_worst(chances, values)
 
     def _tilted(self, costs: Array) -> Array:
         """Each seen outcome's chance, at the price of likelihood that spends the whole budget."""
@@ -146,6 +138,7 @@ class CPPO(MirrorDescent, TabularAgent):
     paper = "Uehara and Sun 2021"
     pessimism_kind = "model"
     pessimism = Pessimism("slack_scale", (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0))
+    most_states = 1000
 
     #: How far, in nats, a model's log likelihood may fall short of the highest.
     slack: NonNegative | None = None

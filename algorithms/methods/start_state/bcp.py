@@ -22,8 +22,9 @@ LAM_SCALE = Default(finite=1.0, vectors=0.1)
 class BCP(LinearActorCritic):
     """Bellman-consistent pessimism (Xie et al. 2021), in its regularised form.
 
-    The actor takes mirror-descent steps. The critic of each policy π is the f that minimises
-    f(s₀, π) + λ E(f, π), for the Bellman error E, so it is pessimistic at the start state alone.
+    The critic of a policy π is the f that minimises f(s₀, π) + λ E(f, π), for the Bellman error E,
+    so it is pessimistic at the start state alone. On numbered states the best π is the solution of
+    a convex program. Elsewhere the actor takes the paper's steps of mirror descent.
 
     https://arxiv.org/abs/2106.06926
     """
@@ -48,6 +49,8 @@ class BCP(LinearActorCritic):
     def train(self, run: Run) -> Policy | Mixture:
         regression = self.regression(run)
         lam = self.lam or LAM_SCALE.resolve(self.lam_scale, run.data) * _lam_unit(regression)
+        if self.is_exact(regression):
+            return self.solved(run, regression, lambda program: program.solve(lam), lam=lam)
         critic_of = partial(self.critics_for(run, regression).regularised, lam=lam)
         return self.climb_on(run, regression, critic_of, lam=lam)
 

@@ -57,6 +57,7 @@ class FiniteBCP(StochasticAgent, TabularAgent):
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism_kind = "start state"
     pessimism = Pessimism("eps_scale", (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0))
+    most_states = 1000
 
     #: The function class, as (S, A) tables of values. By default it holds every policy's Q in every
     #: model.

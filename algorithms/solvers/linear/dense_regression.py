@@ -69,7 +69,7 @@ class GivenRegression(DenseRegression):
             data, gamma, ridge, states, data.next_observations, data.initial_observations
         )
         self.features = features
-        self._table = features.table
+        self.table = features.table
         counts, rewards = pair_counts(data).ravel(), pair_counts(data, data.rewards).ravel()
         phi = features.table.reshape(-1, d)
         self.blocks = (phi.T @ (counts[:, None] * phi) + ridge * np.eye(d))[None]
@@ -78,26 +78,26 @@ class GivenRegression(DenseRegression):
 
     @property
     def support(self) -> Array:
-        return np.arange(len(self._table))
+        return np.arange(len(self.table))
 
     def q(self, theta: Array) -> Array:
-        return np.asarray(self._table @ theta)
+        return np.asarray(self.table @ theta)
 
     def flow(self, values: Array) -> Array:
         return np.asarray(self._flow @ values)
 
     def width_function(self) -> Scores:
-        return TableScores(_widths(self._table, self.inverse))
+        return TableScores(_widths(self.table, self.inverse))
 
     def expected_features(self, probs: Array) -> tuple[Array, Array]:
-        expected = np.einsum("sa,sad->sd", probs, self._table)
+        expected = np.einsum("sa,sad->sd", probs, self.table)
         return self.start @ expected, self._flow @ expected
 
     def inflow(self, vector: Array) -> Array:
         return np.asarray(vector @ self._flow)
 
     def second_moment(self, weights: Array) -> Array:
-        return _weighted_square(self._table.reshape(weights.size, -1), weights.ravel())
+        return _weighted_square(self.table.reshape(weights.size, -1), weights.ravel())
 
 
 class FourierRegression(DenseRegression):

@@ -41,7 +41,6 @@ class Regression(ABC):
         self.observation_space = data.observation_space
         self.v_min, self.v_max = data.value_range(gamma)
         self.width = self.v_max - self.v_min
-        self.estimate_range = data.estimate_range(gamma)
         self._action_mask = data.action_mask
         self.reward_unit = reward_unit(data)
         self.horizon = horizon(data, gamma)
@@ -80,7 +79,7 @@ class Regression(ABC):
 
     def start_value(self, values: Array) -> float:
         """The mean over start states, held to what the log's rewards can add up to."""
-        return float(np.clip(self.start @ values, *self.estimate_range))
+        return float(np.clip(self.start @ values, self.v_min, self.v_max))
 
     def mean_backup(self, values: Array) -> float:
         return self._mean_reward + self.gamma * float(self._arrival_share @ values)

@@ -119,7 +119,7 @@ def _bandit(
         initial=np.append(chances, 0.0),
         terminal=np.arange(contexts + 1) == contexts,
     )
-    task = ExactTask(
+    return ExactTask(
         "bandit",
         mdp,
         gamma=gamma,
@@ -128,5 +128,3 @@ def _bandit(
         features=None if features is None else np.concatenate([features, 0 * features[:1]]),
         logged={"logged": np.tile(shares, (contexts + 1, 1))},
     )
-    task.declare_value_range(0.0, 1.0)
-    return task

@@ -1,10 +1,11 @@
 """A slippery gridworld, where the short way to the goal runs past hazards."""
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from ...errors import InputError
-from ...types import Discount, Probability
+from ...streams import stream
+from ...types import Discount, Index, Probability
 from ..exact import ExactTask
 from ..mdp import FiniteMDP
 from ..registry import register_task
@@ -29,6 +30,7 @@ def gridworld(
     layout: tuple[str, ...] = LAYOUT,
     slip: Probability = 0.2,
     gamma: Discount = 0.995,
+    instance: Index = 0,
 ) -> ExactTask:
     """A walk on a grid, which costs 0.01 a step, and lasts at most 100 steps.
 
@@ -37,7 +39,11 @@ def gridworld(
             a hazard (X) pays −1, and either ends the walk.
         slip: The probability that a move veers to one side.
         gamma: The discount.
+        instance: Above 0, the seed from which a layout is drawn.
     """
+    if instance and layout != LAYOUT:
+        raise InputError("give a layout, or an instance to draw one from, and not both")
+    layout = _drawn_layout(instance) if instance else layout
     _check(layout)
     cells = cells_of(layout)
     state_at = {place: state for state, place in enumerate(cells)}
@@ -64,6 +70,18 @@ def gridworld(
         default_size=2000,
         coordinates=np.array([*cells]),
     )
+
+
+def _drawn_layout(instance: int) -> tuple[str, ...]:
+    """7×8, with a start on the left, and a safe way to a goal on the right."""
+    rng = stream(instance, "gridworld")
+    while True:
+        marks = rng.choice([".", _WALL, "X"], size=(7, 8), p=[0.84, 0.08, 0.08])
+        start, goal = (rng.integers(7), 0), (rng.integers(7), -1)
+        marks[start], marks[goal] = "S", "G"
+        regions = np.asarray(ndimage.label(~np.isin(marks, [_WALL, "X"]))[0])
+        if regions[start] == regions[goal]:
+            return tuple(map("".join, marks))
 
 
 def cells_of(layout: tuple[str, ...]) -> dict[tuple[int, int], str]:

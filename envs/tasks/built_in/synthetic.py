@@ -13,16 +13,16 @@ from ..exact import ExactTask
 from ..mdp import FiniteMDP
 from ..registry import register_task
 
-_States = Annotated[Count, Field(ge=2, le=2000)]
-_Actions = Annotated[Count, Field(ge=2, le=100)]
+States = Annotated[Count, Field(ge=2, le=2000)]
+Actions = Annotated[Count, Field(ge=2, le=100)]
 _LOGGED_STEPS = 40
 
 
 @register_task("random-mdp")
 def random_mdp(
     *,
-    states: _States = 50,
-    actions: _Actions = 5,
+    states: States = 50,
+    actions: Actions = 5,
     successors: Count = 3,
     gamma: Discount = 0.95,
     instance: Index = 0,
@@ -48,8 +48,8 @@ def random_mdp(
 def linear_mdp(
     *,
     d: Annotated[Count, Field(ge=2, le=1024)] = 32,
-    states: _States = 100,
-    actions: _Actions = 8,
+    states: States = 100,
+    actions: Actions = 8,
     successors: Count = 3,
     gamma: Discount = 0.95,
     instance: Index = 0,

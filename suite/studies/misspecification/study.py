@@ -33,7 +33,7 @@ def bent(broken: str, degree: float, instance: int) -> ExactTask:
     else:
         # Rewards make up for the change, and are scaled alike at every degree to lie in [0, 1].
         change = sparse_distributions(len(transitions), mdp.states, 3, rng) - transitions
-        amends = -_GAMMA * (change @ _optimal_q(base).max(axis=1)).reshape(rewards.shape)
+        amends = -_GAMMA * (change @ mdp.optimal_q(_GAMMA).max(axis=1)).reshape(rewards.shape)
         ends = np.array([rewards, rewards + amends])
         transitions = transitions + degree * change
         rewards = (rewards + degree * amends - ends.min()) / np.ptp(ends)
@@ -57,15 +57,10 @@ def class_errors(task: ExactTask, seed: int) -> dict[str, float]:
         theta = np.linalg.lstsq(phi, q.ravel())[0]
         return theta, float(np.sqrt(np.mean((phi @ theta - q.ravel()) ** 2)))
 
-    theta, realizability = fit(_optimal_q(task))
+    theta, realizability = fit(task.mdp.optimal_q(_GAMMA))
     other = task.features @ stream(seed, "other function").permutation(theta)
     completeness = fit(task.mdp.backup(other.max(axis=1), _GAMMA))[1]
     return {"realizability_error": realizability, "completeness_error": completeness}
-
-
-def _optimal_q(task: ExactTask) -> Array:
-    best = np.eye(task.mdp.actions)[task.mdp.optimal_actions(_GAMMA)]
-    return task.mdp.backup(task.mdp.values(best, _GAMMA), _GAMMA)
 
 
 def _measure(degree: float, seeds: range) -> Iterator[Row]:

@@ -1,0 +1,63 @@
+"""The robust MDP: each pair's outcomes are the worst within a ball around the counted ones."""
+
+import math
+
+import numpy as np
+
+from ....envs.policy import Policy, greedy
+from ....envs.types import Array, NonNegative
+from ...agent import Pessimism, Run
+from ...registry import register
+from ...solvers.counted_model import Model, TransitionCounts
+from ...solvers.tabular_agent import TabularAgent, table_policy
+
+_DELTA, _MOST_ROUNDS = 0.001, 200
+
+
+def worst_model(transitions: TransitionCounts, values: Array, moved: Array) -> Model:
+    """Each pair loses its share `moved` (S, A) from its best outcomes, to the worst possible."""
+    pairs, totals = transitions.pairs, transitions.totals(transitions.counts)
+    order = np.lexsort((-transitions.backups(values), pairs))
+    chances = transitions.counts[order] / totals.flat[pairs]
+    earlier = chances.cumsum() - chances
+    earlier -= earlier[np.searchsorted(pairs, pairs)]
+    kept = np.empty_like(chances)
+    kept[order] = chances - (moved.flat[pairs] - earlier).clip(0, chances)
+    floor = transitions.data.value_range(transitions.gamma)[0]
+    return transitions.with_worst(kept, values).ending(totals == 0, floor)
+
+
+@register("robust-mdp")
+class RobustMDP(TabularAgent):
+    """Planning against the worst transitions within an L1 ball (Petrik et al. 2016).
+
+    The paper's radius is √((2/N) log(|S| |A| 2^|S| / δ)), for a pair that was seen N times.
+
+    https://arxiv.org/abs/1607.03842
+    """
+
+    paper = "Petrik, Ghavamzadeh and Chow 2016"
+    pessimism_kind = "model"
+    pessimism = Pessimism("radius_scale", (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0))
+
+    #: A factor for the paper's radius, which with 50 states is the whole simplex until N = 24.
+    radius_scale: NonNegative = 0.03
+
+    def train(self, run: Run) -> Policy:
+        transitions = TransitionCounts.of(run.data, run.gamma)
+        counts = transitions.totals(transitions.counts)
+        logarithm = math.log(counts.size / _DELTA) + len(counts) * math.log(2)
+        moved = (self.radius_scale * np.sqrt(2 * logarithm / counts.clip(min=1)) / 2).clip(max=1)
+        model = transitions.maximum_likelihood(run.data.value_range(run.gamma)[0])
+        probs, q = model.plan()
+        # Hoffman and Karp's iteration: the policy improves only once its worst model is found.
+        for _ in range(_MOST_ROUNDS):
+            values = (probs * q).sum(axis=1)
+            model = worst_model(transitions, values, moved)
+            backups = model.rewards + run.gamma * (model.moves @ values).reshape(q.shape)
+            if np.abs((probs * backups).sum(axis=1) - values).max() <= 100 * model.tolerance:
+                q, probs = backups, greedy(backups - model.barred, model.tolerance)
+                if ((probs * q).sum(axis=1) - values).max() <= 200 * model.tolerance:
+                    break
+            q = model.evaluate(probs)[0]
+        return table_policy(run, model, probs, q, sampled=False)

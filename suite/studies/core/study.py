@@ -1,0 +1,3 @@
+from ...study import Study
+
+STUDY = Study()
