@@ -49,7 +49,7 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def are_families(runs: pd.DataFrame) -> bool:
-    """Whether the tasks stand for others, so that intervals and ranks allow for their choice too."""
+    """Whether the tasks stand for others, so that intervals and ranks allow for their choice."""
     return "in_family" in runs and runs["task"][runs["in_family"]].nunique() >= _FEWEST_FAMILIES
 
 

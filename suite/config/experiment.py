@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar
 
 from gymnasium import Space, Wrapper
 
@@ -43,9 +43,7 @@ class AgentEntry:
     def runs_on(self, task: "TaskEntry") -> bool:
         if self.kinds is not None and kind_of(*task.spaces) not in self.kinds:
             return False
-        if self.tasks is None or any(map(task.answers_to, self.tasks)):
-            return True
-        return any(name in get_args(Kind) and name == kind_of(*task.spaces) for name in self.tasks)
+        return self.tasks is None or task.is_among(self.tasks)
 
 
 @dataclass(frozen=True)
@@ -102,6 +100,10 @@ class TaskEntry:
 
     def answers_to(self, name: str) -> bool:
         return name in (self.label, self.source.get("name"), *self.groups)
+
+    def is_among(self, names: Sequence[str]) -> bool:
+        """Each name is a task's, a group's, or that of a kind of task."""
+        return any(map(self.answers_to, names)) or kind_of(*self.spaces) in names
 
 
 @dataclass(frozen=True)

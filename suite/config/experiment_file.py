@@ -35,7 +35,7 @@ from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .grids import crossed_points, pessimism_points, refuse_idle_settings
 
 _MAX_LEVELS = 100_000
-_INHERITED = ("seeds", "first_seed", "curves", "tasks")
+_INHERITED = ("seeds", "first_seed", "curves", "tasks", "only")
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
@@ -59,6 +59,7 @@ class _File(BaseModel):
     studies: list[str] = []
     time_limit: Annotated[Positive, Field(le=1e7)] | None = None
     extends: str | None = None
+    only: _OneOrMore[str] | None = None
     beside: str | None = None
     control: str | None = None
     selector: str | None = None
@@ -147,6 +148,9 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         if not study_named(name).parts and not has_runs:
             raise InputError(f"the study {name} analyses runs, and so needs agents and tasks")
     tasks = _tasks(task_tables, path.parent, loaded)
+    if file.only:
+        _require_known(file.only, tasks)
+        tasks = tuple(task for task in tasks if task.is_among(file.only))
     agents = [agent for table in tables for agent in _agents(table, tasks, file.protocols)]
     code += [code_of(type(entry.agent)) for entry in agents]
     homes = [task.builder.__module__ for task in tasks]
@@ -219,12 +223,16 @@ def _checked(model: type[_Table], item: object, subject: str) -> _Table:
         raise explain(error, subject, model.model_fields) from error
 
 
+def _require_known(names: Sequence[str], tasks: Sequence[TaskEntry]) -> None:
+    named("task", tasks, [name for name in names if name not in get_args(Kind)])
+
+
 def _agents(table: _AgentTable, tasks: Sequence[TaskEntry], protocols: bool) -> list[AgentEntry]:
     """The agent as given and, with `grid`, each point of that."""
     settings, label = table.model_extra or {}, checked_label(table.label or table.name)
     agent = configured(method_named(table.name), settings)
     given = AgentEntry(label, agent, None if table.tasks is None else tuple(table.tasks))
-    named("task", tasks, [name for name in given.tasks or () if name not in get_args(Kind)])
+    _require_known(given.tasks or (), tasks)
     own_tasks = filter(given.runs_on, tasks)
     if table.grid is False:
         return [given]

@@ -49,12 +49,12 @@ class PEVI(LinearAgent):
     pessimism = Pessimism(
         "beta_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
-        vectors=Pessimism("beta_scale", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)),
+        vectors=Pessimism("beta_scale", (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)),
     )
 
     #: β, in reward units. A larger β is more pessimistic.
     beta: NonNegative | None = None
-    #: If `beta` is left out, β is this times the noise σ of a backup.
+    #: If `beta` is left out, β is this times σρ, as for `bcp`.
     beta_scale: Annotated[NonNegative | None, BETA_SCALE] = None
     #: "variance" replaces the width w = √(φᵀΛ⁻¹φ) with Bernstein's w σ(s, a)/σ + w².
     bonus: Literal["uniform", "variance"] = "uniform"
@@ -66,7 +66,8 @@ class PEVI(LinearAgent):
         regression = self.regression(run)
         beta = self.beta
         if beta is None:
-            beta = BETA_SCALE.resolve(self.beta_scale, run.data) * backup_noise(regression)
+            scale = BETA_SCALE.resolve(self.beta_scale, run.data)
+            beta = scale * backup_noise(regression) * regression.narrowness
         width = regression.width_function()
         if self.bonus == "variance":
             width = self._bernstein_width(run, regression)

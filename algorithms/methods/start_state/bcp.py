@@ -33,14 +33,14 @@ class BCP(LinearActorCritic):
     pessimism_kind = "start state"
     pessimism = Pessimism(
         "lam_scale",
-        (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3),
-        vectors=Pessimism("lam_scale", (30.0, 10.0, 2.0, 0.3, 0.1, 0.03, 0.01)),
+        (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
+        vectors=Pessimism("lam_scale", (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)),
     )
 
     #: λ, with the objective in reward units. A smaller λ is more pessimistic.
     lam: Positive | None = None
-    #: If `lam` is left out, λ is this times √(n/d) H / σ, for effective dimension d, horizon H and
-    #: backup noise σ.
+    #: If `lam` is left out, λ is this times √(n/d) H / σρ, for effective dimension d, horizon H,
+    #: backup noise σ, and the narrowness ρ of the behaviour, which is 1 on finite tasks.
     lam_scale: Annotated[Positive | None, LAM_SCALE] = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
@@ -57,4 +57,4 @@ class BCP(LinearActorCritic):
 
 def _lam_unit(regression: Regression) -> float:
     precision = math.sqrt(regression.samples_per_dimension) / backup_noise(regression)
-    return precision * regression.horizon
+    return precision * regression.horizon / regression.narrowness

@@ -61,13 +61,13 @@ class ConstrainedBCP(LinearActorCritic):
     pessimism = Pessimism(
         "eps_scale",
         (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
-        vectors=Pessimism("eps_scale", (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)),
+        vectors=Pessimism("eps_scale", (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0, 10000.0)),
     )
 
     #: ε, the Bellman error that a function may have, in squared reward units.
     eps: NonNegative | None = None
     #: If `eps` is left out, ε is this times σ² d/n, which is about the error that sampling noise
-    #: gives the true Q^π.
+    #: gives the true Q^π, times ρ² as for `bcp`.
     eps_scale: Annotated[NonNegative | None, EPS_SCALE] = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
@@ -76,7 +76,8 @@ class ConstrainedBCP(LinearActorCritic):
     def train(self, run: Run) -> Policy | Mixture:
         regression, eps = self.regression(run), self.eps
         if eps is None:
-            eps = EPS_SCALE.resolve(self.eps_scale, run.data) * sampling_error(regression)
+            scale = EPS_SCALE.resolve(self.eps_scale, run.data)
+            eps = scale * sampling_error(regression) * regression.narrowness**2
         critics, radius = self.critics_for(run, regression), self.radius(regression)
         if self.is_exact(regression):
             within = partial(

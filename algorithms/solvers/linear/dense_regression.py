@@ -16,6 +16,8 @@ from ...policies import Scores, TableScores
 from .features import Fourier, Given
 from .regression import Regression, Solver
 
+_LEAST_NARROWNESS = 0.002
+
 
 class DenseRegression(Regression):
     """Features whose Λ is a full d×d matrix."""
@@ -119,6 +121,21 @@ class FourierRegression(DenseRegression):
         self._logged = logged
         self.feature_sum, self.reward_moment = self.flow(np.ones(n)), self.flow(data.rewards[order])
         logged[data.terminals[order]] = 0  # from here on only backups use it
+        self.narrowness = self._explained_share() + _LEAST_NARROWNESS
+
+    def _explained_share(self) -> float:
+        """The share of the logged actions' variance that the features explain, beyond chance.
+
+        Random features fit values roughly, so pessimism on them mostly leads back to the behaviour.
+        That helps only as far as the behaviour prefers some actions to others.
+        """
+        actions, size = self.blocks.shape[:2]
+        inverse = np.linalg.inv(self.blocks.sum(axis=0))
+        sums = self.feature_sum.reshape(actions, size)
+        leads, others = sums - sums.mean(axis=0), max(actions - 1, 1)
+        explained = actions / others * float(((leads @ inverse) * leads).sum())
+        freedom = size - actions * self.ridge * float(np.trace(inverse))
+        return max(explained - freedom - 3 * (2 * max(freedom, 0) / others) ** 0.5, 0.0) / self.n
 
     def arrivals(self, data: Dataset) -> Array:
         return self._arrivals

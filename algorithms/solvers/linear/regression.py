@@ -27,6 +27,8 @@ Solver = Callable[[Array], Array]
 
 class Regression(ABC):
     features: Features
+    #: How much pessimism the behaviour earns, from 0 to 1. See `FourierRegression`.
+    narrowness = 1.0
     #: Φᵀ1 and Φᵀr.
     feature_sum: Array
     reward_moment: Array
