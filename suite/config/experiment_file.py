@@ -35,7 +35,7 @@ from .experiment import AgentEntry, Experiment, TaskEntry, named
 from .grids import crossed_points, pessimism_points, refuse_idle_settings
 
 _MAX_LEVELS = 100_000
-_INHERITED = ("seeds", "first_seed", "curves", "tasks", "only")
+_INHERITED = ("seeds", "first_seed", "curves", "agents", "tasks", "only")
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
@@ -140,7 +140,9 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     has_runs = not document.get("studies") or document.keys() & {"agents", "tasks"}
     file = _checked(_File if has_runs else _StudiesAlone, document, "experiment")
     tables = _with_likenesses([_checked(_AgentTable, item, "agents") for item in file.agents])
-    task_tables = [_checked(_TaskTable, item, "tasks") for item in file.tasks]
+    task_tables = [
+        _checked(_TaskTable, each, "tasks") for item in file.tasks for each in _by_name(item)
+    ]
     own_files = [table.file for table in tables] + [table.file for table in task_tables]
     loaded = load_files(path.parent / name for name in own_files if name)
     code = list(loaded.values())
@@ -188,6 +190,12 @@ def _inherited(name: object) -> dict[str, Any]:
     document = tomllib.loads(path.read_text(encoding="utf-8"))
     document = _inherited(document.get("extends")) | document
     return {key: document[key] for key in _INHERITED if key in document}
+
+
+def _by_name(item: Any) -> list[Any]:
+    """A table whose `name` is a list stands for one table of each."""
+    is_list = isinstance(item, dict) and isinstance(item.get("name"), list) and item["name"]
+    return [item | {"name": name} for name in item["name"]] if is_list else [item]
 
 
 def _with_likenesses(tables: Sequence[_AgentTable]) -> list[_AgentTable]:

@@ -24,6 +24,9 @@ OFF = {
     "morel": {"min_count": 0},
     "cql": {"alpha": 0},
     "bcq": {"threshold": 0},
+    "soft-spibb": {"budget": 1e6},
+    "duipi": {"xi": 0},
+    "robust-mdp": {"radius_scale": 0},
 }
 PESSIMISTIC = list(OFF)
 #: With too little pessimism to move a value that the data pins down.

@@ -9,18 +9,25 @@ from cases import ROOT, avoids_trap
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import default_of
+from pessibench.suite.config.experiment_file import load_experiment
+from pessibench.suite.storage.results import read_runs
 
 TIE = 1.0  # in points
 
 
 @cache
 def development_runs():
-    runs = pd.read_csv(ROOT / "results" / "defaults" / "runs.csv.gz")
+    folders = "defaults", "dear-defaults", "gradient-defaults"
+    runs = pd.concat(
+        [read_runs(ROOT / "results" / f).assign(folder=f) for f in folders], ignore_index=True
+    )
     assert runs["seed"].min() >= 1000
     assert runs["score"].notna().all()
     forms = {form: runs[f"{form}_score"].fillna(runs["score"]) for form in ("greedy", "sampled")}
-    kind = runs["task"].str.endswith("-dev").map({True: "finite", False: "vectors"})
-    return runs.assign(**forms, kind=kind, setting=runs["setting"].fillna(""))
+    kind = (
+        runs["function_class"].isin(["tabular", "linear"]).map({True: "finite", False: "vectors"})
+    )
+    return runs.assign(**forms, kind=kind)
 
 
 DEVELOPED = sorted({*development_runs()[["method", "kind"]].itertuples(index=False, name=None)})
@@ -62,10 +69,15 @@ def test_an_agent_is_scored_in_the_form_that_did_better(method, kind):
     assert means_by_setting(method, kind).name == ("sampled" if is_sampled else "greedy")
 
 
-def test_every_agent_had_the_same_cells_and_seven_values():
+def test_the_agents_of_an_experiment_had_the_same_cells_and_seven_values():
     runs = development_runs().query("method != 'bc'")
-    counts = runs.groupby(["kind", "method"]).agg(
-        runs=("seed", "size"), values=("setting", "nunique")
-    )
-    assert (counts["runs"].groupby("kind").nunique() == 1).all()
-    assert (counts["values"] == 7).all()
+    counts = runs.groupby(["folder", "task", "method"])["setting"].agg(["size", "nunique"])
+    assert (counts["size"].groupby(["folder", "task"]).nunique() == 1).all()
+    assert (counts["nunique"] == 7).all()
+
+
+def test_no_default_was_developed_on_a_family_that_is_set_aside():
+    aside = {t.source["name"] for t in load_experiment("core").tasks if "set aside" in t.groups}
+    assert len(aside) == 8
+    for name in ("defaults", "dear-defaults", "gradient-defaults", "network-settings", "selectors"):
+        assert not aside & {task.source["name"] for task in load_experiment(name).tasks}

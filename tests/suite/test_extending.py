@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from pessibench.envs import InputError
 from pessibench.envs.policy import TablePolicy
 from pessibench.envs.tasks.array_task import array_task
 from pessibench.suite import run
+from pessibench.suite.storage.results import read_runs
 
 ONE_ACTION = """
 import numpy as np
@@ -62,8 +64,8 @@ def test_the_example_method_joins_the_committed_leaderboard(call):
     board = pd.read_csv("results/own_method/leaderboard.csv").set_index("agent")
     assert board["runs"].nunique() == 1
     assert board.loc["count-penalty", "iqm"] > board.loc["bc", "iqm"]
-    core, own = (pd.read_csv(f"results/{name}/runs.csv") for name in ("core", "own_method"))
-    kept = "task == 'gridworld-v1' and agent == 'bcp' and seed < 2"
+    core, own = (read_runs(Path("results", name)) for name in ("core", "own_method"))
+    kept = "task == 'gridworld' and agent == 'bcp' and seed < 102"
     assert own.query(kept)["score"].tolist() == core.query(kept)["score"].tolist()
 
 

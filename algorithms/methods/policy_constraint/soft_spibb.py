@@ -36,11 +36,13 @@ class SoftSPIBB(SafeImprovement):
             rates = (q - q[giving][:, None]) / errors
             for receivers in (-rates).argsort(axis=1, kind="stable").T:
                 taking = states, receivers
-                moved = np.minimum(offered, left / (2 * errors[taking])) * (rates[taking] > 0)
+                price = errors[giving] + errors[taking]
+                room = left / np.maximum(price, 2 * errors[taking])
+                moved = np.minimum(offered, room) * (rates[taking] > 0)
                 if moved.max() < 1e-12:
                     break
                 probs[giving] -= moved
                 probs[taking] += moved
                 offered = offered - moved
-                left = (left - moved * (errors[giving] + errors[taking])).clip(min=0)
+                left = (left - moved * price).clip(min=0)
         return probs.clip(min=0)

@@ -28,7 +28,7 @@ from ..linear.regression import Regression, TabularRegression
 
 #: The share of d₀ that is spread over all states, so that each has a flow, and so a best action.
 SPREAD = 1e-4
-_LEAST_PRODUCT, _MOST_STEPS = 1e-14, 80
+_MOST_STEPS = 80
 _MOST_DENSE_ENTRIES, _FEWEST_ITERATED_STATES, _MOST_DENSE_STATES = 20_000, 300, 2000
 _MOST_ITERATIONS = 600
 #: From the residuals of the two equations, to the steps in ν and in u.
@@ -51,6 +51,8 @@ class FlowProgram(ABC):
     """Values are measured from V_min, in widths of the value range."""
 
     _moves: Any  # M, with a row for each allowed pair
+    #: The search ends when each quantity times its price is about this.
+    _least_product = 1e-14
 
     def __init__(self, regression: Regression, prior: float, allowed: Array) -> None:
         self._regression, self._prior = regression, prior
@@ -97,7 +99,8 @@ class FlowProgram(ABC):
             backed = moves @ values - self._rewards + kappa * self._pushes(visits).flat[self._pairs]
             unmet = self._start - transposed @ flows - leaving + entering
             mean = held @ prices / len(held)
-            if mean < _LEAST_PRODUCT and np.abs(unmet).sum() + np.abs(slacks - backed).max() < 1e-8:
+            residual = np.abs(unmet).sum() + np.abs(slacks - backed).max()
+            if mean < self._least_product and residual < 1e-8:
                 break
             ratios = prices / held
             solve = self._newton(kappa, ratios[:pairs], ratios[pairs:].reshape(2, -1).sum(axis=0))
@@ -113,7 +116,7 @@ class FlowProgram(ABC):
                 )
                 if not is_final:
                     reached = (held + share * change) @ (prices + share * price_change) / len(held)
-                    centre = max(mean * (reached / mean) ** 3, _LEAST_PRODUCT / 10)
+                    centre = max(mean * (reached / mean) ** 3, self._least_product / 10)
                     target = centre - share * change * price_change
             held, prices = held + share * change, prices + share * price_change
         return held[pairs : pairs + states], held[:pairs]
@@ -180,6 +183,8 @@ class _TableProgram(FlowProgram):
 class _FeatureProgram(FlowProgram):
     """K has rank d, which leaves an equation for each state and for each feature."""
 
+    _least_product = 1e-12
+
     def __init__(self, regression: Regression, prior: float, allowed: Array) -> None:
         super().__init__(regression, prior, allowed)
         assert isinstance(regression, GivenRegression)
@@ -197,7 +202,9 @@ class _FeatureProgram(FlowProgram):
 
     def _newton(self, kappa: float, of_pairs: Array, of_states: Array) -> _Solve:
         both, spare = self._both, np.zeros(self._phi.shape[1])
-        factorised = _factorised(both, 1 / of_pairs, np.append(of_states, spare + 1 / kappa))
+        # Near the optimum, rounding could otherwise make the matrix singular.
+        diagonal = np.append(of_states, spare + 1 / kappa) + 1e-14 * (1 / of_pairs) @ both**2
+        factorised = _factorised(both, 1 / of_pairs, diagonal)
 
         def solve(first: Array, second: Array) -> tuple[Array, Array]:
             step = factorised(both.T @ (first / of_pairs) - np.append(second, spare))
@@ -209,10 +216,9 @@ class _FeatureProgram(FlowProgram):
 def _factorised(rows: Any, weights: Array, diagonal: Array) -> Callable[[Array], Array]:
     """A solver for rowsᵀ diag(weights) rows + diag(diagonal)."""
     matrix = rows.T @ (rows * weights[:, None])
-    if sparse.issparse(matrix) and len(diagonal) > _MOST_DENSE_STATES:
+    is_sparse = bool(sparse.issparse(matrix))
+    if is_sparse and len(diagonal) > _MOST_DENSE_STATES:
         return splu((matrix + sparse.diags_array(diagonal)).tocsc()).solve
-    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    matrix = matrix.toarray() if is_sparse else matrix
     matrix[np.diag_indices_from(matrix)] += diagonal
-    return partial(
-        linalg.lu_solve, linalg.lu_factor(matrix, check_finite=False), check_finite=False
-    )
+    return partial(linalg.lu_solve, linalg.lu_factor(matrix), check_finite=False)

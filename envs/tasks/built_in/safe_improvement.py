@@ -84,9 +84,9 @@ def wet_chicken(*, gamma: Discount = 0.95, instance: Index = 0) -> ExactTask:
         baseline[x, y, action] += 0.9 * (
             action == (2 if x > 2 else 4 if y < 2 else 3 if y > 2 else x)
         )
-    transitions = transitions.reshape(_SIDE**2, len(_PADDLES), -1)
-    rewards = np.broadcast_to(np.arange(_SIDE**2) // _SIDE, transitions.shape)
-    return _with_baseline(dense_mdp(transitions, rewards), gamma, baseline.reshape(_SIDE**2, -1))
+    by_state = transitions.reshape(_SIDE**2, len(_PADDLES), -1)
+    rewards = np.broadcast_to(np.arange(_SIDE**2) // _SIDE, by_state.shape)
+    return _with_baseline(dense_mdp(by_state, rewards), gamma, baseline.reshape(_SIDE**2, -1))
 
 
 def _with_goal(mdp: FiniteMDP, goal: int) -> FiniteMDP:

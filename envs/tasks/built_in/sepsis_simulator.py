@@ -83,14 +83,14 @@ def _vitals(diabetic: bool, before: tuple[bool, ...], now: tuple[bool, ...], bug
         glucose = _drifting(5, 0.3, 0.3) if diabetic else _drifting(5, 0.1, 0.1)
         if bug and not diabetic:
             glucose = _drifting(5, 0.1, 0) + 0.1 * (np.eye(5)[1] - np.eye(5))
-    return np.asarray(reduce(np.kron, (rate, pressure, oxygen, glucose)))
+    return np.kron(np.kron(np.kron(rate, pressure), oxygen), glucose)
 
 
 def _moving(levels: int, chances: dict[tuple[int, int], float]) -> Array:
     moves = np.zeros((levels, levels))
     for move, chance in chances.items():
         moves[move] = chance
-    return moves + np.diag(1 - moves.sum(axis=1))
+    return np.asarray(moves + np.diag(1 - moves.sum(axis=1)))
 
 
 def _drifting(levels: int, down: float, up: float) -> Array:

@@ -49,7 +49,7 @@ def test_the_critic_solves_the_minimax_objective(kind):
         return low + (start @ f).mean() + lam * error
 
     found = minimize(objective, np.zeros(d), jac="3-point", options={"gtol": 1e-8})
-    critic = pessimistic_critic(regression, softmax(regression.q(logits), axis=1), lam)
+    critic = pessimistic_critic(regression, softmax(regression.q(logits), axis=1), lam, low)
     np.testing.assert_allclose(critic.theta, found.x, atol=1e-4)
     assert critic.objective == pytest.approx(found.fun, abs=1e-7)
     assert critic.start_value == pytest.approx(low + (start @ found.x).mean(), abs=1e-4)

@@ -128,9 +128,19 @@ def test_a_study_runs_and_is_reported_with_no_agents_or_tasks(call, tmp_path):
         assert (folder / "study_tradeoff.png").read_bytes() == drawn
 
 
-def test_advice_holds_where_its_agent_is_within_five_points_of_the_best():
-    scores = {"bc": [100, 96, 60], "fqi": [90, 100, 80]}
-    runs = pd.DataFrame(scores).rename_axis("size").reset_index()
-    runs = runs.melt("size", var_name="agent", value_name="score")
-    found = study_named("fresh").summary(runs.assign(task="t", behavior="expert")).iloc[0]
-    assert found.tolist() == ["expert data: copy it", "bc", 3, 2, 8.0, 20.0]
+def test_advice_is_drawn_from_one_half_and_judged_on_the_other():
+    scores = {
+        "gridworld": {"pevi": 90, "cql": 80},
+        "garnet": {"pevi": 70, "cql": 74},
+        "taxi": {"pevi": 50, "cql": 76},
+    }
+    baselines = {"basic-rl": 40, "fqi": 10, "fqi-floor": 45, "bc": 0}
+    runs = pd.DataFrame(
+        {"task": task, "size": 1, "behavior": "random", "agent": agent, "result": score}
+        for task, own in scores.items()
+        for agent, score in (own | baselines).items()
+    )
+    table = study_named("core").summary(runs).query("behavior == 'all'").set_index("agent")
+    columns = ["development", "set_aside", "over_baseline", "held", "regimes"]
+    assert table.loc["advice", columns].tolist() == [90, 60, 15, 1, 2]
+    assert table.loc["cql", columns].tolist() == [80, 75, 30, 2, 2]

@@ -1,0 +1,54 @@
+"""No default depends on the units of the rewards, or on their origin where episodes never end."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.registry import AGENTS
+from pessibench.envs import make_task
+from pessibench.envs.policy import scored_probs
+
+TASKS = {
+    "endless": lambda: make_task("garnet", states=8, instance=1000),
+    "ending": lambda: make_task("gridworld", layout=["S..G", ".X.."]),
+    "features": lambda: make_task("linear-mdp", states=8, actions=3, d=5),
+    "vectors": lambda: make_task("random-mdp", states=5, actions=2, observations="vector"),
+}
+
+
+def in_other_units(data, factor, shift):
+    def moved(ends):
+        return ends and tuple(factor * end + shift for end in ends)
+
+    return replace(
+        data,
+        rewards=factor * data.rewards + shift,
+        reward_range=moved(data.reward_range),
+        ongoing_reward_range=moved(data.ongoing_reward_range),
+    )
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize("name", sorted(AGENTS))
+def test_rewards_in_other_units_give_the_same_policy(name, kind):
+    task, agent = TASKS[kind](), make_agent(name)
+    data = task.dataset(size=200, behavior="soft-30")
+    if agent.refusal(data):
+        pytest.skip("it doesn't take these spaces")
+    if "learning_rate" in AGENTS[name].model_fields and not agent.needs_no_steps(
+        "vectors" if kind == "vectors" else "finite"
+    ):
+        agent = make_agent(name, steps=10)
+    elif kind == "vectors":
+        agent = make_agent(name, fourier_features=8)
+    # An end is worth 0, and so is Basic RL's unseen pair, wherever the rewards' origin lies.
+    shifts = kind != "ending" and name != "basic-rl"
+    changes = [(1, 0), (1000, 0), (0.001, 0), *[(1, -7)] * shifts]
+    policies = [agent.fit(in_other_units(data, *change), gamma=task.gamma) for change in changes]
+    first, *others = (scored_probs(p, data.observations, data.action_space.n) for p in policies)
+    assert [np.abs(other - first).max(axis=1).mean() for other in others] == pytest.approx(
+        [0] * len(others), abs=0.011
+    )
