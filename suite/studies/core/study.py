@@ -34,7 +34,7 @@ def _summary(runs: pd.DataFrame) -> pd.DataFrame:
     known, unseen = halves
     advised = known.groupby("behavior").mean().idxmax(axis=1)
     for means in halves:
-        columns = means.columns.get_indexer(means.index.get_level_values("behavior").map(advised))
+        columns = means.columns.get_indexer(means.index.map(lambda place: advised[place[2]]))
         means["advice"] = means.to_numpy()[range(len(means)), columns]
     parts = []
     for behavior in ["all", *(name for name in BEHAVIORS if name in advised)]:
