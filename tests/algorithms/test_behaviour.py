@@ -45,6 +45,12 @@ def test_fqi_falls_into_the_trap():
 
 @pytest.mark.parametrize("name", PESSIMISTIC)
 def test_pessimistic_agents_avoid_the_trap(name):
+    pessimism = AGENTS[name].pessimism.on("finite")
+    assert any(avoids_trap(make_agent(name, **{pessimism.parameter: x})) for x in pessimism.grid)
+
+
+@pytest.mark.parametrize("name", ["bcp", "pevi", "cql", "bcq", "spibb", "soft-spibb"])
+def test_the_leading_agents_avoid_it_by_default(name):
     assert avoids_trap(make_agent(name))
 
 

@@ -17,7 +17,7 @@ from ...solvers.linear.agent import LinearAgent, Prior
 from ...solvers.linear.features import LinearScores
 from ...solvers.linear.iteration import iterate
 
-MIN_COUNT = Default(finite=2.0, vectors=1.0)
+MIN_COUNT = Default(finite=1.0, vectors=1.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from ...solvers.linear.function_class import tabular_regression
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.tabular_agent import table_policy
 
-PENALTY_SCALE = Default(finite=3.0, vectors=0.001, control=0.01)
+PENALTY_SCALE = Default(finite=1.0, vectors=0.001, control=0.01)
 _UNSEEN_COUNT = 0.25
 _LEARNT_GRID = Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0))
 

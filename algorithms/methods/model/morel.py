@@ -60,7 +60,7 @@ class MOReL(ModelBasedAgent):
     )
 
     #: On a finite task, a pair is unknown if it was seen fewer times than this.
-    min_count: NonNegative = 2.0
+    min_count: NonNegative = 3.0
     #: Elsewhere, it is unknown if the models' disagreement is this many standard deviations above
     #: its mean on the log.
     threshold: Annotated[NonNegative | None, THRESHOLD] = None

@@ -33,7 +33,7 @@ from ...scales import Default
 from ...solvers.q_learning import solve_q_learning
 from ...solvers.softmax_fit import SoftmaxFit
 
-THRESHOLD = Default(finite=0.05, vectors=0.2)
+THRESHOLD = Default(finite=0.3, vectors=0.2)
 _LOGIT_PENALTY = 0.01
 _LATENT_CLIP = 0.5
 _LOG_STD_RANGE = (-4.0, 15.0)

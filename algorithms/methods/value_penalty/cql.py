@@ -29,7 +29,7 @@ from ...settings import overridden
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.q_learning import solve_q_learning
 
-ALPHA_SCALE = Default(finite=0.3, vectors=0.3, control=5.0)
+ALPHA_SCALE = Default(finite=1.0, vectors=0.3, control=5.0)
 _SCARCE_ROWS = 900  # for each input. With more data than that, α falls as 1/√n
 _ACTOR_SHARE = 0.1  # of the learning rate
 
