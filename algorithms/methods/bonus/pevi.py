@@ -49,7 +49,7 @@ class PEVI(LinearAgent):
     pessimism = Pessimism(
         "beta_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
-        vectors=Pessimism("beta_scale", (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)),
+        vectors=Pessimism("beta_scale", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)),
     )
 
     #: β, in reward units. A larger β is more pessimistic.

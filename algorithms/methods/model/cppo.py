@@ -143,7 +143,7 @@ class CPPO(MirrorDescent, TabularAgent):
     #: How far, in nats, a model's log likelihood may fall short of the highest.
     slack: NonNegative | None = None
     #: If `slack` is left out, it is this times √K, for K distinct logged transitions.
-    slack_scale: NonNegative = 0.3
+    slack_scale: NonNegative = 0.1
     #: The number of mirror-descent steps.
     steps: Count = 50
 

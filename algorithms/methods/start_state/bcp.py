@@ -31,6 +31,7 @@ class BCP(LinearActorCritic):
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism_kind = "start state"
+    sampled_on = ("vectors",)
     pessimism = Pessimism(
         "lam_scale",
         (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),

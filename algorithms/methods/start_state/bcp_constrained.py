@@ -58,6 +58,7 @@ class ConstrainedBCP(LinearActorCritic):
 
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism_kind = "start state"
+    sampled_on = ("vectors",)
     pessimism = Pessimism(
         "eps_scale",
         (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
