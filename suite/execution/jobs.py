@@ -12,6 +12,7 @@ from gymnasium.spaces import Discrete
 
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...algorithms.provenance.reads import Reads, recorded, watching
+from ...algorithms.solvers.linear.function_class import forget_regressions
 from ...algorithms.stacking import fit_stack
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
@@ -129,6 +130,7 @@ def _trained(
     # A node that can't see the results folder saves no state.
     folder = training.folder if training.folder.parent.is_dir() else None
     recorder = Recorder(task, members, folder and folder / "curves.json")
+    forget_regressions()  # or an agent's time would depend on who came before it
     with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):
         began = time.perf_counter()
         policies = fit_stack(

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from pessibench.algorithms.solvers.linear.regression import TabularRegression
 from pessibench.envs import InputError, make_task
 from pessibench.suite import rebuild, run
 from pessibench.suite.reporting.report import report
@@ -67,3 +68,10 @@ def test_a_lead_that_comes_from_one_family_is_a_tie(are_families, tmp_path):
         assert first[["mean_low", "mean_high"]].tolist() == pytest.approx(
             np.add(50, expected), 1e-3
         )
+
+
+def test_each_agents_cost_includes_counting_its_data(monkeypatch):
+    counted, make = [], TabularRegression.__init__
+    monkeypatch.setattr(TabularRegression, "__init__", lambda *x: counted.append(make(*x)))
+    run({"seeds": 1, "agents": ["pevi", "fqi", "bcp"], "tasks": "chain"})
+    assert len(counted) == 3

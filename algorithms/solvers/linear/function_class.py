@@ -69,9 +69,13 @@ def _cached_size(regression: Regression) -> int:
 
 @cached(LRUCache(_CACHED_BYTES, _cached_size), _cache_key)
 def _regression(run: Run, ridge: float, features: Any, draw: Hashable) -> Regression:
-    """Cached, so that agents and grid points that get the same data count and factorise it once.
+    """Cached, so that fits and estimates on the same data count and factorise it once.
 
     `draw` tells one draw of random features from another.
     """
     regression: Regression = _REGRESSIONS[type(features)](run.data, run.gamma, ridge, features)
     return regression
+
+
+def forget_regressions() -> None:
+    _regression.cache_clear()
