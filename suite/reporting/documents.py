@@ -60,7 +60,9 @@ def for_terminal(section: Section) -> Table:
         Column(n, justify="left" if n == "agent" else "right", overflow="fold")
         for n in rows.columns
     ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title_justify="left")
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), title_justify="left"
+    )
     table.title = Text(section.title)
     for row in rows.to_numpy():
         table.add_row(*map(Text, row))

@@ -60,7 +60,6 @@ class MOPO(ModelBasedAgent):
     pessimism = Pessimism(
         "penalty_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), _LEARNT_GRID, _LEARNT_GRID
     )
-    sampled_on = ("vectors",)
 
     #: On a finite task, λ over the noise of a backup. Elsewhere, the mean penalty on the log, in
     #: widths of the reward range.
