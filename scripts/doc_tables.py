@@ -21,6 +21,7 @@ from pessibench.suite.study import study_named
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LEADERS = ("bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "mopo", "basic-rl", "bc")
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -47,6 +48,18 @@ def ranking(folder: str, group: str) -> pd.DataFrame:
     return rows.assign(rank=ranks)[columns].rename(columns={"worst_regret": "at worst"})
 
 
+def halves(group: str) -> pd.DataFrame:
+    """`core`'s agents on a group of families, and on each half of it."""
+    board = leaderboard("core").set_index(["group", "agent"])
+    whole, table = board.loc[group], ranking("core", group).set_index("agent")
+    table["mean"] = [f"{m:.1f} ± {h - m:.1f}" for m, h in whole[["mean", "mean_high"]].to_numpy()]
+    for half in ("development", "set aside"):
+        table[half] = board.loc[f"{group}, {half}", "mean"]
+    table["ms"] = (1000 * whole["train_seconds"]).round().astype(int)
+    columns = ["rank", "agent", "kind", "mean", "development", "set aside", "regret", "ms"]
+    return table.reset_index()[columns]
+
+
 def across(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     """Agents, best first, against the values of `column`. Bold is tied for first."""
     regrets = rows.groupby(column)["mean"].transform("max") - rows["mean"]
@@ -66,6 +79,22 @@ def summary(study: str) -> pd.DataFrame:
     folder = RESULTS / study
     runs = None if study_named(study).parts else read_runs(folder)
     return study_named(study).summary(read_studies(folder, runs)[study])
+
+
+def advice() -> pd.DataFrame:
+    """On the families set aside: in how many regimes the advice holds, and each leading agent."""
+    rows = summary("core")
+    leading = rows.query("behavior == 'all'").nlargest(7, "set_aside")["agent"]
+    held = rows.pivot(index="behavior", columns="agent", values="held")
+    table = rows.query("advised").set_index("behavior")
+    table = table[["agent", "regimes", "held"]].join(held[leading[leading != "advice"]])
+    table["agent"] = table["agent"].where(table["agent"] != "advice")
+    shown = table.iloc[[*range(1, len(table)), 0]].convert_dtypes().reset_index()
+    return shown.rename(columns={"behavior": "behaviour"} | {n: f"`{n}`" for n in leading})
+
+
+def solver() -> pd.DataFrame:
+    return pd.read_csv(RESULTS / "speed" / "solver.csv").astype(object).astype({"states": int})
 
 
 def calibration() -> pd.DataFrame:
@@ -117,9 +146,12 @@ def verdicts() -> pd.DataFrame:
 
 
 TABLES = {
-    "ranking": lambda: ranking("core", "exact tasks"),
-    "core": lambda: by_task("core"),
-    "advice": lambda: summary("fresh"),
+    "tables": lambda: halves("tables"),
+    "features": lambda: ranking("core", "features"),
+    "families": lambda: by_task("core", *LEADERS).set_index("agent").T.reset_index(),
+    "advice": advice,
+    "ranges": lambda: summary("ranges"),
+    "solver": solver,
     "networks": lambda: ranking("networks", "all"),
     "control": lambda: by_task("control"),
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),

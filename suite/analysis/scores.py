@@ -67,7 +67,7 @@ def summarise(
         strata[-1][rows, columns] = numbers[own]
     if statistic is mean and not any(np.isnan(table).any() for table in strata):
         strata = [table.mean(axis=1, keepdims=True) for table in strata]  # the same, but sooner
-    return with_interval(statistic, strata, over_tasks=are_families(runs))
+    return with_interval(statistic, strata, over_tasks=len(strata) > 1 and are_families(runs))
 
 
 def paired_differences(

@@ -86,7 +86,9 @@ def with_interval(
         draws = [table[rng.integers(len(table), size=(chunk, len(table)))] for table in strata]
         by_task = [statistic(draw.reshape(chunk, -1)) for draw in draws]
         estimates.append(mean(np.stack(by_task, axis=-1)))
-    low, high = np.nanquantile(np.concatenate(estimates), [0.025, 0.975], axis=0)
+    found = np.concatenate(estimates)
+    quantile = np.nanquantile if np.isnan(found).any() else np.quantile  # which is far quicker
+    low, high = quantile(found, [0.025, 0.975], axis=0)
     return estimate, low, high
 
 

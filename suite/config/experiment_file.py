@@ -136,7 +136,7 @@ def load_experiment(source: str) -> Experiment:
 
 def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     """`path` gives it its name, and the folder that its own paths start from."""
-    document = {**_inherited(document.get("extends")), **document}
+    document = _extended(document)
     has_runs = not document.get("studies") or document.keys() & {"agents", "tasks"}
     file = _checked(_File if has_runs else _StudiesAlone, document, "experiment")
     tables = _with_likenesses([_checked(_AgentTable, item, "agents") for item in file.agents])
@@ -181,15 +181,18 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
     )
 
 
-def _inherited(name: object) -> dict[str, Any]:
-    if name is None:
-        return {}
+def _extended(document: Mapping[str, Any]) -> dict[str, Any]:
+    """With what it inherits. Its own `seeds` replace those of the inherited tasks too."""
+    if (name := document.get("extends")) is None:
+        return dict(document)
     if name not in built_in_experiments():
         raise InputError(f"extends: {unknown('experiment', str(name), built_in_experiments())}")
     path = folders_with(EXPERIMENT_FILE)[str(name)] / EXPERIMENT_FILE
-    document = tomllib.loads(path.read_text(encoding="utf-8"))
-    document = _inherited(document.get("extends")) | document
-    return {key: document[key] for key in _INHERITED if key in document}
+    parent = _extended(tomllib.loads(path.read_text(encoding="utf-8")))
+    for task in parent.get("tasks", ()) if "seeds" in document else ():
+        if isinstance(task, dict):
+            task.pop("seeds", None)
+    return {key: parent[key] for key in _INHERITED if key in parent} | dict(document)
 
 
 def _by_name(item: Any) -> list[Any]:

@@ -21,6 +21,7 @@ from .style import REFERENCE, Styles, legend, log_axis, panels, unjoined, wrappe
 _TITLE = "IQM over seeds, with 95% bootstrap intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
 _MANY = 8  # curves, past which panels are drawn smaller, and only the page has their tails
+_MOST_PANELS = 40  # past which a figure is too large to read, and only the page has the curves
 _LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 
 
@@ -46,7 +47,7 @@ def score_panels(
 
 
 def _sweep_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
-    if not curves:
+    if not 0 < len(curves) <= _MOST_PANELS:
         return None
     few = min(curve.runs["seed"].nunique() for curve in curves) < FEW_SEEDS
     title, across = _TITLE + few * ". Dots are single seeds", 4 if len(curves) > _MANY else None

@@ -64,7 +64,8 @@ class _Results:
         self.protocol = view.protocol or "default"
         self.drawn = self.protocols.get(self.protocol, self.runs.head(0))
         self.studies = {} if view.agents or view.tasks else read_studies(folder, self.drawn)
-        self.figure_format = view.figure_format or ("pdf" if self.studies else None)
+        is_measured = any(study_named(name).parts for name in self.studies)
+        self.figure_format = view.figure_format or ("pdf" if is_measured else None)
         joining = [rows for name, rows in self.studies.items() if study_named(name).audit_claims]
         self.audited = pd.concat(
             [self.drawn, *(r.assign(level=0) for r in joining)], ignore_index=True

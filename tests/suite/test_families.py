@@ -8,6 +8,7 @@ from scipy import stats
 from pessibench.algorithms.solvers.linear.regression import TabularRegression
 from pessibench.envs import InputError, make_task
 from pessibench.suite import rebuild, run
+from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.reporting.report import report
 
 FAMILY = {"name": "garnet", "instance": "seed", "size": 200, "groups": ["mine", "first half"]}
@@ -75,3 +76,13 @@ def test_each_agents_cost_includes_counting_its_data(monkeypatch):
     monkeypatch.setattr(TabularRegression, "__init__", lambda *x: counted.append(make(*x)))
     run({"seeds": 1, "agents": ["pevi", "fqi", "bcp"], "tasks": "chain"})
     assert len(counted) == 3
+
+
+def test_an_extending_files_seeds_replace_each_tasks_own(tmp_path):
+    def counts(text):
+        (tmp_path / "own.toml").write_text(f'extends = "core"\n{text}')
+        experiment = load_experiment(str(tmp_path / "own.toml"))
+        return {len(experiment.seeds_of(task)) for task in experiment.tasks}
+
+    assert counts("") == {3, 4, 10, 20}
+    assert counts("seeds = 2") == {2}

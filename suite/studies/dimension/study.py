@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ....algorithms import Run
+from ....algorithms import Progress, Run
 from ....algorithms.solvers.linear.function_class import regression_of
 from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
@@ -51,10 +51,11 @@ def _outcome(agent: str, radius: float, task: ExactTask, data: Dataset) -> tuple
     """The true value less the agent's bound on it, and the suboptimality."""
     # Neither bound is clipped at V_min, which would hide how far it falls.
     setting = {"eps": radius**2 / _SIZE, "bounded": False} if agent == _BCP else {"beta": radius}
-    policy = papers_agent(agent, **setting).fit(data, gamma=_GAMMA)
+    reports: list[Progress] = []
+    policy = papers_agent(agent, **setting).fit(data, gamma=_GAMMA, callback=reports.append)
     assert isinstance(policy, Policy)
-    assert policy.value_estimate is not None
-    bound = policy.value_estimate if agent == _BCP else unclipped_bound(policy, data, radius)
+    is_bcp = agent == _BCP
+    bound = reports[-1].metrics["objective"] if is_bcp else unclipped_bound(policy, data, radius)
     return task.evaluate(policy).true_value - bound, suboptimality(task, policy)
 
 
