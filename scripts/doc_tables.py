@@ -4,6 +4,7 @@ Usage: python scripts/doc_tables.py
 """
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
@@ -14,6 +15,8 @@ from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import default_of
 from pessibench.envs.spaces import Kind
 from pessibench.suite.analysis.kinds import in_order
+from pessibench.suite.analysis.scores import scored
+from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
 from pessibench.suite.storage.study_tables import read_studies
 from pessibench.suite.study import study_named
@@ -21,13 +24,14 @@ from pessibench.suite.study import study_named
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LEADERS = ("bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "mopo", "basic-rl", "bc")
+CORE = load_experiment("core")
+LEADERS = ("bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "fqi-floor", "bc")
 
 
 def markdown(table: pd.DataFrame) -> str:
     def shown(name: object, value: object) -> str:
         text = "" if pd.isna(value) else f"{value:.1f}" if isinstance(value, float) else str(value)
-        return f"`{text}`" if name == "agent" else re.sub(r"(?<![\w`])-(?=\d)", "−", text)
+        return f"`{text}`" if name == "agent" and text else re.sub(r"(?<![\w`])-(?=\d)", "−", text)
 
     rows = [list(map(str, table)), *([shown(*x) for x in r.items()] for _, r in table.iterrows())]
     is_text = [any(re.search("[a-z]{3}", row[k]) for row in rows[1:]) for k in range(len(rows[0]))]
@@ -48,16 +52,16 @@ def ranking(folder: str, group: str) -> pd.DataFrame:
     return rows.assign(rank=ranks)[columns].rename(columns={"worst_regret": "at worst"})
 
 
-def halves(group: str) -> pd.DataFrame:
-    """`core`'s agents on a group of families, and on each half of it."""
+def tables() -> pd.DataFrame:
+    """`core`'s agents on its tables, and on each half of them."""
     board = leaderboard("core").set_index(["group", "agent"])
-    whole, table = board.loc[group], ranking("core", group).set_index("agent")
-    table["mean"] = [f"{m:.1f} ± {h - m:.1f}" for m, h in whole[["mean", "mean_high"]].to_numpy()]
+    gains = summary("core").query("behavior == 'all'").set_index("agent")[["gain", "gain_high"]]
+    table = ranking("core", "tables").set_index("agent")[["kind", "mean"]]
     for half in ("development", "set aside"):
-        table[half] = board.loc[f"{group}, {half}", "mean"]
-    table["ms"] = (1000 * whole["train_seconds"]).round().astype(int)
-    columns = ["rank", "agent", "kind", "mean", "development", "set aside", "regret", "ms"]
-    return table.reset_index()[columns]
+        table[half] = board.loc[f"tables, {half}", "mean"]
+    table["gain"] = [f"{g:.1f} ± {h - g:.1f}" for g, h in gains.loc[table.index].to_numpy()]
+    table["ms"] = (1000 * board.loc["tables", "train_seconds"]).round().astype(int)
+    return table.reset_index()
 
 
 def across(rows: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -75,16 +79,24 @@ def by_task(folder: str, *agents: str) -> pd.DataFrame:
     return across(rows.assign(task=rows["group"].str.replace(r"-v\d+", "", regex=True)), "task")
 
 
+@cache
 def summary(study: str) -> pd.DataFrame:
     folder = RESULTS / study
-    runs = None if study_named(study).parts else read_runs(folder)
+    runs = None if study_named(study).parts else scored(read_runs(folder))
     return study_named(study).summary(read_studies(folder, runs)[study])
+
+
+def families() -> pd.DataFrame:
+    table = by_task("core", *LEADERS).set_index("agent")[[t.label for t in CORE.tasks]]
+    table = table.rename(index="`{}`".format).T
+    table.index = table.index + ["†" * ("set aside" in task.groups) for task in CORE.tasks]
+    return table.reset_index()
 
 
 def advice() -> pd.DataFrame:
     """On the families set aside: in how many regimes the advice holds, and each leading agent."""
     rows = summary("core")
-    leading = rows.query("behavior == 'all'").nlargest(7, "set_aside")["agent"]
+    leading = rows.query("behavior == 'all'").nlargest(9, "set_aside")["agent"]
     held = rows.pivot(index="behavior", columns="agent", values="held")
     table = rows.query("advised").set_index("behavior")
     table = table[["agent", "regimes", "held"]].join(held[leading[leading != "advice"]])
@@ -146,16 +158,16 @@ def verdicts() -> pd.DataFrame:
 
 
 TABLES = {
-    "tables": lambda: halves("tables"),
+    "tables": tables,
     "features": lambda: ranking("core", "features"),
-    "families": lambda: by_task("core", *LEADERS).set_index("agent").T.reset_index(),
+    "families": families,
     "advice": advice,
     "ranges": lambda: summary("ranges"),
     "solver": solver,
     "networks": lambda: ranking("networks", "all"),
     "control": lambda: by_task("control"),
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
-    "tuning": lambda: across(leaderboard("tuning").query("group == 'all'"), "protocol"),
+    "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),
     "calibration": calibration,
     "against-d3rlpy": against_d3rlpy,
     "methods": methods,

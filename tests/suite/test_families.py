@@ -71,10 +71,10 @@ def test_a_lead_that_comes_from_one_family_is_a_tie(are_families, tmp_path):
         )
 
 
-def test_each_agents_cost_includes_counting_its_data(monkeypatch):
+def test_each_agents_cost_includes_counting_its_data(monkeypatch, tmp_path):
     counted, make = [], TabularRegression.__init__
     monkeypatch.setattr(TabularRegression, "__init__", lambda *x: counted.append(make(*x)))
-    run({"seeds": 1, "agents": ["pevi", "fqi", "bcp"], "tasks": "chain"})
+    run({"seeds": 1, "agents": ["pevi", "fqi", "bcp"], "tasks": "chain"}, out=tmp_path)
     assert len(counted) == 3
 
 

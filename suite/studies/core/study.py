@@ -1,10 +1,16 @@
 """Advice is drawn from the development families, and tested on those that were set aside."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from ....envs.tasks.task import BEHAVIORS
+from ....envs.types import Array
+from ...analysis.statistics import with_interval
 from ...config.experiment_file import load_experiment
 from ...reporting.style import panels
 from ...study import Study
@@ -27,6 +33,19 @@ def _regime_means(runs: pd.DataFrame) -> list[pd.DataFrame]:
     return halves if is_whole else []
 
 
+def _gains(means: pd.DataFrame) -> dict[str, Array]:
+    """Over the baseline that is best for each behaviour, with an interval over families."""
+    best = means[BASELINES].groupby("behavior").mean().idxmax(axis=1)
+    gains = means.sub(_chosen_by_behavior(means, best), axis=0).groupby("task").mean()
+    found = with_interval(lambda own: own, list(gains.to_numpy()), over_tasks=True)
+    return dict(zip(["gain", "gain_low", "gain_high"], found, strict=True))
+
+
+def _chosen_by_behavior(means: pd.DataFrame, agents: "pd.Series[Any]") -> Array:
+    columns = means.columns.get_indexer(means.index.map(lambda place: agents[place[2]]))
+    return means.to_numpy()[np.arange(len(means)), columns]
+
+
 def _summary(runs: pd.DataFrame) -> pd.DataFrame:
     """Each agent under each behaviour and under all, and the agents that the advice names."""
     if not (halves := _regime_means(runs)):
@@ -34,8 +53,7 @@ def _summary(runs: pd.DataFrame) -> pd.DataFrame:
     known, unseen = halves
     advised = known.groupby("behavior").mean().idxmax(axis=1)
     for means in halves:
-        columns = means.columns.get_indexer(means.index.map(lambda place: advised[place[2]]))
-        means["advice"] = means.to_numpy()[range(len(means)), columns]
+        means["advice"] = _chosen_by_behavior(means, advised)
     parts = []
     for behavior in ["all", *(name for name in BEHAVIORS if name in advised)]:
         before, after = (
@@ -46,7 +64,7 @@ def _summary(runs: pd.DataFrame) -> pd.DataFrame:
             "advised": advised.get(behavior, "advice") == unseen.columns,
             "development": before.mean(),
             "set_aside": after.mean(),
-            "over_baseline": after.mean() - after[BASELINES].mean().max(),
+            **_gains(pd.concat([before, after])),
             "held": after.ge(after.max(axis=1) - MARGIN, axis=0).sum(),
             "regimes": len(after),
         }
@@ -58,7 +76,9 @@ def _summary(runs: pd.DataFrame) -> pd.DataFrame:
 def _draw(runs: pd.DataFrame) -> Figure | None:
     if not (halves := _regime_means(runs)):
         return None
-    title = "Mean score on tables, by the log's behaviour and size. Darker is further from the best"
+    title = (
+        "Mean score on tables, by behaviour and size. Each shade is 5 points further from the best"
+    )
     figure, grid = panels(2, title, width=4.6)
     figure.set_figheight(5.2)
     order = halves[0].mean().sort_values(ascending=False).index
@@ -67,7 +87,8 @@ def _draw(runs: pd.DataFrame) -> Figure | None:
         sizes = means.groupby(steps).mean().rename(lambda k: f"{_ROWS_A_PAIR[k]} rows\na pair")
         behaviors = means.groupby("behavior").mean().reindex(BEHAVIORS).dropna()
         table = pd.concat([behaviors, sizes]).T.reindex(order)
-        look = {"cmap": "Oranges", "vmin": 0, "vmax": 40, "cbar": False, "linewidths": 0.5}
+        shades = ListedColormap(["white", *sns.color_palette("Oranges", 9)[:7]])
+        look = {"cmap": shades, "vmin": 0, "vmax": 8 * MARGIN, "cbar": False, "linewidths": 0.5}
         shown = table.round().astype(int)
         sns.heatmap(table.max() - table, annot=shown, fmt="d", ax=axes, **look)
         axes.axvline(len(behaviors), color="white", linewidth=6)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from cases import ROOT
 from pessibench.algorithms import make_agent
@@ -141,6 +142,8 @@ def test_advice_is_drawn_from_one_half_and_judged_on_the_other():
         for agent, score in (own | baselines).items()
     )
     table = study_named("core").summary(runs).query("behavior == 'all'").set_index("agent")
-    columns = ["development", "set_aside", "over_baseline", "held", "regimes"]
-    assert table.loc["advice", columns].tolist() == [90, 60, 15, 1, 2]
-    assert table.loc["cql", columns].tolist() == [80, 75, 30, 2, 2]
+    columns = ["development", "set_aside", "held", "regimes"]
+    assert table.loc["advice", columns].tolist() == [90, 60, 1, 2]
+    assert table.loc["cql", columns].tolist() == [80, 75, 2, 2]
+    gains = stats.ttest_1samp([80 - 45, 74 - 45, 76 - 45], 0).confidence_interval()
+    assert table.loc["cql", ["gain_low", "gain_high"]].tolist() == pytest.approx(list(gains))
