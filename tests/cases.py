@@ -73,7 +73,7 @@ def rebuilt(data, **changes):
     """The same log, with some arguments of `from_arrays` changed."""
     names = (
         "observations actions rewards next_observations terminals episode_ids initial_observations "
-        "observation_space action_space reward_range can_terminate features"
+        "observation_space action_space reward_range ongoing_reward_range can_terminate features"
     )
     return Dataset.from_arrays(**({name: getattr(data, name) for name in names.split()} | changes))
 

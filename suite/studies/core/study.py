@@ -76,9 +76,7 @@ def _summary(runs: pd.DataFrame) -> pd.DataFrame:
 def _draw(runs: pd.DataFrame) -> Figure | None:
     if not (halves := _regime_means(runs)):
         return None
-    title = (
-        "Mean score on tables, by behaviour and size. Each shade is 5 points further from the best"
-    )
+    title = "Mean score, by behaviour and size. Each shade is 5 points further from the best"
     figure, grid = panels(2, title, width=4.6)
     figure.set_figheight(5.2)
     order = halves[0].mean().sort_values(ascending=False).index

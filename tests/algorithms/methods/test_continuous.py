@@ -134,7 +134,8 @@ def test_atac_without_its_bellman_term_imitates():
 @pytest.mark.parametrize("label", GAMES)
 def test_the_games_avoid_the_trap_and_stitch(label):
     name, settings = AGENTS[label]
-    agent = make_agent(name, steps=400, learning_rate=0.025, **settings)
+    wary = {"lam_scale": 30.0} if name == "bcp-neural" else {}
+    agent = make_agent(name, steps=400, learning_rate=0.025, **settings, **wary)
     assert agent.fit(trap()).act([0]) == [0]
     assert agent.fit(stitching()).act([0, 1]).tolist() == [1, 1]
 

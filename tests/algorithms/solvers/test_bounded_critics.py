@@ -148,10 +148,10 @@ def test_the_constrained_form_spends_its_error_unless_it_has_reached_the_floor(k
 @pytest.mark.parametrize("kind", ["endless", "given"])
 def test_where_no_bound_binds_the_answer_is_the_closed_form(kind):
     problem = Problem(kind, size=20_000)
-    given = problem.regression, problem.probs
+    given, floor = (problem.regression, problem.probs), problem.regression.v_min
     pairs = [
-        (problem.critics.regularised(problem.probs, 1e3), pessimistic_critic(*given, 1e3)),
-        (problem.critics.constrained(problem.probs, 1e-4), constrained_critic(*given, 1e-4)),
+        (problem.critics.regularised(problem.probs, 1e3), pessimistic_critic(*given, 1e3, floor)),
+        (problem.critics.constrained(problem.probs, 1e-4), constrained_critic(*given, 1e-4, floor)),
     ]
     for bounded, closed in pairs:
         np.testing.assert_allclose(bounded.theta, closed.theta, rtol=1e-9)

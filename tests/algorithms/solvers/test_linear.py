@@ -21,9 +21,12 @@ def test_one_hot_features_through_the_dense_path_match_the_tabular_path(name):
 
 
 def transformed(data, scale, shift):
-    low, high = data.reward_range
-    moved = (scale * low + shift, scale * high + shift)
-    return rebuilt(data, rewards=scale * data.rewards + shift, reward_range=moved)
+    ranges = {
+        name: ends and tuple(scale * end + shift for end in ends)
+        for name in ("reward_range", "ongoing_reward_range")
+        for ends in [getattr(data, name)]
+    }
+    return rebuilt(data, rewards=scale * data.rewards + shift, **ranges)
 
 
 @pytest.mark.parametrize("name", ["bcp", "pevi", "fqi"])

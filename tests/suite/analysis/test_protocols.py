@@ -151,7 +151,8 @@ def test_the_audit_counts_estimates_below_the_truth(reported):
 
 
 def test_every_grid_has_the_same_size():
-    grids = [make_agent(name).pessimism for name in AGENTS if name not in ("bc", "fqi", "sac")]
+    baselines = "basic-rl", "bc", "fqi", "sac"
+    grids = [make_agent(name).pessimism for name in AGENTS if name not in baselines]
     kinds = ("finite", "vectors", "control")
     assert {len(set(grid.on(kind).grid)) for grid in grids for kind in kinds} == {7}
 

@@ -44,8 +44,10 @@ def test_slices_give_the_tables_of_the_whole_even_if_they_overlap_or_failed(slic
     shutil.copytree("a", "failed")
     edit("failed/runs.csv", "status", "failed")
     assert call("merge", "failed", "b", "a", "a", "--out", "joined")[0] == 0
-    for name in ("runs.csv", "curves.csv", "leaderboard.csv"):
+    for name in ("runs.csv", "curves.csv"):
         assert (slices / "joined" / name).read_text() == (slices / "whole" / name).read_text()
+    boards = (pd.read_csv(f"{folder}/leaderboard.csv") for folder in ("joined", "whole"))
+    pd.testing.assert_frame_equal(*(board.drop(columns="train_seconds") for board in boards))
     runs = pd.read_csv("joined/runs.csv")
     assert len(pd.read_csv("joined/timings.csv")) == len(runs) == 6
     assert all(load_policy(slices / "joined" / name).probs([0]).size == 4 for name in runs.policy)

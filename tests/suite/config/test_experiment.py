@@ -32,7 +32,7 @@ def test_core_keeps_to_default_settings_and_five_seeds():
 
 def test_defaults_are_developed_on_seeds_that_core_never_uses():
     assert {"smoke", "core", "defaults"} <= set(built_in_experiments())
-    assert load_experiment("defaults").seeds.start >= load_experiment("core").seeds.stop + 900
+    assert load_experiment("defaults").seeds.start >= load_experiment("fresh").seeds.stop + 500
 
 
 def test_tables_of_one_task_join_their_sweeps(load):
@@ -86,16 +86,18 @@ def test_a_bad_file_is_refused_with_its_cause(load, tmp_path, text, message):
         load(text)
 
 
-def test_full_runs_every_agent_and_general_task_and_gives_each_agent_its_grid():
+def test_full_gives_each_agent_its_grid_and_with_core_runs_every_general_task():
     pairs = list(load_experiment("full").pairs())
     assert {agent.label for _, agent in pairs} == set(AGENTS)
-    assert {task.source["name"] for task, _ in pairs} == set(TASKS) - {
+    tasks = [*load_experiment("full").tasks, *load_experiment("core").tasks]
+    assert {task.source["name"] for task in tasks} == set(TASKS) - {
         "chain",
         "many-actions",
         "uneven-contexts",
         *("hopper", "walker2d", "halfcheetah", "pointmaze"),  # these need MuJoCo
     }
     assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {
+        "basic-rl",
         "bc",
         "fqi",
         "sac",
