@@ -1,7 +1,6 @@
 """The best policy against a linear critic: exactly where that can be, or by mirror descent."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
 from pydantic import StrictBool
@@ -17,14 +16,12 @@ from .linear.iteration import plain_solution
 from .linear.regression import Regression, TabularRegression
 from .mirror_descent import CriticOracle, MirrorDescent
 
+_MOST_DENSE_WORK = 2e9  # multiplications in one step of the convex program, with features
 _NEGLIGIBLE = 1e-5
 
 
 class LinearActorCritic(MirrorDescent, LinearAgent):
     """An agent whose critic is pessimistic at the start state alone."""
-
-    #: With features, the multiplications in one step of the convex program, up to which it is used.
-    most_dense_work: ClassVar[float] = 2e9
 
     #: Whether the critic's values are held between V_min and V_max, as in the theory. Otherwise it
     #: is a closed form, which is quicker.
@@ -36,7 +33,7 @@ class LinearActorCritic(MirrorDescent, LinearAgent):
             return False
         if isinstance(regression, GivenRegression):
             states, actions, features = regression.table.shape
-            return bool(states * actions * (states + features) ** 2 <= self.most_dense_work)
+            return bool(states * actions * (states + features) ** 2 <= _MOST_DENSE_WORK)
         return isinstance(regression, TabularRegression)
 
     def solved(

@@ -59,7 +59,6 @@ class ConstrainedBCP(LinearActorCritic):
     paper = "Xie, Cheng, Jiang, Mineiro and Agarwal 2021"
     pessimism_kind = "start state"
     sampled_on = ("vectors",)
-    most_dense_work = 1e8  # since it solves the program about twenty times
     pessimism = Pessimism(
         "eps_scale",
         (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
