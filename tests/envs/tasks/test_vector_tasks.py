@@ -104,11 +104,11 @@ def test_a_network_gets_exact_greedy_and_sampled_scores(tmp_path):
 
 
 def test_a_declared_value_range_reaches_agents_and_files_and_changes_no_row(tmp_path):
-    plain = make_task("gridworld").dataset(size=200)
-    data = make_task("gridworld", value_range=[-2.5, 0.99]).dataset(size=200)
+    plain = make_task("random-mdp").dataset(size=200)
+    data = make_task("random-mdp", value_range=[1, 19]).dataset(size=200)
     assert np.array_equal(data.observations, plain.observations)
-    assert (*data.value_range(0.995), *plain.value_range(0.995)) == pytest.approx((-2, 0.99, -2, 1))
-    assert make_agent("fqi", prior=5.0).fit(data, gamma=0.995).q_values(range(50)).max() == 0.99
+    assert (data.value_range(0.95), plain.value_range(0.95)) == ((1, 19), pytest.approx((0, 20)))
+    assert make_agent("pevi").fit(data, gamma=0.95).q_values(range(50)).min() == 1
     write_d4rl(tmp_path / "log.hdf5", data, "")
     assert (
         load_dataset(tmp_path / "log.hdf5").content_hash == data.content_hash != plain.content_hash
