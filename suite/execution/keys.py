@@ -21,7 +21,7 @@ from ...algorithms.provenance.fingerprint import (
 from ...algorithms.provenance.user_code import UserCode
 from ...envs.tasks.logged import UnloadedTask
 from ..config.experiment import AgentEntry, TaskEntry
-from ..study import folders_with
+from ..study import EXPERIMENT_FILE, folders_with
 
 _FORMAT_VERSION = 1
 
@@ -51,11 +51,10 @@ class RunKeys:
         )
 
     def of_study(self, name: str, part: Any, seeds: range) -> str:
-        """The key of one part of a study, which may take settings from its experiment."""
-        settings = [
-            path.read_text("utf-8") for path in folders_with("study.py")[name].glob("*.toml")
-        ]
-        return _key(name, self._own_code, sorted(settings), part, seeds.start, seeds.stop)
+        """The key of one part of a study, which may take settings from any built-in experiment."""
+        folders = folders_with(EXPERIMENT_FILE).values()
+        settings = [(folder / EXPERIMENT_FILE).read_text("utf-8") for folder in folders]
+        return _key(name, self._own_code, settings, part, seeds.start, seeds.stop)
 
     def has_user_code(self, task: TaskEntry, agents: Sequence[Agent] = ()) -> bool:
         return bool(self._of_task(task) or any(self._user_code(type(a)) for a in agents))

@@ -57,7 +57,7 @@ def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
 def _draw(rows: pd.DataFrame) -> Figure:
     title = "Q̂ − Q^π, the median over seeds, with a triangle for each move. Blue is pessimistic"
     figure, grid = panels(rows["agent"].nunique(), title, width=4.2)
-    norm = SymLogNorm(0.1, vmin=-200, vmax=200)
+    norm = SymLogNorm(0.1, vmin=-3, vmax=3)
     for axes, (agent, own) in zip(grid, rows.groupby("agent"), strict=True):
         errors = own.groupby(["column", "row", "action"])["error"].median()
         triangles = []

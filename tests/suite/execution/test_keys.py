@@ -47,7 +47,7 @@ def test_an_edit_to_our_source_changes_every_key(name, monkeypatch):
 
     def keys():
         own = RunKeys(pytest.fail)
-        return own.of_job(run_stack, entry, [agent]), own.of_study(len, "part", range(1))
+        return own.of_job(run_stack, entry, [agent]), own.of_study("maps", "part", range(1))
 
     before = keys()
     assert keys() == before
