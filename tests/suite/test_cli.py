@@ -31,7 +31,7 @@ def test_ray_and_one_process_write_the_same_bytes_on_a_users_task_too(call, tmp_
     assert done.returncode == 0, done.stderr
     assert "\nmine-v1," in (tmp_path / "2" / "runs.csv").read_text()
     assert call("run", "e.toml", "--workers", 0, "--out", 0)[0] == 0
-    for name in ("runs.csv", "curves.csv", "leaderboard.csv", "leaderboard.md"):
+    for name in ("runs.csv", "curves.csv", "regimes.csv", "improvement.csv"):
         assert (tmp_path / "0" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
