@@ -84,5 +84,5 @@ def test_an_extending_files_seeds_replace_each_tasks_own(tmp_path):
         experiment = load_experiment(str(tmp_path / "own.toml"))
         return {len(experiment.seeds_of(task)) for task in experiment.tasks}
 
-    assert counts("") == {3, 4, 10, 20}
-    assert counts("seeds = 2") == {2}
+    assert counts("") == {2, 4, 10, 20}
+    assert counts("seeds = 3") == {3}
