@@ -85,7 +85,8 @@ def test_each_agents_first_and_smallest_run_has_its_committed_score(name):
 @pytest.mark.parametrize(("name", "study"), STUDIES)
 def test_a_studys_first_part_measures_its_committed_rows(name, study):
     committed, study = read_studies(RESULTS / name)[study], study_named(study)
-    rows = pd.DataFrame(study.measure(study.parts[0], range(1)))
+    first = committed["seed"].min()
+    rows = pd.DataFrame(study.measure(study.parts[0], range(first, first + 1)))
     expected = rows[study.key].merge(committed)[study.numbers].to_numpy()
     assert rows[study.numbers].to_numpy() == pytest.approx(
         expected, rel=0.01, abs=0.05, nan_ok=True

@@ -19,6 +19,7 @@ CHANGED = {
     **dict.fromkeys(("alpha", "alpha_scale", "slack", "slack_scale", "penalty_scale"), 7.0),
     **dict.fromkeys(("eps", "eps_scale", "min_count", "reward_scale", "target_gap"), 7.0),
     **dict.fromkeys(("fourier_features", "steps", "batch_size", "samples", "acting_samples"), 3),
+    **{"budget": 0.1, "xi": 30.0, "radius_scale": 1.0},
     **{"critics": 3, "diversity": 7.0, "actor_penalty": 7.0, "critic_penalty": 7.0},
     **dict.fromkeys(("resamples", "model_steps", "horizon"), 1),
     **dict.fromkeys(("target_rate", "expectile", "perturbation", "warm_start", "real_share"), 0.6),
