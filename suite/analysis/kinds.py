@@ -7,6 +7,7 @@ from ...algorithms.registry import AGENTS
 FLOOR = "floor prior"
 #: In the order in which they are shown.
 KINDS = {
+    "adaptive": "measures in the log how far to trust the behaviour, and how large a bonus to take",
     "start state": "makes the policy look as bad as the data allows, at the start state alone",
     "pointwise bonus": "takes a measure of uncertainty off every value",
     "ensemble": "trusts a lower bound over many critics",

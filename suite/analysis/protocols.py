@@ -11,7 +11,7 @@ from ..storage.results import SELECTORS, grid_columns
 from .scores import ALL_TASKS, CELL, summarise
 from .statistics import expected_best, mean
 
-DEFAULT_SELECTOR = "fqe"
+DEFAULT_SELECTOR = "lead"
 _CHOICE = [*CELL, "agent"]
 
 
@@ -20,9 +20,11 @@ def by_protocol(runs: pd.DataFrame, selector: str | None = None) -> dict[str, pd
     default, grid = runs[runs["setting"] == ""].assign(settings=1), grid_runs(runs)
     # With no setting to choose, an agent stands as it is beside those that were tuned.
     gridless = default[default["task"].isin(grid["task"]) & ~default["agent"].isin(grid["agent"])]
-    if (selector := selector or DEFAULT_SELECTOR) not in SELECTORS:
+    # Results from before there was `lead` keep the selector that they were made with.
+    selector = selector or (DEFAULT_SELECTOR if grid[DEFAULT_SELECTOR].notna().any() else "fqe")
+    if selector not in SELECTORS:
         raise InputError(unknown("selector", str(selector), SELECTORS))
-    tuned = {"offline": chosen_offline(grid, selector), "oracle": chosen_by_oracle(grid)}
+    tuned = {"offline": chosen_offline(runs, selector), "oracle": chosen_by_oracle(grid)}
     tables = {"default": default} | {
         name: pd.concat([own, gridless]).sort_index() for name, own in tuned.items() if len(own)
     }
@@ -34,8 +36,14 @@ def grid_runs(runs: pd.DataFrame) -> pd.DataFrame:
     return grid.assign(settings=grid.groupby(_CHOICE)["setting"].transform("size"))
 
 
-def chosen_offline(grid: pd.DataFrame, selector: str) -> pd.DataFrame:
-    """In each cell, the setting that the selector scores highest. With no score, the run fails."""
+def chosen_offline(runs: pd.DataFrame, selector: str) -> pd.DataFrame:
+    """In each cell, the setting that the selector scores highest. With no score, the run fails.
+
+    The default competes if it has a score.
+    """
+    grid = runs[(runs["setting"] != "") | runs[selector].notna()]
+    points = (grid["setting"] != "").groupby(grid.groupby(_CHOICE).ngroup()).transform("sum")
+    grid = grid.assign(settings=points)
     grid = grid[grid.groupby("agent")[selector].transform("count") > 0]
     chosen = _highest(grid, grid[selector].fillna(-np.inf))
     blind = chosen[selector].isna()
@@ -52,14 +60,15 @@ def chosen_by_oracle(grid: pd.DataFrame) -> pd.DataFrame:
     return _highest(grid[others.notna()], others.dropna())
 
 
-def selection_table(grid: pd.DataFrame) -> pd.DataFrame:
+def selection_table(runs: pd.DataFrame) -> pd.DataFrame:
     """Each selector against the truth, for each agent."""
-    best = grid.groupby(_CHOICE)["result"].transform("max")
+    grid, choices = grid_runs(runs), runs.groupby(_CHOICE).ngroup()
+    best = grid["result"].reindex(runs.index).groupby(choices).transform("max")
     oracle = chosen_by_oracle(grid)[[*_CHOICE, "result"]].rename(columns={"result": "oracle"})
     rows = []
     for selector in SELECTORS:
-        chosen = chosen_offline(grid, selector)
-        chosen = chosen.assign(best=best, correlation=_rank_correlations(grid, selector))
+        chosen = chosen_offline(runs, selector)
+        chosen = chosen.assign(best=best, correlation=_rank_correlations(runs, selector))
         for group, agent, own in _tasks_and_all(chosen.merge(oracle, how="left")):
             regret = summarise(mean, own, own["best"] - own["result"])
             gap = summarise(mean, own, own["oracle"] - own["result"])

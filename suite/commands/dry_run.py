@@ -11,6 +11,7 @@ from ...envs.data.dataset import Dataset
 from ...envs.spaces import kind_of
 from ...envs.tasks.logged import UnloadedTask
 from ..config.experiment import AgentEntry, Experiment, TaskEntry
+from ..estimators.lead import needs_no_hold_out
 from ..execution.cell_groups import stacks_of
 from ..execution.conditions import job_conditions
 from ..execution.jobs import Cell
@@ -34,8 +35,8 @@ def training_seconds(experiment: Experiment, device: str) -> Iterator[tuple[str,
         if alike not in trials:
             with job_conditions():
                 trials[alike] = _seconds_a_run(entry.agent, data, members, device)
-        # For selection, a point of a grid is trained once more.
-        fits = 2 if entry.setting and experiment.protocols else 1
+        # For selection, a point of a grid is trained again on half of the log, and perhaps on all.
+        fits = 2 + needs_no_hold_out(data) if entry.setting and experiment.protocols else 1
         return trials[alike] * len(cells) * fits
 
     work: dict[str, list[tuple[int, AgentEntry]]] = defaultdict(list)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ...algorithms import Agent, make_agent
+from ...algorithms.methods.adaptive.auto import Auto
 from ...algorithms.neural.learners.ensemble import EnsembleAgent
 from ...algorithms.registry import agent_names
 from ...algorithms.settings import pessimism_grid
@@ -26,8 +27,11 @@ def agents_for(data: Dataset, names: Sequence[str], *, grids: bool) -> dict[str,
         agent, settings = make_agent(name), {}
         if (reason := agent.refusal(data)) and names:
             raise InputError(reason)
-        # Each ensemble takes about as long as all the rest together.
-        if reason or (isinstance(agent, EnsembleAgent) and not names):
+        # Each ensemble takes about as long as all the rest together, and a stand-in runs anyway.
+        is_spare = isinstance(agent, EnsembleAgent) or (
+            isinstance(agent, Auto) and agent.stand_in(data)
+        )
+        if reason or (is_spare and not names):
             continue
         if isinstance(agent, LinearActorCritic) and kind == "vectors":
             room = max(_MOST_COUPLED_FEATURES // count(data.action_space), _FEWEST_FEATURES)

@@ -71,7 +71,7 @@ class Comparison:
 
 
 def _best(results: Sequence[Result]) -> Result:
-    """The highest bound on a gain, or else the highest cautious value among likely gains."""
+    """The highest bound on a gain, or else `auto`, or the highest cautious value of a likely gain."""
 
     def merit(result: Result) -> float:
         """One action for all is easiest to put to use, so it wins where the rest are level."""
@@ -86,7 +86,11 @@ def _best(results: Sequence[Result]) -> Result:
         for r, gain in gains.items()
         if gain.value > gain.standard_error and r.candidate.kind != "imitation"
     ]
-    return max(hopeful or results, key=lambda result: result.estimate.cautious)
+    best = max(hopeful or results, key=lambda result: result.estimate.cautious)
+    # Among many noisy estimates the highest is mostly luck, so `auto` gives way only on evidence.
+    default = next((r for r in results if r.candidate.name.partition(",")[0] == "auto"), best)
+    is_beaten = any(r.estimate.cautious > default.estimate.value.value for r in results)
+    return best if is_beaten else default
 
 
 def compare(

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from ...envs.data.dataset import Dataset
-from ...envs.policy import Mixture, Policy, members_of, scored_actions, scored_probs
-from ...envs.spaces import count
+from ...envs.data.masks import bars
+from ...envs.policy import Mixture, Policy, members_of, scored_actions
 from ...envs.streams import stream
 from ...envs.types import Array
 
@@ -33,10 +33,10 @@ def tournament_losses(values: Array, backups: Array, value_range: tuple[float, f
 
     Rows are grouped by the binned values of candidates i and j. The loss of i is the root mean
     square of Qᵢ less its group's mean backup, against the worst j. From (K, N) to (K,). The bins
-    span the value range, so that one diverged candidate can't put all the others in a single bin.
+    span the values that are in range, so that one diverged candidate can't put the rest in one bin.
     """
-    low, high = value_range
-    places = (values.clip(low, high) - low) / ((high - low) or 1.0)
+    held = values.clip(*value_range)
+    places = (held - held.min()) / (np.ptp(held) or 1.0)
     losses = np.empty((len(_BINS), len(values), len(values)))
     for k, bins in enumerate(_BINS):
         binned = np.minimum(places * bins, bins - 1).astype(np.int64)
@@ -50,12 +50,11 @@ def tournament_losses(values: Array, backups: Array, value_range: tuple[float, f
 def _values_and_backups(
     policy: Policy, data: Dataset, gamma: float, seed: int
 ) -> tuple[Array, Array]:
-    """The candidate's own Q(s, a), and r + γ Q(s′, π)."""
+    """Its Q(s, a), and r + γ max Q(s′, ·). For continuous actions its actor picks."""
     states = data.next_observations
     try:
         if isinstance(data.action_space, Discrete):
-            probs = scored_probs(policy, states, count(data.action_space))
-            next_values = (probs * policy.q_values(states)).sum(axis=1)
+            next_values = (policy.q_values(states) - bars(data.action_mask, states)).max(axis=1)
         else:
             actions = scored_actions(policy, states, stream(seed, "evaluated actions"))
             next_values = policy.action_values(states, actions)

@@ -64,6 +64,7 @@ class Evidence:
         self.data, self.gamma, self.seed, self.known = data, gamma, seed, known
         self.order = stream(seed, "folds").permutation(data.episodes) if order is None else order
         self._assessed: dict[Policy, Assessment] = {}
+        self._terms: dict[Policy, Terms] = {}
 
     @cached_property
     def held_out(self) -> Dataset:
@@ -90,10 +91,15 @@ class Evidence:
     def behavior(self) -> Mean:
         return Mean.of(self.weighted.behavior())
 
+    def terms(self, policy: Policy) -> Terms:
+        if policy not in self._terms:
+            self._terms[policy] = self.weighted.terms(policy)
+        return self._terms[policy]
+
     def assess(self, policy: Policy, terms: Terms | None = None) -> Assessment:
         """`terms` are the policy's, if they have been worked out."""
         if policy not in self._assessed:
-            self._assessed[policy] = self._assessment(terms or self.weighted.terms(policy))
+            self._assessed[policy] = self._assessment(terms or self.terms(policy))
         return self._assessed[policy]
 
     def _assessment(self, terms: Terms) -> Assessment:

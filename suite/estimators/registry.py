@@ -9,6 +9,7 @@ from ...envs.data.dataset import Dataset
 from ...envs.policy import Mixture, Policy, members_of
 from .bvft import tournament_scores
 from .evidence import Evidence
+from .lead import leads
 
 #: From the evidence and some policies to a score for each, which is NaN with nothing to go on.
 Estimator = Callable[[Evidence, Sequence[Policy | Mixture]], list[float]]
@@ -35,7 +36,15 @@ def _each(score: Callable[[Evidence, Policy], float]) -> Estimator:
     ]
 
 
+def _sound_leads(evidence: Evidence, policies: Sequence[Policy | Mixture]) -> list[float]:
+    """If the first has diverged, the next sound one stands for it."""
+    sound = [p for p in policies if all(acts_soundly(m, evidence.data) for m in members_of(p))]
+    found = dict(zip(map(id, sound), leads(evidence, sound) if sound else [], strict=True))
+    return [found.get(id(policy), np.nan) for policy in policies]
+
+
 ESTIMATORS: dict[str, Estimator] = {
+    "lead": _sound_leads,
     "fqe": _each(lambda on, policy: on.linear.value(policy)),
     "bvft": lambda on, policies: tournament_scores(policies, on.held_out, on.gamma, on.seed),
     "pessimistic_value": _each(lambda on, policy: on.linear.pessimistic_value(policy, _EPS_SCALE)),

@@ -102,8 +102,8 @@ class Runner:
         # The longest stacks go first, so that none is left to run alone at the end.
         ordered = sorted(by_label.values(), key=seconds, reverse=True)
         for entries in ordered if self.experiment.protocols else ():
-            if grid := [entry for entry in entries if entry.setting]:
-                self._start_selection(ready, grid)
+            if any(entry.setting for entry in entries):
+                self._start_selection(ready, sorted(entries, key=lambda e: bool(e.setting)))
         most = _MOST_MEMBERS_ON_A_CPU if self.options.device == "cpu" else _MOST_MEMBERS_ON_A_GPU
         for entries in ordered:
             for alike in stackable_groups([entry.agent for entry in entries]):

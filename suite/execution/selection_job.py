@@ -1,6 +1,6 @@
-"""The job that scores the points of a grid on held-out episodes, for the offline protocol."""
+"""The job that scores an agent's default and the points of its grid, for the offline protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 from ...algorithms import Agent
@@ -12,7 +12,8 @@ from ...envs.streams import stream
 from ...envs.tasks.task import Task
 from ..estimators import registry
 from ..estimators.evidence import Evidence
-from ..storage.results import SELECTORS
+from ..estimators.lead import needs_no_hold_out
+from ..storage.results import HELD_OUT
 from .conditions import job_conditions
 
 
@@ -23,25 +24,37 @@ def score_candidates(
     seeds: dict[int, int],
     device: str,
 ) -> list[list[dict[str, float]]]:
-    """For each of `seeds`: every candidate's scores on held-out episodes.
+    """For each of `seeds`: every candidate's scores. The first candidate is the default.
 
     The task gives its log and its discount. Nothing here evaluates a policy in it.
     """
+
+    def trained(logs: Mapping[int, Dataset]) -> dict[int, list[Policy | Mixture]]:
+        policies: dict[tuple[int, int], Policy | Mixture] = {}
+        for group in stackable_groups(candidates) if logs else ():
+            pairs = list(product(logs, group))
+            members = [(candidates[k], logs[place], seeds[place]) for place, k in pairs]
+            policies.update(
+                zip(pairs, fit_stack(members, gamma=task.gamma, device=device), strict=True)
+            )
+        return {place: [policies[place, k] for k in range(len(candidates))] for place in logs}
+
     chosen = {place: datasets[place] or task.dataset() for place in seeds}
-    able = [p for p in seeds if not any(agent.refusal(chosen[p]) for agent in candidates)]
+    able = {p: log for p, log in chosen.items() if not any(a.refusal(log) for a in candidates)}
     scores: dict[int, list[dict[str, float]]] = {p: [{} for _ in candidates] for p in seeds}
     with job_conditions():
         parts = {
-            p: split_episodes(chosen[p], (0.5, 0.5), stream(seeds[p], "selection")) for p in able
+            p: split_episodes(able[p], (0.5, 0.5), stream(seeds[p], "selection")) for p in able
         }
-        policies: dict[tuple[int, int], Policy | Mixture] = {}
-        for group in stackable_groups(candidates) if able else ():
-            pairs = list(product(able, group))
-            members = [(candidates[k], parts[place][0], seeds[place]) for place, k in pairs]
-            trained = fit_stack(members, gamma=task.gamma, device=device)
-            policies.update(zip(pairs, trained, strict=True))
-        for place in able:
-            own = [policies[place, k] for k in range(len(candidates))]
+        of_halves = trained({place: halves[0] for place, halves in parts.items()})
+        of_wholes = trained({p: log for p, log in able.items() if needs_no_hold_out(log)})
+        for place, policies in of_halves.items():
             evidence = Evidence(parts[place][1], task.gamma, seeds[place])
-            scores[place] = registry.scores(SELECTORS, evidence, own)
+            scores[place] = registry.scores(HELD_OUT, evidence, policies[1:])
+            scores[place].insert(0, {})
+            if place in of_wholes:
+                evidence, policies = Evidence(able[place], task.gamma, 0), of_wholes[place]
+            leads = registry.ESTIMATORS["lead"](evidence, policies)
+            for own, lead in zip(scores[place], leads, strict=True):
+                own["lead"] = lead
     return list(scores.values())

@@ -183,7 +183,7 @@ def _tables(results: _Results) -> dict[str, pd.DataFrame]:
         "auc": area_table(protocols),
         "cvar": cvar_table(protocols),
         "settings": settings_table(results.grid),
-        "selection": selection_table(results.grid),
+        "selection": selection_table(results.runs),
         "published": published_table(results.drawn, results.manifest),
         "claims": claims_table(results.studies, audit),
     }

@@ -25,6 +25,8 @@ Styles = Mapping[str, Style]
 # From Okabe and Ito's palette and Paul Tol's. No set of this many colours can be told apart by
 # everyone, so each agent has a marker of its own too.
 _AGENTS = {
+    "auto": ("#AA0000", "P"),
+    "a-crab": ("#44BB99", "X"),
     "bcp": ("#0072B2", "o"),
     "bcp-constrained": ("#332288", "h"),
     "bcp-finite": ("#6699CC", "p"),
@@ -54,6 +56,7 @@ _AGENTS = {
     "sac": ("#000000", "."),
 }
 _KINDS = {
+    "adaptive": "#AA0000",
     "start state": "#0072B2",
     "pointwise bonus": "#E69F00",
     "ensemble": "#56B4E9",

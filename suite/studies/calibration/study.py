@@ -26,7 +26,7 @@ from . import customers
 from .hostile_logs import HOSTILE, LABELS, World
 
 #: The quick agents, with `fqi` to tempt the choice.
-FINITE = ("bcp", "pevi", "cql", "spibb", "mbs", "fqi", "bc")
+FINITE = ("auto", "bcp", "pevi", "cql", "spibb", "mbs", "fqi", "bc")
 VECTORS, CUSTOMERS, CONTROL = ("pevi", "mbs", "fqi"), ("pevi", "iql", "fqi"), ("bc", "td3bc")
 LARGE_GAIN = 0.2  # of the way from the uniform policy's value to the best known one's
 #: A policy's true value comes from this many new customers, with a standard error of about 0.2.

@@ -1,0 +1,1 @@
+"""Methods that measure in the log how much pessimism it calls for."""

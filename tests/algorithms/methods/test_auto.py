@@ -1,0 +1,83 @@
+"""`auto` follows the behaviour where that knows best, and the rewards where they do."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+from pessibench.algorithms import make_agent
+from pessibench.algorithms.methods.adaptive.auto import Beliefs, Recipe
+from pessibench.envs import Dataset, InputError, make_task
+
+TASK = make_task("random-mdp", states=20, instance=3000)
+
+
+def score(name, data, task=TASK):
+    return task.score(task.evaluate(make_agent(name).fit(data, gamma=task.gamma)).episode_return)
+
+
+def test_it_has_no_setting():
+    with pytest.raises(InputError, match="beta"):
+        make_agent("auto", beta=1.0)
+
+
+@pytest.mark.parametrize("task", [TASK, make_task("linear-mdp", d=8, instance=3000)])
+def test_it_keeps_up_with_cloning_on_a_short_expert_log_and_plans_on_a_long_random_one(task):
+    expert = task.dataset(size=200, behavior="expert")
+    assert score("auto", expert, task) > score("bc", expert, task) - 3
+    assert score("auto", task.dataset(size=30_000, behavior="random"), task) > 95
+
+
+def test_enough_rewards_overrule_a_behaviour_that_prefers_the_worst_action():
+    rng = np.random.default_rng(0)
+    states, actions = rng.integers(10, size=20_000), rng.choice(3, 20_000, p=[0.9, 0.05, 0.05])
+    rewards = 1.0 * (rng.random(20_000) < np.array([0.3, 0.4, 0.7])[actions])
+    data = Dataset.from_arrays(
+        observations=states, actions=actions, rewards=rewards, terminals=np.ones(20_000)
+    )
+    reports = []
+    policy = make_agent("auto").fit(data, callback=reports.append)
+    assert policy.act(np.arange(10)).tolist() == [2] * 10
+    assert reports[-1].metrics["trust"] < 0.2
+
+
+def test_a_state_that_was_never_seen_gets_the_commonest_action():
+    data = Dataset.from_arrays(
+        observations=[0, 0, 1],
+        actions=[2, 2, 1],
+        rewards=[1.0, 0.0, 1.0],
+        terminals=[True] * 3,
+        observation_space=Discrete(3),
+        action_space=Discrete(4),
+    )
+    assert make_agent("auto").fit(data).act([0, 1, 2]).tolist() == [2, 1, 2]
+
+
+@pytest.mark.parametrize("has_features", [False, True])
+def test_one_row_and_one_action_are_enough(has_features):
+    data = Dataset.from_arrays(observations=[0], actions=[0], rewards=[1.0], terminals=[True])
+    data = replace(data, features=np.ones((1, 1, 1))) if has_features else data
+    assert make_agent("auto").fit(data).value_estimate == pytest.approx(1.0, abs=0.02)
+
+
+def test_with_much_data_its_value_of_any_policy_is_the_true_one():
+    beliefs = Beliefs(TASK.dataset(size=500_000, behavior="random"), TASK.gamma, Recipe())
+    probs = np.random.default_rng(0).dirichlet(np.full(5, 0.3), size=20)
+    assert beliefs.value_of(probs) == pytest.approx(TASK.mdp.values(probs, TASK.gamma)[0], rel=0.02)
+
+
+def test_no_policy_is_worth_more_to_it_than_its_own():
+    beliefs = Beliefs(TASK.dataset(size=500, behavior="soft-30"), TASK.gamma, Recipe())
+    own, rng = beliefs.policy(), np.random.default_rng(0)
+    probs = own.probs(np.arange(20))
+    assert beliefs.value_of(probs) == pytest.approx(own.value_estimate, abs=0.01)
+    others = [0.8 * probs + 0.2 * rng.dirichlet(np.ones(5), size=20) for _ in range(5)]
+    assert max(map(beliefs.value_of, others)) < own.value_estimate
+
+
+@pytest.mark.parametrize(("task", "other"), [("cartpole", "cql"), ("pendulum", "td3bc")])
+def test_it_hands_other_data_over(task, other):
+    data, agent = make_task(task).dataset(size=100, behavior="random"), make_agent("auto")
+    assert agent.stand_in(data) == make_agent(other)
+    assert agent.function_class(data) == "mlp"
