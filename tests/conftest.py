@@ -1,5 +1,6 @@
 import gc
 import sys
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from cases import ROOT
+from pessibench.algorithms.methods.adaptive import auto
 from pessibench.algorithms.registry import AGENTS
 from pessibench.envs.tasks.registry import TASKS
 from pessibench.suite.cli import main
@@ -55,6 +57,13 @@ def private_registries(tmp_path_factory):
 def eagerly(monkeypatch):
     """For many fits of a few steps, which don't repay tracing. It would give the same bits."""
     monkeypatch.setenv("PESSIBENCH_COMPILE", "never")
+
+
+@pytest.fixture
+def brief_stand_ins(monkeypatch):
+    """`auto` has no setting by which to shorten the training of the agents that it hands over to."""
+    for name in ("CQL", "TD3BC"):
+        monkeypatch.setattr(auto, name, partial(getattr(auto, name), steps=6))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ CHANGED = {
     **dict.fromkeys(("alpha", "alpha_scale", "slack", "slack_scale", "penalty_scale"), 7.0),
     **dict.fromkeys(("eps", "eps_scale", "min_count", "reward_scale", "target_gap"), 7.0),
     **dict.fromkeys(("fourier_features", "steps", "batch_size", "samples", "acting_samples"), 3),
-    **{"budget": 0.1, "xi": 30.0, "radius_scale": 1.0},
+    **{"budget": 0.1, "xi": 30.0, "radius_scale": 1.0, "max_weight": 0.01},
     **{"critics": 3, "diversity": 7.0, "actor_penalty": 7.0, "critic_penalty": 7.0},
     **dict.fromkeys(("resamples", "model_steps", "horizon"), 1),
     **dict.fromkeys(("target_rate", "expectile", "perturbation", "warm_start", "real_share"), 0.6),
@@ -51,7 +51,7 @@ def behavior(agent, data):
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("kind", LOGS)
 @pytest.mark.parametrize("name", sorted(AGENTS))
-@pytest.mark.usefixtures("eagerly")
+@pytest.mark.usefixtures("eagerly", "brief_stand_ins")
 def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
     method, data = AGENTS[name], LOGS[kind]
     if method().refusal(data):

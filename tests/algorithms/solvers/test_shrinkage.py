@@ -78,10 +78,10 @@ def test_the_trust_and_the_spread_that_made_the_log_are_found(trust, spread, has
 @pytest.mark.parametrize("has_features", [False, True])
 @pytest.mark.parametrize("chances", [(0.25,) * 4, (0.55, 0.15, 0.15, 0.15), (0, 0, 0, 1.0)])
 def test_narrowness_is_the_behaviours_own_though_states_have_few_rows(chances, has_features):
-    data = bandit(np.zeros((200, 4)), np.tile(chances, (200, 1)), 1500)
-    data = replace(data, features=np.eye(800).reshape(200, 4, -1)) if has_features else data
-    expected = (4 * np.square(chances).sum() - 1) / 3
-    assert shrinkage(data).narrowness == pytest.approx(expected, abs=0.025)
+    logs = [bandit(np.zeros((30, 4)), np.tile(chances, (30, 1)), 240, seed) for seed in range(40)]
+    features = np.eye(120).reshape(30, 4, -1) if has_features else None
+    found = [shrinkage(replace(log, features=features)).narrowness for log in logs]
+    assert np.mean(found) == pytest.approx((4 * np.square(chances).sum() - 1) / 3, abs=0.015)
 
 
 def test_with_features_a_wide_prior_gives_least_squares_and_a_narrow_one_the_preferences():
