@@ -30,7 +30,7 @@ def in_other_units(data, factor, shift):
     )
 
 
-@pytest.mark.usefixtures("eagerly")
+@pytest.mark.usefixtures("eagerly", "brief_stand_ins")
 @pytest.mark.parametrize("kind", TASKS)
 @pytest.mark.parametrize("name", sorted(AGENTS))
 def test_rewards_in_other_units_give_the_same_policy(name, kind):
@@ -42,7 +42,7 @@ def test_rewards_in_other_units_give_the_same_policy(name, kind):
         "vectors" if kind == "vectors" else "finite"
     ):
         agent = make_agent(name, steps=10)
-    elif kind == "vectors":
+    elif kind == "vectors" and name != "auto":
         agent = make_agent(name, fourier_features=8)
     # An end is worth 0, and so is Basic RL's unseen pair, wherever the rewards' origin lies.
     shifts = kind != "ending" and name != "basic-rl"

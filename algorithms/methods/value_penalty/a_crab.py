@@ -57,7 +57,7 @@ class ACrab(StochasticAgent, TabularAgent):
     pessimism = Pessimism("max_weight", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
 
     #: C, the largest importance weight. A smaller one keeps closer to the behaviour.
-    max_weight: Positive = 1.0
+    max_weight: Positive = 3.0
 
     def train(self, run: Run) -> Policy:
         transitions, ends = (
