@@ -102,7 +102,7 @@ class Agent(BaseModel, ABC):
     #: The authors and year of the paper that defines it.
     paper: ClassVar[str] = ""
     #: Its kind on the map of results: "start state", "pointwise bonus", "ensemble",
-    #: "value penalty", "policy constraint", "model", "none", or a name of your own.
+    #: "value penalty", "policy constraint", "model", "adaptive", "none", or a name of your own.
     pessimism_kind: ClassVar[str] = "other"
     #: What `grid = true` varies. None means that the method has no pessimism to tune.
     pessimism: ClassVar[Pessimism | None] = None

@@ -16,6 +16,7 @@ from pessibench.algorithms.settings import default_of
 from pessibench.envs.spaces import Kind
 from pessibench.suite.analysis.kinds import in_order
 from pessibench.suite.analysis.scores import scored
+from pessibench.suite.analysis.statistics import mean, with_interval
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
 from pessibench.suite.storage.study_tables import read_studies
@@ -25,7 +26,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CORE = load_experiment("core")
-LEADERS = ("bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "fqi-floor", "bc")
+LEADERS = ("auto", "bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "fqi-floor", "bc")
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -105,6 +106,47 @@ def advice() -> pd.DataFrame:
     return shown.rename(columns={"behavior": "behaviour"} | {n: f"`{n}`" for n in leading})
 
 
+def standing() -> pd.DataFrame:
+    """`auto` in `core`: against the best other agent overall, and against each regime's."""
+    runs, table = scored(read_runs(RESULTS / "core")), []
+    groups = {
+        ", ".join(t.groups): [u.label for u in CORE.tasks if u.groups == t.groups]
+        for t in CORE.tasks
+        if t.groups
+    }
+    for name, tasks in (groups | {"icu-sepsis": ["icu-sepsis"]}).items():
+        own = runs[runs["task"].isin(tasks)]
+        cells = own.pivot_table("result", ["task", "size", "behavior", "seed"], "agent")
+        regimes = cells.groupby(["task", "size", "behavior"]).mean()
+        others = regimes.drop(columns="auto")
+        leads = (cells["auto"] - cells[rival := others.mean().idxmax()]).unstack("seed")
+        strata = [part.dropna(axis=1).to_numpy().T for _, part in leads.groupby("task")]
+        lead = "{:.1f} ({:.1f} to {:.1f})".format(*with_interval(mean, strata))
+        regret = (others.max(axis=1) - regimes["auto"]).mean()
+        table.append((name, regimes["auto"].mean(), rival, lead, regret))
+    return pd.DataFrame(table, columns=["tasks", "`auto`", "agent", "lead over it", "regret"])
+
+
+def parts_of_auto() -> pd.DataFrame:
+    table = summary("auto")
+    ends = table[["change", "low", "high"]].to_numpy()
+    changes = ["{:.1f} ({:.1f} to {:.1f})".format(*row) for row in ends]
+    return table.assign(change=changes).drop(columns=["low", "high"])
+
+
+def rates() -> pd.DataFrame:
+    table = study_named("rates").summary(read_studies(RESULTS / "paper")["rates"])
+    ends = table[["slope", "slope_low", "slope_high"]].to_numpy()
+    return pd.DataFrame(
+        {
+            "method": table["agent"],
+            "slope": ["{:.2f} ({:.2f} to {:.2f})".format(*row) for row in ends],
+            "loss at the largest n": table["last_loss"].map("{:.3f}".format),
+            "ms": table["milliseconds"],
+        }
+    )
+
+
 def solver() -> pd.DataFrame:
     return pd.read_csv(RESULTS / "speed" / "solver.csv").astype(object).astype({"states": int})
 
@@ -162,6 +204,9 @@ TABLES = {
     "features": lambda: ranking("core", "features"),
     "families": families,
     "advice": advice,
+    "standing": standing,
+    "parts-of-auto": parts_of_auto,
+    "rates": rates,
     "ranges": lambda: summary("ranges"),
     "solver": solver,
     "networks": lambda: ranking("networks", "all"),

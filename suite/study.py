@@ -1,7 +1,7 @@
 """What a study is, how one is found, and the one rule by which a claim is judged."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -53,6 +53,10 @@ class Study:
     names: Sequence[str] = ()
     places: Sequence[str] = ()
     numbers: Sequence[str] = ()
+    #: Numbers that differ from one run to the next.
+    timings: Sequence[str] = ()
+    #: The columns that earlier releases didn't write, with the text that stands for each.
+    added: Mapping[str, str] = field(default_factory=dict)
     draw: Callable[[pd.DataFrame], Figure | None] = lambda _: None
     claims: Callable[[pd.DataFrame], Iterator[Claim]] = lambda _: iter(())
     summary: Callable[[pd.DataFrame], pd.DataFrame] = lambda _: pd.DataFrame()

@@ -71,7 +71,7 @@ class Comparison:
 
 
 def _best(results: Sequence[Result]) -> Result:
-    """The highest bound on a gain, or else `auto`, or the highest cautious value of a likely gain."""
+    """The highest bound on a gain, or else `auto`, or a likely gain's highest cautious value."""
 
     def merit(result: Result) -> float:
         """One action for all is easiest to put to use, so it wins where the rest are level."""

@@ -60,7 +60,7 @@ COLUMNS = {
     "study": "the study that measures it",
     "control": "the baseline that the others are compared with",
     "gain": "the mean of the agent's result less the baseline's, on the same data",
-    "selector": "a way to choose a setting from held-out data",
+    "selector": "a way to choose a setting from the log alone",
     "rank_correlation": "Spearman's correlation between the selector's scores and the true ones",
     "gap_to_oracle": "the oracle protocol's result, less that of the selector's choice",
     "cells": "the number of datasets",

@@ -210,7 +210,14 @@ def read_curves(folder: Path) -> pd.DataFrame | None:
 class Table:
     """Some columns of a CSV file, as text, in which `key` tells the rows apart."""
 
-    def __init__(self, path: Path, needed: Sequence[str], key: Sequence[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        needed: Sequence[str],
+        key: Sequence[str],
+        optional: Mapping[str, str] = _LEFT_OUT,
+    ) -> None:
+        """`optional` has the text of each column that may be left out."""
         self._path = path
         try:
             # As text, so that an agent called NA or 007 keeps its name.
@@ -219,7 +226,7 @@ class Table:
             raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
         names = rows.columns.str.strip()
         rows.columns = names.where(~names.str.lower().isin(needed), names.str.lower())
-        if missing := [name for name in needed if name not in {*rows, *_LEFT_OUT}]:
+        if missing := [name for name in needed if name not in {*rows, *optional}]:
             raise InputError(
                 f"{path} has no column {missing[0]!r}. "
                 "Its first line must be the header, with commas between the names"
@@ -228,7 +235,7 @@ class Table:
             raise InputError(f"{path}: its rows have more fields than its header")
         others = rows.loc[:, ~rows.columns.isin(needed)].fillna("")
         rows = pd.DataFrame({n: rows[n].fillna("").str.strip() for n in needed if n in rows})
-        left_out = {name: _LEFT_OUT[name] for name in needed if name not in rows}
+        left_out = {name: optional[name] for name in needed if name not in rows}
         self.rows = rows = rows[(rows != "").any(axis=1)].assign(**left_out)
         #: The file's other columns.
         self.others = others.loc[rows.index]

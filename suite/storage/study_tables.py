@@ -27,8 +27,9 @@ def read_studies(folder: Path, runs: pd.DataFrame | None = None) -> dict[str, pd
             continue
         if (path := folder / table_name(name)).is_file():
             study = study_named(name)
-            table = Table(path, [*study.key, *study.numbers], study.key)
-            tables[name] = table.with_numbers([*study.places, "seed", *study.numbers])
+            measured = [*study.numbers, *study.timings]
+            table = Table(path, [*study.key, *measured], study.key, study.added)
+            tables[name] = table.with_numbers([*study.places, "seed", *measured])
         elif listed and runs is not None and not study_named(name).parts:
             tables[name] = runs
     return tables

@@ -1,4 +1,4 @@
-"""The agent with no setting: the log says how far to trust the behaviour, and how far the rewards."""
+"""The agent with no setting: the log says how far to trust the behaviour, and the rewards."""
 
 import math
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from ...agent import Agent, Run
 from ...registry import register
 from ...scales import horizon, reward_unit
 from ...solvers.counted_model import TransitionCounts
-from ...solvers.shrinkage import Posterior, Prior, Shrinkage
 from ...solvers.linear.features import feature_type
+from ...solvers.shrinkage import Posterior, Prior, Shrinkage
 from ..policy_constraint.td3bc import TD3BC
 from ..value_penalty.cql import CQL
 

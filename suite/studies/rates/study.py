@@ -1,5 +1,7 @@
-"""Suboptimality against n, beside the paper's n^(−1/2) and n^(−1/3)."""
+"""The worst loss over hard instances against n, beside n^(−1/2) and n^(−1/3)."""
 
+import math
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,97 +10,125 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ....algorithms import Agent
-from ....envs.streams import stream
-from ....envs.tasks.built_in.synthetic import endless_mdp, sparse_distributions
-from ....envs.tasks.exact import ExactTask
-from ...reporting.style import REFERENCE, legend, log_axis, panels, styles_of
+from ....envs.data.dataset import Dataset
+from ....envs.data.subsets import subset
+from ....envs.types import Array
+from ...reporting.style import REFERENCE, band, legend, log_axis, panels, styles_of, unjoined
 from ...study import Claim, Measured, Row, Study
-from ..shared import (
-    by_seed,
-    log_slope,
-    mean_curves,
-    of_means,
-    papers_agent,
-    suboptimality,
-    uniform_pairs,
-)
+from ..shared import by_seed, log_slope, of_means, papers_agent, suboptimality
+from .instances import ACTIONS, GAMMA, NOISE, STATES, instances
 
-_STATES, _ACTIONS, _GAMMA = 20, 4, 0.9
-_LEAST_GAP, _MOST_GAP = 3e-4, 0.3
-_STEPS = 300  # so that the error of optimisation is not what is measured
-_PAPERS_LAMBDA = "bcp with the paper's λ"
-_PREDICTED = {"bcp-constrained": -1 / 2, _PAPERS_LAMBDA: -1 / 3, "bcp": -1 / 3, "pevi": -1 / 2}
-
-
-def graded_gaps(instance: int) -> ExactTask:
-    """Gaps Q*(s, π*) − Q*(s, a) are log-uniform, so at every n some are too small to resolve."""
-    rng = stream(instance, "graded gaps")
-    transitions = sparse_distributions(_STATES * _ACTIONS, _STATES, 3, rng)
-    values = 0.6 / (1 - _GAMMA) + rng.uniform(-0.15, 0.15, _STATES)
-    gaps = np.exp(rng.uniform(np.log(_LEAST_GAP), np.log(_MOST_GAP), (_STATES, _ACTIONS)))
-    gaps[np.arange(_STATES), rng.integers(_ACTIONS, size=_STATES)] = 0
-    rewards = values[:, None] - gaps - _GAMMA * (transitions @ values).reshape(gaps.shape)
-    mdp = endless_mdp(transitions, rewards)
-    return ExactTask("graded-gaps", mdp, gamma=_GAMMA, max_episode_steps=1, default_size=1)
+_SIZES = (4000, 16_000, 64_000, 256_000, 1_024_000)
+_PAIRS, _DELTA = STATES * ACTIONS, 0.05
+_PAPERS_LAMBDA, _FAST, _SLOW = "bcp with the paper's λ", "known fast", "known slow"
+#: A slope can't be shown to equal a rate, so it is held to within half of the way to the other.
+_TOLERANCE = 1 / 12
+_RATES = {
+    _FAST: -1 / 2,
+    _SLOW: -1 / 3,
+    _PAPERS_LAMBDA: -1 / 3,
+    **dict.fromkeys(("bcp", "bcp-constrained", "pacle", "pevi", "a-crab"), -1 / 2),
+}
+_NAMES = {-1 / 2: "n^(−1/2)", -1 / 3: "n^(−1/3)"}
 
 
-def _agents(size: int) -> dict[str, Agent]:
-    # λ = (V_max / ((1 − γ)² ε²))^⅓, with ε = σ² d/n for the σ of a fair coin.
-    eps = 0.25 * _STATES * _ACTIONS / size
+def _agents(size: int, concentrability: float) -> dict[str, Agent]:
+    """Each with its theory's setting, at a fixed δ and without factors of log n."""
+    eps = NOISE**2 * _PAIRS / size  # the Bellman error that noise gives the true Q^π, on average
     return {
-        "bcp": papers_agent("bcp", steps=_STEPS),
-        _PAPERS_LAMBDA: papers_agent("bcp", steps=_STEPS, lam=eps ** (-2 / 3) / (1 - _GAMMA)),
-        "bcp-constrained": papers_agent("bcp-constrained", steps=_STEPS),
-        "pevi": papers_agent("pevi"),
+        _PAPERS_LAMBDA: papers_agent("bcp", lam=eps ** (-2 / 3) / (1 - GAMMA)),
+        "bcp": papers_agent("bcp", lam=eps ** (-1 / 2) / (1 - GAMMA)),
+        "bcp-constrained": papers_agent("bcp-constrained", eps=2 * eps),
+        "pacle": papers_agent("pacle", eps=2 * eps),
+        "pevi": papers_agent("pevi", beta=NOISE * math.sqrt(2 * math.log(2 * _PAIRS / _DELTA))),
+        "a-crab": papers_agent("a-crab", max_weight=concentrability),
         "fqi": papers_agent("fqi"),
     }
 
 
+def _controls(data: Dataset, shares: Array) -> dict[str, Dataset]:
+    """Planning on the two common actions has the rate n^(−1/2), and so n^(−1/3) on n^⅔ rows."""
+    is_common = shares > 0.1 * shares.sum(axis=1, keepdims=True)
+    rows = np.flatnonzero(is_common[data.observations, data.actions])
+    few = rows[rows < _SIZES[0] ** (1 / 3) * len(data) ** (2 / 3)]
+    return {_FAST: subset(data, rows), _SLOW: subset(data, few)}
+
+
 def _measure(size: int, seeds: range) -> Iterator[Row]:
+    planner = papers_agent("fqi", prior="floor")
     for seed in seeds:
-        task = graded_gaps(seed)
-        data = task.draw_pairs(uniform_pairs(task), size, stream(seed, "data"))
-        for label, agent in _agents(size).items():
-            lost = suboptimality(task, agent.fit(data, gamma=_GAMMA, seed=seed))
-            yield {"agent": label, "size": size, "seed": seed, "suboptimality": lost}
+        for instance in instances(size):
+            task, shares = instance.drawn(seed)
+            data, ratios = instance.log(task, shares, seed), task.optimal_visits / shares
+            fits = {name: (planner, own) for name, own in _controls(data, shares).items()}
+            fits |= {k: (a, data) for k, a in _agents(size, (1 - GAMMA) * ratios.max()).items()}
+            for label, (agent, log) in fits.items():
+                started = time.perf_counter()
+                policy = agent.fit(log, gamma=GAMMA, seed=seed)
+                milliseconds = round(1000 * (time.perf_counter() - started), 1)
+                row = {"agent": label, **instance._asdict(), "seed": seed}
+                lost = round(suboptimality(task, policy), 6)
+                yield row | {"suboptimality": lost, "milliseconds": milliseconds}
 
 
-def _slope(rows: pd.DataFrame, agent: str) -> Measured:
-    table = by_seed(rows[rows["agent"] == agent], "size", "suboptimality")
-    return of_means(table, partial(log_slope, table.columns))
+def _worst(sizes: Array, means: Array) -> Array:
+    """From the mean loss on each instance (…, K) to the highest at each size."""
+    return np.stack([means[..., sizes == size].max(axis=-1) for size in np.unique(sizes)], axis=-1)
+
+
+def _curve_and_slope(rows: pd.DataFrame) -> tuple[tuple[Array, ...], Measured]:
+    """Of one agent. The worst instance is found anew in each resample of the seeds."""
+    table = by_seed(rows, ["size", "rarity", "gap"], "suboptimality")
+    sizes = table.columns.get_level_values("size").to_numpy()
+    slope = of_means(table, lambda means: log_slope(np.unique(sizes), _worst(sizes, means)))
+    return (np.unique(sizes), *of_means(table, partial(_worst, sizes))), slope
 
 
 def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
-    for agent, slope in _PREDICTED.items():
-        text = f"1. slope of log suboptimality on log n, for {agent}"
-        # Under an upper bound with an unknown constant, a curve can fall more slowly for a while.
-        yield Claim(text, "at most", slope, _slope(rows, agent), refutable=False)
+    """Rows with no controls, as earlier releases wrote them, decide nothing."""
+    for agent, rate in _RATES.items() if _SLOW in set(rows["agent"]) else ():
+        slope, text = _curve_and_slope(rows[rows["agent"] == agent])[1], f"1. slope for {agent}"
+        yield Claim(f"{text}: as fast as {_NAMES[rate]}", "at most", rate + _TOLERANCE, slope)
+        if rate == -1 / 3:
+            yield Claim(f"{text}: and no faster", "at least", rate - _TOLERANCE, slope)
+
+
+def _summary(rows: pd.DataFrame) -> pd.DataFrame:
+    """Times are from the smallest logs, since on large ones counting the rows takes most."""
+    table = []
+    for agent, own in rows.groupby("agent", sort=False):
+        curve, slope = _curve_and_slope(own)
+        cost = own.loc[own["size"] == curve[0][0], "milliseconds"].mean()
+        table.append((agent, *slope, curve[1][-1], cost))
+    columns = ["agent", "slope", "slope_low", "slope_high", "last_loss", "milliseconds"]
+    return pd.DataFrame(table, columns=columns)
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
-    figure, (axes,) = panels(1, "Means over random MDPs, with 95% intervals", width=6.5)
-    styles, sizes = styles_of(rows["agent"]), np.unique(rows["size"])
-    mean_curves(axes, rows, "size", "suboptimality", styles)
-    guides = {
-        "n^(−1/2)": (-1 / 2, REFERENCE),
-        "n^(−1/3)": (-1 / 3, REFERENCE | {"linestyle": "-."}),
-    }
-    first = rows[rows["size"] == sizes[0]]["suboptimality"].mean()
-    for power, style in guides.values():
-        axes.plot(sizes, first * (sizes / sizes[0]) ** power, **style)
-    axes.set(xlabel="transitions n", ylabel="J(π*) − J(π)")
-    log_axis(axes, "x", "y")
-    fitted = {f"{name}: slope {_slope(rows, name)[0]:.2f}": s for name, s in styles.items()}
-    legend(figure, fitted | {name: style for name, (_, style) in guides.items()})
+    figure, (losses, costs) = panels(2, "The worst instance at each n, with 95% intervals")
+    styles = styles_of(rows["agent"])
+    for agent, slope, low, high, _, cost in _summary(rows).to_numpy():
+        band(losses, styles[agent], *_curve_and_slope(rows[rows["agent"] == agent])[0])
+        costs.errorbar(cost, slope, [[slope - low], [high - slope]], **unjoined(styles[agent]))
+    guides = {_NAMES[-1 / 3]: REFERENCE | {"linestyle": "-."}, _NAMES[-1 / 2]: REFERENCE}
+    for rate, name in _NAMES.items():
+        costs.axhline(rate, **guides[name])
+    losses.set(xlabel="transitions n", ylabel="J(π*) − J(π)")
+    costs.set(xlabel="milliseconds a fit", ylabel="slope", xlim=(0, None))
+    log_axis(losses, "x", "y")
+    legend(figure, styles | guides)
     return figure
 
 
 STUDY = Study(
-    parts=(1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000),
+    parts=_SIZES,
     measure=_measure,
     names=["agent"],
-    places=["size"],
+    places=["size", "rarity", "gap"],
     numbers=["suboptimality"],
+    timings=["milliseconds"],
+    added={"rarity": "0", "gap": "0", "milliseconds": ""},
     draw=_draw,
     claims=_claims,
+    summary=_summary,
 )

@@ -48,6 +48,13 @@ def test_each_protocol_chooses_by_its_own_evidence(reported):
     assert board["settings"]["oracle"].to_dict() == {"a": 2, "control": 1}
 
 
+def test_lead_keeps_the_default_unless_a_setting_is_ahead_of_it(reported):
+    rows = [row | {"lead": 0} for row in GRID[:3]]
+    rows += [row | {"lead": x} for row, x in zip(GRID[3:9], [1, -1, -1, -1, -2, -3], strict=True)]
+    board = reported(rows).set_index("protocol")
+    assert board.loc["offline", ["seed_means", "settings"]].tolist() == ["[90.0, 40.0, 40.0]", 2]
+
+
 def test_the_oracle_never_sees_the_seed_that_it_is_scored_on(reported):
     rows = runs("a", [100, 0], setting="x=1") + runs("a", [0, 100], setting="x=2")
     assert reported(rows)[["protocol", "mean"]].to_numpy().tolist() == [["oracle", 0]]
@@ -151,8 +158,8 @@ def test_the_audit_counts_estimates_below_the_truth(reported):
 
 
 def test_every_grid_has_the_same_size():
-    baselines = "basic-rl", "bc", "fqi", "sac"
-    grids = [make_agent(name).pessimism for name in AGENTS if name not in baselines]
+    gridless = "auto", "basic-rl", "bc", "fqi", "sac"
+    grids = [make_agent(name).pessimism for name in AGENTS if name not in gridless]
     kinds = ("finite", "vectors", "control")
     assert {len(set(grid.on(kind).grid)) for grid in grids for kind in kinds} == {7}
 

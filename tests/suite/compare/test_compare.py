@@ -39,6 +39,17 @@ def test_a_table_of_a_known_task_is_ranked_beside_the_truth(call):
     assert saved["lower_bound"] < truth == pytest.approx(saved["true_value"], abs=1e-4)
 
 
+def test_an_unproven_choice_stays_with_auto_and_is_not_the_luckiest(call):
+    for seed in range(3):
+        data = make_task("random-mdp", instance=3000).dataset(
+            size=1500, behavior="soft-70", seed=seed
+        )
+        write_csv(data, state=data.observations)
+        agents = ("--agents", "auto,pevi,bcq,mbs,spibb,fqi")
+        assert call("compare", "log.csv", *QUICK, *agents, "--gamma", "0.95")[1].startswith("Keep")
+        assert pd.read_csv("out/comparison.csv").iloc[-1]["agent"] == "auto"
+
+
 def test_labels_come_back_and_no_gain_is_said_plainly(call):
     rng = np.random.default_rng(0)
     sky, coat = rng.choice(["rain", "sun"], 400), rng.choice(["=coat", "<b>none</b>"], 400)

@@ -8,7 +8,7 @@ from cases import finite_log
 from pessibench.algorithms import Policy, make_agent
 from pessibench.envs import Dataset, make_task
 from pessibench.envs.policy import TablePolicy
-from pessibench.suite.estimators.bvft import tournament_losses
+from pessibench.suite.estimators.bvft import tournament_losses, tournament_scores
 from pessibench.suite.estimators.evidence import Evidence
 from pessibench.suite.estimators.fqe import LinearEvaluator
 from pessibench.suite.estimators.registry import ESTIMATORS, scores
@@ -60,6 +60,14 @@ def test_bvft_worked_by_hand():
     values = np.array([[1.0, 1, 5, 5], [3, 3, 3, 3], [1e9] * 4])
     assert tournament_losses(values[:2], backups[:2], (0, 6)).tolist() == [0, 2]
     assert tournament_losses(values, backups, (0, 6))[:2].tolist() == [0, 2]
+
+
+def test_bvft_looks_for_the_optimal_values_and_not_for_an_accurate_critic_of_a_poor_policy():
+    uniform = np.full((10, 3), 1 / 3)
+    poor = TablePolicy(uniform, TASK.mdp.backup(TASK.mdp.values(uniform, 0.9), 0.9))
+    best = TablePolicy(POLICY.table, TASK.mdp.optimal_q(0.9))
+    of_poor, of_best = tournament_scores([poor, best], TASK.dataset(size=100_000), 0.9, 0)
+    assert of_poor < 5 * of_best < 0
 
 
 def test_every_selector_prefers_the_better_candidate():

@@ -223,6 +223,8 @@ def test_a_logs_warnings_are_shown(run, tmp_path, capsys):
 def test_a_grid_brings_its_default_and_held_out_scores(run, tmp_path):
     runs = run(GRID + 'agents = [{name = "pevi", grid = true}, "fqi"]').query("agent == 'pevi'")
     assert runs.groupby(runs["setting"].notna())["fqe"].count().tolist() == [0, 7 * 6]
+    assert runs["lead"].notna().all()
+    assert runs["lead"][runs["setting"].isna()].tolist() == [0] * 6
     board = pd.read_csv(tmp_path / "out" / "leaderboard.csv")
     assert board["protocol"].unique().tolist() == ["default", "offline", "oracle"]
 

@@ -20,7 +20,7 @@ from pessibench.suite.studies.concentrability.study import skewed_log
 from pessibench.suite.studies.dimension import study as dimension
 from pessibench.suite.studies.misspecification import study as misspecification
 from pessibench.suite.studies.networks import study as networks
-from pessibench.suite.studies.rates import study as rates
+from pessibench.suite.studies.rates.instances import instances
 from pessibench.suite.studies.shared import log_slope
 from pessibench.suite.studies.tradeoff.study import gap_terms
 from pessibench.suite.study import Claim, study_named
@@ -40,12 +40,39 @@ def test_the_gap_telescopes_for_any_function_and_policies(seed, gamma, ends):
     assert sum(terms.values()) == pytest.approx(gap, abs=1e-9)
 
 
-def test_the_rate_family_has_gaps_at_every_scale():
-    mdp = rates.graded_gaps(0).mdp
-    q = mdp.backup(mdp.values(np.eye(4)[mdp.optimal_actions(0.9)], 0.9), 0.9)
-    gaps = q.max(axis=1, keepdims=True) - q
-    assert np.histogram(gaps, [2.9e-4, 3e-3, 3e-2, 0.31])[0].min() >= 12
-    assert 0 <= mdp.success.min() <= mdp.success.max() <= 1
+@pytest.mark.parametrize("size", [4000, 1_024_000])
+def test_a_hard_instance_has_its_gap_and_covers_only_the_best_policy(size):
+    for instance in instances(size):
+        task, shares = instance.drawn(0)
+        mdp, best = task.mdp, task.mdp.optimal_actions(0.9)
+        q = mdp.backup(mdp.values(np.eye(10)[best], 0.9), 0.9)
+        gaps = np.sort(q.max(axis=1, keepdims=True) - q)[:, 1:]
+        assert gaps == pytest.approx(instance.gap * 0.5 / (size * instance.rare_share / 4) ** 0.5)
+        assert 0 <= mdp.success.min() <= mdp.success.max() <= 1
+        assert shares.sum() == pytest.approx(1)
+        assert (0.1 * task.optimal_visits / shares).max() < 8
+    assert size * shares.min() < 4
+
+
+def test_a_rate_is_that_of_each_sizes_worst_instance():
+    rows = pd.DataFrame(
+        {"agent": "pevi", "size": n, "rarity": k, "gap": 1, "seed": seed, "milliseconds": 1}
+        | {"suboptimality": n**-0.25 if 10**k == n else 1 / n}
+        for n in (10, 100, 1000)
+        for k in (1, 2, 3)
+        for seed in (0, 1)
+    )
+    assert study_named("rates").summary(rows)["slope"].item() == pytest.approx(-0.25)
+
+
+def test_rates_that_an_earlier_release_measured_are_drawn_and_not_judged(call, tmp_path):
+    rows = [f"pevi,{n},{seed},{n**-0.5}" for n in (100, 1000) for seed in (0, 1)]
+    (tmp_path / "study_rates.csv").write_text("\n".join(["agent,size,seed,suboptimality", *rows]))
+    shutil.copy(ROOT / "tests/released/v1_1/results/runs.csv", tmp_path)
+    assert call("report", tmp_path)[0] == 0
+    assert pd.read_csv("study_rates_summary.csv")["slope"].item() == pytest.approx(-0.5)
+    assert (tmp_path / "study_rates.png").exists()
+    assert not (tmp_path / "claims.csv").exists()
 
 
 def test_completeness_is_broken_without_breaking_realizability():
