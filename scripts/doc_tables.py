@@ -109,11 +109,9 @@ def advice() -> pd.DataFrame:
 def standing() -> pd.DataFrame:
     """`auto` in `core`: against the best other agent overall, and against each regime's."""
     runs, table = scored(read_runs(RESULTS / "core")), []
-    groups = {
-        ", ".join(t.groups): [u.label for u in CORE.tasks if u.groups == t.groups]
-        for t in CORE.tasks
-        if t.groups
-    }
+    groups: dict[str, list[str]] = {}
+    for task in filter(lambda task: task.groups, CORE.tasks):
+        groups.setdefault(", ".join(task.groups), []).append(task.label)
     for name, tasks in (groups | {"icu-sepsis": ["icu-sepsis"]}).items():
         own = runs[runs["task"].isin(tasks)]
         cells = own.pivot_table("result", ["task", "size", "behavior", "seed"], "agent")

@@ -21,7 +21,7 @@ from .linear.function_class import RIDGE
 from .softmax_fit import SoftmaxFit
 
 _PSEUDO_COUNT = 0.5  # for each action, in the behaviour's probabilities
-_POOLED_ROWS = 5  # of the whole log's variance, in each state's
+_POOLED_ROWS = 5  # the weight of the whole log in a variance, and the most that one pair has
 _LEAST_NOISE = 0.01  # of the reward unit
 _NOTCHES = np.linspace(-2.5, 5, 10)  # the values of log t that are tried, in its prior's deviations
 
@@ -104,6 +104,8 @@ class _Table(Shrinkage):
         counts, choices = self.counts, self.allowed.sum(axis=1)
         self._visits, self._preferences = counts.sum(axis=1), np.log(counts + _PSEUDO_COUNT)
         self.behavior = softmax(np.where(self.allowed, self._preferences, -1e30), axis=1)
+        #: Of each pair's rows in σ, so that the usual action doesn't speak for the rest.
+        self._weights = np.minimum(_POOLED_ROWS / counts.clip(min=1), 1)
         repeats = (counts * (counts - 1)).sum(axis=1) / self._visits.clip(min=1)
         chances = (self._visits - 1).clip(min=0) * (choices > 1)
         excess = (choices * repeats - chances) * (choices > 1) / (choices - 1).clip(min=1)
@@ -111,11 +113,9 @@ class _Table(Shrinkage):
 
     def posterior(self, values: Array, prior: Prior) -> Posterior:
         counts, (means, within) = self.counts, self._mean_backups(values)
-        scale = self._deviations(means, within)
-        # The share of σ² that is noise. The rest lies between actions.
-        noise = ((within / scale**2).sum() + 1) / ((counts - 1).clip(min=0).sum() + 2)
-        noise, seen = max(float(noise), 0.01), self._visits > 0
-        precisions = counts[seen] / (counts[seen] * prior.spreads[:, None, None] + noise)
+        scale, seen = self._deviations(means, within), self._visits > 0
+        noise = self._noises(within / scale**2)
+        precisions = counts[seen] / (counts[seen] * prior.spreads[:, None, None] + noise[seen])
         totals = precisions.sum(axis=2, keepdims=True)
 
         def contrasts(table: Array) -> Array:
@@ -141,11 +141,29 @@ class _Table(Shrinkage):
 
     def _deviations(self, means: Array, within: Array) -> Array:
         """σ, as a column."""
-        centres = (self.counts * means).sum(axis=1) / self._visits.clip(min=1)
-        squares = (within + self.counts * (means - centres[:, None]) ** 2).sum(axis=1)
-        freedom = (self._visits - 1).clip(min=0)
+        counts = self._weights * self.counts
+        visits = counts.sum(axis=1)
+        centres = (counts * means).sum(axis=1) / visits.clip(min=1)
+        squares = (self._weights * within + counts * (means - centres[:, None]) ** 2).sum(axis=1)
+        freedom = (visits - 1).clip(min=0)
         pooled = max(squares.sum() / max(freedom.sum(), 1), self._least_variance)
-        return np.sqrt((squares + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS))[:, None]
+        variances = (squares + _POOLED_ROWS * pooled) / (freedom + _POOLED_ROWS)
+        return np.asarray(np.sqrt(variances)[:, None])
+
+    def _noises(self, within: Array) -> Array:
+        """The share of σ² that is noise (S, A). The rest lies between actions.
+
+        Actions that the behaviour shuns are often the risky ones, so they have a share of their
+        own. With the usual action's, their luck would be taken for a difference in value.
+        """
+        freedom, weights = (self.counts - 1).clip(min=0), self._weights
+        overall = max(((weights * within).sum() + 1) / ((weights * freedom).sum() + 2), 0.01)
+        is_usual = self.counts == self.counts.max(axis=1, keepdims=True)
+        usual, other = (
+            (within[pairs].sum() + _POOLED_ROWS * overall) / (freedom[pairs].sum() + _POOLED_ROWS)
+            for pairs in (is_usual, ~is_usual)
+        )
+        return np.asarray(np.where(is_usual, usual, max(usual, other)).clip(min=0.01))
 
 
 class _Features(Shrinkage):

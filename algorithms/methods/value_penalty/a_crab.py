@@ -9,6 +9,8 @@ starts where the log's own does. As f is held to the value range, more can enter
 and any can leave for V_min.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
@@ -32,12 +34,15 @@ def best_ratios(model: Model, shares: Array, reach: float, ends: tuple[float, fl
     rewards = (model.rewards.flat[seen] - ends[0] * outflow.sum(axis=1)) / width
     balance, each, ones = outflow.T * mu, sparse.eye_array(len(seen)), np.ones((len(seen), 1))
     # The unknowns are z/μ − 1, the flow that enters, and b. All that is left of βC goes to a.
+    rows: Any = [[balance, -eye, None], [each, None, -ones], [-each, None, ones]]
     found = linprog(
         np.concatenate([-rewards * mu, np.ones(states), [0]]),
-        A_ub=sparse.block_array([[balance, -eye, None], [each, None, -ones], [-each, None, ones]]),
+        A_ub=sparse.block_array(rows),
         b_ub=np.append(np.zeros(states + len(seen)), np.full(len(seen), reach)),
         bounds=[(-1, None)] * len(seen) + [(0, None)] * states + [(0, reach)],
     )
+    if found.x is None:
+        raise ArithmeticError(f"a-crab's linear program failed: {found.message}")
     ratios = np.zeros_like(shares)
     ratios.flat[seen] = (1 + found.x[: len(seen)]).clip(min=0)
     return ratios

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ....algorithms.methods.adaptive.auto import Beliefs, Recipe
-from ....envs.tasks.task import BEHAVIORS
+from ....envs.tasks.task import BEHAVIORS, Task
 from ...analysis.statistics import mean, with_interval
 from ...config.experiment_file import load_experiment
 from ...study import Row, Study
@@ -33,6 +33,7 @@ def _measure(family: str, seeds: range) -> Iterator[Row]:
     entry = load_experiment("core").narrowed(seeds=None, agents=None, tasks=[family]).tasks[0]
     for seed in seeds:
         task, scores = entry.at(seed).task, []
+        assert isinstance(task, Task)
         for level in entry.levels:
             log = task.dataset_at(level, seed)
             for part, recipe in _WITHOUT.items():
@@ -40,11 +41,10 @@ def _measure(family: str, seeds: range) -> Iterator[Row]:
                 earned = task.evaluate(Beliefs(seen, task.gamma, recipe).policy()).episode_return
                 scores.append((part, level.behavior, task.score(earned)))
         table = pd.DataFrame(scores, columns=["without", "behavior", "score"])
-        for (part, behavior), score in (
-            table.groupby(["without", "behavior"])["score"].mean().items()
-        ):
+        means = table.groupby(["without", "behavior"], as_index=False).mean().round(3)
+        for part, behavior, score in means.itertuples(index=False):
             row = {"task": family, "without": part, "behavior": behavior, "seed": seed}
-            yield row | {"score": round(score, 3)}
+            yield row | {"score": score}
 
 
 def _summary(rows: pd.DataFrame) -> pd.DataFrame:

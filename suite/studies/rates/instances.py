@@ -17,7 +17,7 @@ from ....envs.tasks.built_in.synthetic import endless_mdp
 from ....envs.tasks.exact import ExactTask
 from ....envs.types import Array
 
-STATES, ACTIONS, GAMMA = 4, 10, 0.9
+STATES, ACTIONS, GAMMA = 6, 10, 0.9
 NOISE = 0.5  # of a backup, which is nearly all that of a coin
 _BEST_SHARE, _LARGEST_RARE_SHARE, _FEWEST_ROWS = 0.2, 0.05, 3
 _GAPS, _LARGEST_GAP = (0.25, 0.5, 1.0, 2.0), 0.3

@@ -36,13 +36,13 @@ def _agents(size: int, concentrability: float) -> dict[str, Agent]:
     """Each with its theory's setting, at a fixed δ and without factors of log n."""
     eps = NOISE**2 * _PAIRS / size  # the Bellman error that noise gives the true Q^π, on average
     return {
+        "fqi": papers_agent("fqi"),  # first, so that it pays for the counting that agents share
         _PAPERS_LAMBDA: papers_agent("bcp", lam=eps ** (-2 / 3) / (1 - GAMMA)),
         "bcp": papers_agent("bcp", lam=eps ** (-1 / 2) / (1 - GAMMA)),
         "bcp-constrained": papers_agent("bcp-constrained", eps=2 * eps),
         "pacle": papers_agent("pacle", eps=2 * eps),
         "pevi": papers_agent("pevi", beta=NOISE * math.sqrt(2 * math.log(2 * _PAIRS / _DELTA))),
         "a-crab": papers_agent("a-crab", max_weight=concentrability),
-        "fqi": papers_agent("fqi"),
     }
 
 

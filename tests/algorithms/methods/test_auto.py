@@ -42,6 +42,17 @@ def test_enough_rewards_overrule_a_behaviour_that_prefers_the_worst_action():
     assert reports[-1].metrics["trust"] < 0.2
 
 
+def test_the_luck_of_risky_rare_actions_is_not_taken_for_value():
+    """The usual action is a little better than the others, which have 100 times its variance."""
+    rng = np.random.default_rng(0)
+    states, actions = rng.integers(100, size=30_000), rng.choice(6, 30_000, p=[0.95, *[0.01] * 5])
+    rewards = np.where(actions, rng.normal(-0.1, 1, 30_000), rng.normal(0, 0.1, 30_000))
+    data = Dataset.from_arrays(
+        observations=states, actions=actions, rewards=rewards, terminals=np.ones(30_000)
+    )
+    assert (make_agent("auto").fit(data).act(np.arange(100)) == 0).mean() > 0.95
+
+
 def test_a_state_that_was_never_seen_gets_the_commonest_action():
     data = Dataset.from_arrays(
         observations=[0, 0, 1],

@@ -31,11 +31,18 @@ def shrinkage(data):
 def test_a_states_posterior_is_gaussian_conditioning_on_its_rows():
     data = bandit(np.array([[0.0, 1.0, -1.0, 0.5]]), np.array([[0.6, 0.0, 0.3, 0.1]]), 40)
     actions, rewards, trust, spread = data.actions, data.rewards, 0.7, 0.3
-    counts, scale = np.bincount(actions), rewards.std(ddof=1)
-    within = sum(
-        ((rewards[actions == a] - rewards[actions == a].mean()) ** 2).sum() for a in {*actions}
+    counts = np.bincount(actions)
+    weights = np.minimum(5 / counts[actions], 1)
+    squares = (rewards - np.average(rewards, weights=weights)) ** 2
+    scale = np.sqrt(weights @ squares / (weights.sum() - 1))
+    within = (rewards - (np.bincount(actions, rewards) / counts.clip(min=1))[actions]) ** 2
+    freedom = 1 - 1 / counts[actions]
+    overall = (weights @ within + scale**2) / (weights @ freedom + 2)
+    usual, other = (
+        (within[rows].sum() + 5 * overall) / (freedom[rows].sum() + 5)
+        for rows in (actions == 0, actions > 0)
     )
-    noise = (within + scale**2) / (40 - 3 + 2)
+    noise = np.where(actions == 0, usual, max(usual, other))
     mean, covariance = trust * scale * np.log(counts + 0.5), FLAT + spread * scale**2 * np.eye(4)
     gain = covariance[:, actions] @ np.linalg.inv(
         covariance[np.ix_(actions, actions)] + noise * np.eye(40)

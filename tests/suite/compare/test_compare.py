@@ -47,7 +47,7 @@ def test_an_unproven_choice_stays_with_auto_and_is_not_the_luckiest(call):
         write_csv(data, state=data.observations)
         agents = ("--agents", "auto,pevi,bcq,mbs,spibb,fqi")
         assert call("compare", "log.csv", *QUICK, *agents, "--gamma", "0.95")[1].startswith("Keep")
-        assert pd.read_csv("out/comparison.csv").iloc[-1]["agent"] == "auto"
+        assert pd.read_csv("out/comparison.csv").iloc[-1, 0] == "saved: auto"
 
 
 def test_labels_come_back_and_no_gain_is_said_plainly(call):

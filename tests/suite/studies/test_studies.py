@@ -47,11 +47,11 @@ def test_a_hard_instance_has_its_gap_and_covers_only_the_best_policy(size):
         mdp, best = task.mdp, task.mdp.optimal_actions(0.9)
         q = mdp.backup(mdp.values(np.eye(10)[best], 0.9), 0.9)
         gaps = np.sort(q.max(axis=1, keepdims=True) - q)[:, 1:]
-        assert gaps == pytest.approx(instance.gap * 0.5 / (size * instance.rare_share / 4) ** 0.5)
+        assert gaps == pytest.approx(instance.gap * 0.5 / (size * instance.rare_share / 6) ** 0.5)
         assert 0 <= mdp.success.min() <= mdp.success.max() <= 1
         assert shares.sum() == pytest.approx(1)
         assert (0.1 * task.optimal_visits / shares).max() < 8
-    assert size * shares.min() < 4
+    assert size * shares.min() < 12
 
 
 def test_a_rate_is_that_of_each_sizes_worst_instance():
