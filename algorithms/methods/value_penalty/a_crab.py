@@ -60,6 +60,7 @@ class ACrab(StochasticAgent, TabularAgent):
     paper = "Zhu, Rashidinejad and Jiao 2023"
     pessimism_kind = "value penalty"
     pessimism = Pessimism("max_weight", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
+    most_states = 1000
 
     #: C, the largest importance weight. A smaller one keeps closer to the behaviour.
     max_weight: Positive = 3.0
