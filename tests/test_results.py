@@ -21,7 +21,16 @@ from pessibench.suite.study import study_named
 
 RESULTS = ROOT / "results"
 COMMITTED = [
-    *("against-d3rlpy", "ablation", "calibration", "control", "convergence", "core", "defaults"),
+    *(
+        "against-d3rlpy",
+        "ablation",
+        "auto",
+        "calibration",
+        "control",
+        "convergence",
+        "core",
+        "defaults",
+    ),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]

@@ -1,6 +1,6 @@
 """Instances whose gaps shrink with n, in which only the best policy has to be well covered.
 
-In each state the behaviour gives the best action a fifth of its choices. Eight worse actions are
+In each state the behaviour gives the best action 35% of its choices. Eight worse actions are
 rare, and tempt an agent with too little pessimism. A ninth has the rest, and tempts one with too
 much. All nine are worse by one gap, which is of the order of the rare ones' standard error.
 """
@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....envs.data.dataset import Dataset
 from ....envs.streams import stream
 from ....envs.tasks.built_in.synthetic import endless_mdp
 from ....envs.tasks.exact import ExactTask
@@ -19,7 +18,7 @@ from ....envs.types import Array
 
 STATES, ACTIONS, GAMMA = 6, 10, 0.9
 NOISE = 0.5  # of a backup, which is nearly all that of a coin
-_BEST_SHARE, _LARGEST_RARE_SHARE, _FEWEST_ROWS = 0.2, 0.05, 3
+_BEST_SHARE, _LARGEST_RARE_SHARE, _FEWEST_ROWS = 0.35, 0.025, 2
 _GAPS, _LARGEST_GAP = (0.25, 0.5, 1.0, 2.0), 0.3
 
 
@@ -54,9 +53,6 @@ class Instance(NamedTuple):
         behavior = np.array([_BEST_SHARE, *rare, 1 - _BEST_SHARE - rare.sum()])[roles]
         task = ExactTask("hard-instance", mdp, gamma=GAMMA, max_episode_steps=1, default_size=1)
         return task, (1 - GAMMA) * mdp.visits(behavior, GAMMA)
-
-    def log(self, task: ExactTask, shares: Array, seed: int) -> Dataset:
-        return task.draw_pairs(shares, self.size, stream(seed, "data", str(self)))
 
 
 def instances(size: int) -> list[Instance]:

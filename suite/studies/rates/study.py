@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,13 +14,16 @@ from matplotlib.figure import Figure
 from ....algorithms import Agent
 from ....envs.data.dataset import Dataset
 from ....envs.data.subsets import subset
+from ....envs.streams import stream
+from ....envs.tasks.exact import ExactTask
 from ....envs.types import Array
 from ...reporting.style import REFERENCE, band, legend, log_axis, panels, styles_of, unjoined
 from ...study import Claim, Measured, Row, Study
 from ..shared import by_seed, log_slope, of_means, papers_agent, suboptimality
 from .instances import ACTIONS, GAMMA, NOISE, STATES, instances
 
-_SIZES = (4000, 16_000, 64_000, 256_000, 1_024_000)
+#: For each size, the logs that one seed draws of an instance. Small ones are cheap to repeat.
+_LOGS = {4000: 4, 16_000: 4, 64_000: 2, 256_000: 1, 1_024_000: 1}
 _PAIRS, _DELTA = STATES * ACTIONS, 0.05
 _PAPERS_LAMBDA, _FAST, _SLOW = "bcp with the paper's λ", "known fast", "known slow"
 #: A slope can't be shown to equal a rate, so it is held to within half of the way to the other.
@@ -46,29 +51,34 @@ def _agents(size: int, concentrability: float) -> dict[str, Agent]:
     }
 
 
-def _controls(data: Dataset, shares: Array) -> dict[str, Dataset]:
+def _fits(task: ExactTask, shares: Array, data: Dataset) -> Iterator[tuple[str, Agent, Dataset]]:
     """Planning on the two common actions has the rate n^(−1/2), and so n^(−1/3) on n^⅔ rows."""
     is_common = shares > 0.1 * shares.sum(axis=1, keepdims=True)
     rows = np.flatnonzero(is_common[data.observations, data.actions])
-    few = rows[rows < _SIZES[0] ** (1 / 3) * len(data) ** (2 / 3)]
-    return {_FAST: subset(data, rows), _SLOW: subset(data, few)}
+    planner, shrinkage = papers_agent("fqi", prior="floor"), (len(data) / min(_LOGS)) ** (1 / 3)
+    yield _FAST, planner, subset(data, rows)
+    few = int(len(rows) / shrinkage)
+    for first in range(0, len(rows) - few + 1, few):
+        yield _SLOW, planner, subset(data, rows[first : first + few])
+    concentrability = (1 - GAMMA) * (task.optimal_visits / shares).max()
+    for label, agent in _agents(len(data), concentrability).items():
+        yield label, agent, data
 
 
 def _measure(size: int, seeds: range) -> Iterator[Row]:
-    planner = papers_agent("fqi", prior="floor")
-    for seed in seeds:
-        for instance in instances(size):
-            task, shares = instance.drawn(seed)
-            data, ratios = instance.log(task, shares, seed), task.optimal_visits / shares
-            fits = {name: (planner, own) for name, own in _controls(data, shares).items()}
-            fits |= {k: (a, data) for k, a in _agents(size, (1 - GAMMA) * ratios.max()).items()}
-            for label, (agent, log) in fits.items():
+    for seed, instance in product(seeds, instances(size)):
+        (task, shares), rng = instance.drawn(seed), stream(seed, "data", str(instance))
+        found = defaultdict(list)
+        for _ in range(_LOGS[size]):
+            for label, agent, log in _fits(task, shares, task.draw_pairs(shares, size, rng)):
                 started = time.perf_counter()
                 policy = agent.fit(log, gamma=GAMMA, seed=seed)
-                milliseconds = round(1000 * (time.perf_counter() - started), 1)
-                row = {"agent": label, **instance._asdict(), "seed": seed}
-                lost = round(suboptimality(task, policy), 6)
-                yield row | {"suboptimality": lost, "milliseconds": milliseconds}
+                milliseconds = 1000 * (time.perf_counter() - started)
+                found[label].append((suboptimality(task, policy), milliseconds))
+        for label, own in found.items():
+            lost, cost = np.mean(own, axis=0)
+            row = {"agent": label, **instance._asdict(), "seed": seed}
+            yield row | {"suboptimality": lost.round(6), "milliseconds": cost.round(1)}
 
 
 def _worst(sizes: Array, means: Array) -> Array:
@@ -121,7 +131,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
 
 
 STUDY = Study(
-    parts=_SIZES,
+    parts=tuple(_LOGS),
     measure=_measure,
     names=["agent"],
     places=["size", "rarity", "gap"],
