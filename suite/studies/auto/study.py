@@ -48,11 +48,14 @@ def _measure(family: str, seeds: range) -> Iterator[Row]:
 
 
 def _summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """The change in score, with an interval over instances, and for each behaviour."""
+    """The change in score where a part acts: with an interval over instances, and by behaviour."""
     scores = rows.pivot(index=["task", "seed", "behavior"], columns="without", values="score")
     table = []
     for part in list(_WITHOUT)[1:]:
         changes = (scores[part] - scores[_WHOLE]).rename("change").reset_index()
+        changes = changes[changes.groupby("task")["change"].transform("any")]
+        if changes.empty:
+            continue
         strata = [
             by_seed(own, "behavior", "change").to_numpy() for _, own in changes.groupby("task")
         ]
