@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from tempfile import TemporaryDirectory
+from traceback import format_exc
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class Finding(NamedTuple):
     problem: str | None
     #: Whether the problem is only suspicious, and so fails nothing.
     is_warning: bool = False
+    #: Where the agent raised an error, if it did.
+    traceback: str = ""
 
 
 class _Broken(Exception):
@@ -67,7 +70,7 @@ def check_agent(agent: Agent) -> Iterator[Finding]:
             except _Broken as error:
                 yield Finding(spaces, name, str(error), isinstance(error, _Suspicious))
             except Exception as error:
-                yield Finding(spaces, name, f"{type(error).__name__}: {error}")
+                yield Finding(spaces, name, f"{type(error).__name__}: {error}", False, format_exc())
             else:
                 yield Finding(spaces, name, None)
     if not supported:

@@ -32,6 +32,7 @@ LEADERS = ("auto", "bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "fqi-floo
 def markdown(table: pd.DataFrame) -> str:
     def shown(name: object, value: object) -> str:
         text = "" if pd.isna(value) else f"{value:.1f}" if isinstance(value, float) else str(value)
+        text = re.sub(r"-(?=0\.0+\b)", "", text)
         return f"`{text}`" if name == "agent" and text else re.sub(r"(?<![\w`])-(?=\d)", "−", text)
 
     rows = [list(map(str, table)), *([shown(*x) for x in r.items()] for _, r in table.iterrows())]

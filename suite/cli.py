@@ -304,9 +304,13 @@ def check(
     failed = False
     for name in agents_in(Path(agent)) if agent.endswith(".py") else [agent]:
         print(name)
-        for spaces, test, problem, is_warning in check_agent(make_agent(name)):
+        shown = set[str]()
+        for spaces, test, problem, is_warning, traceback in check_agent(make_agent(name)):
             verdict = "warning" if is_warning else "FAILED" if problem else "ok"
             print(f"  {verdict:8}{spaces}: {test}{f': {problem}' if problem else ''}")
+            if traceback and problem not in shown:  # one fault breaks most of the checks
+                print(traceback)
+                shown.add(str(problem))
             failed |= verdict == "FAILED"
     raise typer.Exit(int(failed))
 

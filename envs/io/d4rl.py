@@ -7,6 +7,7 @@ TensorFlow Datasets.
 import csv
 import os
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -21,6 +22,7 @@ MIRROR_VARIABLE = "PESSIBENCH_D4RL_MIRROR"
 _OFFICIAL_HOST = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
 _BODIES = {"hopper": "Hopper", "halfcheetah": "HalfCheetah", "walker2d": "Walker2d"}
 _SECONDS_OF_SILENCE = 60
+_PAUSES = (2.0, 10.0)  # seconds between tries
 
 for _body in _BODIES.values():
     gymnasium.register(
@@ -61,13 +63,10 @@ class Entry:
 
     def download(self, check: Callable[[Path], object]) -> None:
         """Fetch the file into the cache, where it appears only once `check` has passed it."""
-        import pooch
-
         self.cached_file.parent.mkdir(parents=True, exist_ok=True)
-        fetch = pooch.HTTPDownloader(True, chunk_size=1 << 16, timeout=_SECONDS_OF_SILENCE)
         try:
             with draft_of(self.cached_file) as draft:
-                fetch(self.url, draft, None)
+                _fetch(self.url, draft)
                 check(draft)
         except (OSError, InputError) as error:
             raise InputError(
@@ -85,6 +84,22 @@ class Entry:
             f"{self.path.name} doesn't have the known checksum. It may be another edition of "
             f"{self.name}, or an altered file.",
         )
+
+
+def _fetch(url: str, path: Path) -> None:
+    """It tries again after a broken connection or a server's error, which may pass."""
+    import pooch
+
+    fetch = pooch.HTTPDownloader(True, chunk_size=1 << 16, timeout=_SECONDS_OF_SILENCE)
+    for pause in (*_PAUSES, None):
+        try:
+            fetch(url, path, None)
+            return
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", 500)
+            if pause is None or status < 500 or isinstance(error, ValueError):  # a bad address
+                raise
+            time.sleep(pause)
 
 
 def _entry(row: dict[str, str]) -> Entry:

@@ -138,6 +138,15 @@ def test_a_bad_method_file_is_refused_with_its_cause(call, tmp_path, file, text,
     assert (status, cause in err) == (2, True)
 
 
+def test_check_shows_once_where_a_method_raised_its_error(call):
+    source = Path("examples/count_penalty.py").read_text()
+    start = source.index("\n", source.index("    def train(")) + 1
+    Path("faulty.py").write_text(f"{source[:start]}        [][0]\n{source[start:]}")
+    status, out, _ = call("check", "faulty.py")
+    line = source[:start].count("\n") + 1
+    assert (status, out.count(f'faulty.py", line {line}, in train')) == (1, 1)
+
+
 def test_the_example_tasks_run():
     runpy.run_path("examples/river.py")
     runs = run("examples/own_tasks.toml", seeds=1, agents=["pevi"]).set_index(["task", "size"])

@@ -133,12 +133,13 @@ def mirror(monkeypatch, tmp_path):
     with h5py.File(tmp_path / "served.hdf5", "w") as file:
         file.update(raw_log([(3, True), (LIMIT, False)]))
     state = SimpleNamespace(body=(tmp_path / "served.hdf5").read_bytes(), status=200, asked=[])
-    state.promised = None
+    state.promised, state.first_statuses = None, []
+    monkeypatch.setattr("pessibench.envs.io.d4rl._PAUSES", (0, 0))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.asked.append(self.path)
-            self.send_response(state.status)
+            self.send_response(state.first_statuses.pop() if state.first_statuses else state.status)
             self.send_header("Content-Length", str(state.promised or len(state.body)))
             self.end_headers()
             self.wfile.write(state.body)
@@ -163,18 +164,25 @@ def test_a_name_is_fetched_once_with_progress_and_checked(mirror, monkeypatch, c
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("fault", "cause", "tries"),
     [
-        ({"status": 404}, "404"),
-        ({"body": b"<html>Service down</html>"}, "truncated, or another kind of file"),
-        ({"promised": 10**6}, "IncompleteRead"),
+        ({"status": 404}, "404", 1),
+        ({"status": 503}, "503", 3),
+        ({"body": b"<html>Service down</html>"}, "truncated, or another kind of file", 1),
+        ({"promised": 10**6}, "IncompleteRead", 3),
     ],
 )
-def test_half_a_download_is_never_kept(mirror, fault, cause):
+def test_half_a_download_is_never_kept(mirror, fault, cause, tries):
     vars(mirror).update(fault)
     with pytest.raises(InputError, match=f"(?s)nothing was kept.*{cause}.*{MIRROR_VARIABLE}"):
         load_dataset("hopper-medium-v2")
     assert not list(ENTRIES["hopper-medium-v2"].cached_file.parent.iterdir())
+    assert len(mirror.asked) == tries
+
+
+def test_a_download_outlasts_a_servers_passing_errors(mirror):
+    mirror.first_statuses = [503, 500]
+    assert len(load_dataset("hopper-medium-v2")) == 8
 
 
 def test_other_sets_load_and_say_that_there_is_no_simulator(mirror):
