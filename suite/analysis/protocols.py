@@ -39,9 +39,9 @@ def grid_runs(runs: pd.DataFrame) -> pd.DataFrame:
 def chosen_offline(runs: pd.DataFrame, selector: str) -> pd.DataFrame:
     """In each cell, the setting that the selector scores highest. With no score, the run fails.
 
-    The default competes if it has a score.
+    Under `lead` the default competes too.
     """
-    grid = runs[(runs["setting"] != "") | runs[selector].notna()]
+    grid = runs[(runs["setting"] != "") | (runs[selector].notna() & (selector == "lead"))]
     points = (grid["setting"] != "").groupby(grid.groupby(_CHOICE).ngroup()).transform("sum")
     grid = grid.assign(settings=points)
     grid = grid[grid.groupby("agent")[selector].transform("count") > 0]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..estimators.betting import lower_bound
 from ..estimators.evidence import Assessment, Evidence, Mean
 from ..estimators.horizon import is_one_step, value_limits
 from ..estimators.terms import Series, Terms
+from .betting import lower_bound
 
 #: The chance that any of a comparison's bounds on a gain is false. The candidates share it out.
 ALPHA = 0.05

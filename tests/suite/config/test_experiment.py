@@ -97,6 +97,7 @@ def test_full_gives_each_agent_its_grid_and_with_core_runs_every_general_task():
         *("hopper", "walker2d", "halfcheetah", "pointmaze"),  # these need MuJoCo
     }
     assert {agent.label for _, agent in pairs if agent.setting} == set(AGENTS) - {
+        "auto",
         "basic-rl",
         "bc",
         "fqi",

@@ -32,7 +32,7 @@ def test_no_job_calls_a_file_that_the_key_leaves_out(tmp_path):
     sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
     try:
         run_stack(entry.task, [data], [Member(0, agent, 0)], Training("cpu", tmp_path / "stack"))
-        score_candidates(entry.task, [data], [agent], {0: 0}, "cpu")
+        score_candidates(entry.task, [data], [agent, agent], {0: 0}, "cpu")
         list(study_named("maps").measure("pevi", range(1)))
     finally:
         sys.setprofile(None)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pessibench.suite.estimators.betting import lower_bound
+from pessibench.suite.compare.betting import lower_bound
 
 
 @pytest.mark.parametrize("chance", [0.02, 0.5, 0.98])
