@@ -97,14 +97,12 @@ def families() -> pd.DataFrame:
 
 def advice() -> pd.DataFrame:
     """On the families set aside: in how many regimes the advice holds, and each leading agent."""
-    rows = summary("core")
-    leading = rows.query("behavior == 'all'").nlargest(9, "set_aside")["agent"]
-    held = rows.pivot(index="behavior", columns="agent", values="held")
-    table = rows.query("advised").set_index("behavior")
-    table = table[["agent", "regimes", "held"]].join(held[leading[leading != "advice"]])
-    table["agent"] = table["agent"].where(table["agent"] != "advice")
-    shown = table.iloc[[*range(1, len(table)), 0]].convert_dtypes().reset_index()
-    return shown.rename(columns={"behavior": "behaviour"} | {n: f"`{n}`" for n in leading})
+    rows = summary("core").query("behavior == 'all'").nlargest(9, "set_aside")
+    held = {
+        name if name == "advice" else f"`{name}`": [n]
+        for name, n in rows[["agent", "held"]].to_numpy()
+    }
+    return pd.DataFrame({"regimes": [rows["regimes"].iloc[0]]} | held)
 
 
 def standing() -> pd.DataFrame:
