@@ -4,6 +4,7 @@ Usage: python scripts/doc_tables.py
 """
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import get_args
@@ -39,6 +40,10 @@ def markdown(table: pd.DataFrame) -> str:
     is_text = [any(re.search("[a-z]{3}", row[k]) for row in rows[1:]) for k in range(len(rows[0]))]
     header, *body = (f"| {' | '.join(row)} |".replace("  ", " ") for row in rows)
     return "\n".join([header, "|" + "".join("---|" if x else "--:|" for x in is_text), *body])
+
+
+def interval(measured: Iterable[float], digits: int = 1) -> str:
+    return "{} ({} to {})".format(*(f"{number:.{digits}f}" for number in measured))
 
 
 def leaderboard(folder: str) -> pd.DataFrame:
@@ -82,8 +87,8 @@ def by_task(folder: str, *agents: str) -> pd.DataFrame:
 
 
 @cache
-def summary(study: str) -> pd.DataFrame:
-    folder = RESULTS / study
+def summary(study: str, within: str = "") -> pd.DataFrame:
+    folder = RESULTS / (within or study)
     runs = None if study_named(study).parts else scored(read_runs(folder))
     return study_named(study).summary(read_studies(folder, runs)[study])
 
@@ -118,7 +123,7 @@ def standing() -> pd.DataFrame:
         others = regimes.drop(columns="auto")
         leads = (cells["auto"] - cells[rival := others.mean().idxmax()]).unstack("seed")
         strata = [part.dropna(axis=1).to_numpy().T for _, part in leads.groupby("task")]
-        lead = "{:.1f} ({:.1f} to {:.1f})".format(*with_interval(mean, strata))
+        lead = interval(with_interval(mean, strata))
         regret = (others.max(axis=1) - regimes["auto"]).mean()
         table.append((name, regimes["auto"].mean(), rival, lead, regret))
     return pd.DataFrame(table, columns=["tasks", "`auto`", "agent", "lead over it", "regret"])
@@ -126,18 +131,17 @@ def standing() -> pd.DataFrame:
 
 def parts_of_auto() -> pd.DataFrame:
     table = summary("auto")
-    ends = table[["change", "low", "high"]].to_numpy()
-    changes = ["{:.1f} ({:.1f} to {:.1f})".format(*row) for row in ends]
+    changes = table[["change", "low", "high"]].apply(interval, axis=1)
     return table.assign(change=changes).drop(columns=["low", "high"])
 
 
 def rates() -> pd.DataFrame:
-    table = study_named("rates").summary(read_studies(RESULTS / "paper")["rates"])
+    table = summary("rates", within="paper")
     ends = table[["slope", "slope_low", "slope_high"]].to_numpy()
     return pd.DataFrame(
         {
             "method": table["agent"],
-            "slope": ["{:.2f} ({:.2f} to {:.2f})".format(*row) for row in ends],
+            "slope": [interval(row, digits=2) for row in ends],
             "loss at the largest n": table["last_loss"].map("{:.3f}".format),
             "ms": table["milliseconds"],
         }

@@ -49,11 +49,12 @@ class Beliefs:
     def __init__(self, data: Dataset, gamma: float, recipe: Recipe) -> None:
         self._data, self._gamma, self._recipe = data, gamma, recipe
         self._range, self._tolerance = data.value_range(gamma), _TOLERANCE * reward_unit(data)
-        self._log = log = Shrinkage.of(TransitionCounts.of(data, gamma))
+        transitions = TransitionCounts.of(data, gamma)
+        self._barred = transitions.barred
+        self._log = log = Shrinkage.of(transitions)
         self._root = math.sqrt(log.narrowness if recipe.narrowness is None else recipe.narrowness)
         trust = recipe.trust * self._root
         prior = Prior(trust, recipe.is_fitted * trust / 4, recipe.spread, recipe.is_fitted * 1.5)
-        self._barred = np.where(log.allowed, 0.0, np.inf)
         self.values = np.full(len(log.counts), data.rewards.mean() * horizon(data, gamma))
         for _ in range(_ROUNDS):
             self.posterior, before = log.posterior(self.values, prior), self.values

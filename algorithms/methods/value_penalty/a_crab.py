@@ -66,14 +66,9 @@ class ACrab(StochasticAgent, TabularAgent):
     max_weight: Positive = 3.0
 
     def train(self, run: Run) -> Policy:
-        transitions, ends = (
-            TransitionCounts.of(run.data, run.gamma),
-            run.data.value_range(run.gamma),
-        )
-        model, counts = (
-            transitions.maximum_likelihood(ends[0]),
-            transitions.totals(transitions.counts),
-        )
+        transitions = TransitionCounts.of(run.data, run.gamma)
+        counts, ends = transitions.totals(transitions.counts), run.data.value_range(run.gamma)
+        model = transitions.maximum_likelihood(ends[0])
         # Where no flow passes, any policy is as good, and the behaviour's is taken.
         ratios = best_ratios(model, counts, _BETA * self.max_weight, ends).round(6) + 1e-9
         probs = behavior_of(counts * ratios + 1e-30 * np.equal(model.barred, 0))

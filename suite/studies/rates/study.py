@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ....algorithms import Agent
+from ....envs.coverage.measures import density_ratio
 from ....envs.data.dataset import Dataset
 from ....envs.data.subsets import subset
 from ....envs.streams import stream
@@ -60,7 +61,7 @@ def _fits(task: ExactTask, shares: Array, data: Dataset) -> Iterator[tuple[str, 
     few = int(len(rows) / shrinkage)
     for first in range(0, len(rows) - few + 1, few):
         yield _SLOW, planner, subset(data, rows[first : first + few])
-    concentrability = (1 - GAMMA) * (task.optimal_visits / shares).max()
+    concentrability = (1 - GAMMA) * density_ratio(task.optimal_visits, shares)
     for label, agent in _agents(len(data), concentrability).items():
         yield label, agent, data
 
@@ -81,23 +82,27 @@ def _measure(size: int, seeds: range) -> Iterator[Row]:
             yield row | {"suboptimality": lost.round(6), "milliseconds": cost.round(1)}
 
 
-def _worst(sizes: Array, means: Array) -> Array:
+def _losses(rows: pd.DataFrame) -> pd.DataFrame:
+    """One agent's, with a row for each seed and a column for each instance."""
+    return by_seed(rows, ["size", "rarity", "gap"], "suboptimality")
+
+
+def _worst(losses: pd.DataFrame, means: Array) -> Array:
     """From the mean loss on each instance (…, K) to the highest at each size."""
-    return np.stack([means[..., sizes == size].max(axis=-1) for size in np.unique(sizes)], axis=-1)
+    sizes = losses.columns.get_level_values("size")
+    return np.stack([means[..., sizes == size].max(axis=-1) for size in sizes.unique()], axis=-1)
 
 
-def _curve_and_slope(rows: pd.DataFrame) -> tuple[tuple[Array, ...], Measured]:
-    """Of one agent. The worst instance is found anew in each resample of the seeds."""
-    table = by_seed(rows, ["size", "rarity", "gap"], "suboptimality")
-    sizes = table.columns.get_level_values("size").to_numpy()
-    slope = of_means(table, lambda means: log_slope(np.unique(sizes), _worst(sizes, means)))
-    return (np.unique(sizes), *of_means(table, partial(_worst, sizes))), slope
+def _slope(losses: pd.DataFrame) -> Measured:
+    """The worst instance is found anew in each resample of the seeds."""
+    sizes = losses.columns.unique("size")
+    return of_means(losses, lambda means: log_slope(sizes, _worst(losses, means)))
 
 
 def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
     """Rows with no controls, as earlier releases wrote them, decide nothing."""
     for agent, rate in _RATES.items() if _SLOW in set(rows["agent"]) else ():
-        slope, text = _curve_and_slope(rows[rows["agent"] == agent])[1], f"1. slope for {agent}"
+        slope, text = _slope(_losses(rows[rows["agent"] == agent])), f"1. slope for {agent}"
         yield Claim(f"{text}: as fast as {_NAMES[rate]}", "at most", rate + _TOLERANCE, slope)
         if rate == -1 / 3:
             yield Claim(f"{text}: and no faster", "at least", rate - _TOLERANCE, slope)
@@ -107,25 +112,29 @@ def _summary(rows: pd.DataFrame) -> pd.DataFrame:
     """Times are from the smallest logs, since on large ones counting the rows takes most."""
     table = []
     for agent, own in rows.groupby("agent", sort=False):
-        curve, slope = _curve_and_slope(own)
-        cost = own.loc[own["size"] == curve[0][0], "milliseconds"].mean()
-        table.append((agent, *slope, curve[1][-1], cost))
+        losses, cost = (
+            _losses(own),
+            own.loc[own["size"] == own["size"].min(), "milliseconds"].mean(),
+        )
+        table.append((agent, *_slope(losses), _worst(losses, losses.mean().to_numpy())[-1], cost))
     columns = ["agent", "slope", "slope_low", "slope_high", "last_loss", "milliseconds"]
     return pd.DataFrame(table, columns=columns)
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
-    figure, (losses, costs) = panels(2, "The worst instance at each n, with 95% intervals")
+    figure, (curves, costs) = panels(2, "The worst instance at each n, with 95% intervals")
     styles = styles_of(rows["agent"])
     for agent, slope, low, high, _, cost in _summary(rows).to_numpy():
-        band(losses, styles[agent], *_curve_and_slope(rows[rows["agent"] == agent])[0])
+        losses = _losses(rows[rows["agent"] == agent])
+        worst = of_means(losses, partial(_worst, losses))
+        band(curves, styles[agent], losses.columns.unique("size"), *worst)
         costs.errorbar(cost, slope, [[slope - low], [high - slope]], **unjoined(styles[agent]))
     guides = {_NAMES[-1 / 3]: REFERENCE | {"linestyle": "-."}, _NAMES[-1 / 2]: REFERENCE}
     for rate, name in _NAMES.items():
         costs.axhline(rate, **guides[name])
-    losses.set(xlabel="transitions n", ylabel="J(π*) − J(π)")
+    curves.set(xlabel="transitions n", ylabel="J(π*) − J(π)")
     costs.set(xlabel="milliseconds a fit", ylabel="slope", xlim=(0, None))
-    log_axis(losses, "x", "y")
+    log_axis(curves, "x", "y")
     legend(figure, styles | guides)
     return figure
 
