@@ -78,9 +78,12 @@ class Simulator:
     def collect(
         self, policy: Policy | Mixture, size: int, rng: np.random.Generator
     ) -> dict[str, Any]:
-        """The columns of a log of `size` transitions, as `Dataset.from_arrays` takes them."""
+        """The columns of a log of `size` transitions, as `Dataset.from_arrays` takes them.
+
+        A mixture's policies give equal shares of the rows, and not of the episodes.
+        """
         pieces, rows = [], 0
-        for number, episode in enumerate(self._endless(policy, rng)):
+        for number, episode in enumerate(self._in_turns(members_of(policy), rng)):
             steps = episode[: size - rows]
             pieces.append([np.full(len(steps), number), *map(np.array, zip(*steps, strict=True))])
             if (rows := rows + len(steps)) == size:
@@ -120,6 +123,14 @@ class Simulator:
                             del running[k]
         return played
 
-    def _endless(self, policy: Policy | Mixture, rng: np.random.Generator) -> Iterator[list[Step]]:
+    def _in_turns(
+        self, policies: Sequence[Policy], rng: np.random.Generator
+    ) -> Iterator[list[Step]]:
+        """Endless episodes, each from the policy that has given the fewest rows."""
+        at_once, rows = max(_EPISODES_AT_ONCE // len(policies), 2), [0] * len(policies)
+        waiting: list[list[list[Step]]] = [[] for _ in policies]
         while True:
-            yield from self.play(policy, _EPISODES_AT_ONCE, rng)
+            due = rows.index(min(rows))
+            waiting[due] = waiting[due] or self.play(policies[due], at_once, rng)
+            rows[due] += len(waiting[due][0])
+            yield waiting[due].pop(0)

@@ -24,11 +24,13 @@ class StoredActor(Policy):
 
     sampled = True
 
-    def __init__(self, path: Path, observations: Space[object], actions: Space[object]) -> None:
+    def __init__(
+        self, path: Path, observations: Space[object], actions: Space[object], group: str = _GROUP
+    ) -> None:
         self._observations = columns.checked_space("observation_space", flat_space(observations))
         self._actions = columns.checked_space("action_space", actions)
         with naming(str(path)):
-            self._layers = _read_layers(path)
+            self._layers = _read_layers(path, group)
             self._check_shapes()
 
     def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
@@ -61,9 +63,9 @@ class StoredActor(Policy):
                 )
 
 
-def _read_layers(path: Path) -> dict[str, tuple[Array, Array]]:
+def _read_layers(path: Path, group: str) -> dict[str, tuple[Array, Array]]:
     with opened(path) as file:
-        prefix = _GROUP if f"{_GROUP}fc0/weight" in file else ""
+        prefix = group if f"{group}fc0/weight" in file else ""
         if f"{prefix}nonlinearity" in file:
             kind = np.asarray(file[f"{prefix}nonlinearity"]).item()
             if kind not in ("relu", b"relu"):
@@ -71,7 +73,7 @@ def _read_layers(path: Path) -> dict[str, tuple[Array, Array]]:
 
         def array(key: str) -> Array:
             if prefix + key not in file:
-                raise InputError(f"holds no actor: it lacks {key}, here or under {_GROUP}")
+                raise InputError(f"holds no actor: it lacks {key}, here or under {group}")
             return columns.numbers(key, loaded(file, prefix + key))
 
         return {name: (array(f"{name}/weight"), array(f"{name}/bias")) for name in _LAYERS}

@@ -10,7 +10,7 @@ from ..coverage.levels import Level
 from ..data import columns
 from ..data.dataset import Dataset
 from ..errors import InputError
-from ..policy import Policy, TablePolicy
+from ..policy import Mixture, Policy, TablePolicy
 from ..simulator import Simulator
 from ..streams import stream
 from .behaviors import Behavior, behavior_policies, uniform_behavior
@@ -24,7 +24,7 @@ _REFERENCE_EPISODES = 100
 class GeneratedTask(SimulatedTask):
     """`policies` holds each behaviour, among them `random`."""
 
-    policies: Mapping[str, Policy]
+    policies: Mapping[str, Policy | Mixture]
     default_behavior: str
     #: The policy that scores 100. With none, results are raw returns.
     best: Policy | None

@@ -17,6 +17,8 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Task])
 _ENTRY_POINTS = "pessibench.tasks"
 #: Each task's builder and version.
 TASKS: dict[str, tuple[Callable[..., Task], int]] = {}
+#: The options that give a task as it was, for the experiment files that name that version.
+_EARLIER_VERSIONS: dict[str, dict[str, Any]] = {"pointmaze-v1": {"start_noise": 0.0}}
 
 
 def register_task(name: str, *, version: int = 1) -> Callable[[_Builder], _Builder]:
@@ -67,7 +69,7 @@ def make_task(name: str, /, **options: Any) -> Task:
     Raises:
         InputError: The name or an option is unknown, or an option's value is out of range.
     """
-    plain = plain_name(name)
+    plain, options = plain_name(name), _EARLIER_VERSIONS.get(name, {}) | options
     builder, version = TASKS[plain]
     parameters, name = inspect.signature(builder).parameters, f"{plain}-v{version}"
     common, own = split_options(f"task {name}", options, parameters)
@@ -84,6 +86,7 @@ def plain_name(name: str) -> str:
             if offered.name in (name, name.rpartition("-v")[0]):
                 offered.load()  # which registers it
     plain = {f"{task}-v{version}": task for task, (_, version) in TASKS.items()}.get(name, name)
+    plain = name.rpartition("-v")[0] if name in _EARLIER_VERSIONS else plain
     if plain not in TASKS:
         raise InputError(unknown("task", name, task_names()))
     return plain

@@ -30,6 +30,8 @@ BEHAVIORS = (
     "medium",
     "expert",
 )
+#: Those and the bodies' own, in the order in which figures show them.
+BY_BREADTH = ("random", "medium-replay", *BEHAVIORS[1:-2], "medium-expert", *BEHAVIORS[-2:])
 #: The chance of a uniform action, in those that otherwise follow one choice of actions.
 EXPLORATION = {
     "random": 1.0,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...envs.coverage.levels import AXES, Level
-from ...envs.tasks.task import BEHAVIORS
+from ...envs.tasks.task import BY_BREADTH
 from ...envs.types import Array
 from ..storage.results import LEVEL
 from .scores import summarise
@@ -33,7 +33,7 @@ class SweepCurve:
     def levels(self) -> list[Any]:
         levels = sorted(set(self.runs[self.sweep]))
         if self.sweep == "behavior":
-            levels.sort(key=lambda level: [*BEHAVIORS, level].index(level))
+            levels.sort(key=lambda level: [*BY_BREADTH, level].index(level))
         return levels
 
     @property

@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from ...algorithms.registry import AGENTS
 from ...envs.coverage.levels import AXES
-from ...envs.tasks.task import BEHAVIORS
+from ...envs.tasks.task import BY_BREADTH
 from ..analysis.kinds import KINDS, in_order
 from ..analysis.regimes import is_worth_a_map, task_maps
 from ..storage.study_tables import file_stem
@@ -53,7 +53,7 @@ def report_page(
             [agent, styles[agent]["color"]] for agent in styles if agent in {*runs["agent"]}
         ],
         "axes": AXES,
-        "behaviors": list(BEHAVIORS),
+        "behaviors": list(BY_BREADTH),
         "meanings": COLUMNS,
     }
     headings = {c for part in boards for c in part["shown"]["columns"]}

@@ -1,6 +1,6 @@
 """Hopper, Walker2d and HalfCheetah on D4RL's bodies, with data from small actors of our own.
 
-The data is not D4RL's. scripts/distil_actors.py makes the actors, and credits their sources.
+The data is not D4RL's. actors/README.md says how the actors were made, and credits their sources.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ...io.d4rl import ENTRIES
 from ...io.stored_actor import StoredActor
-from ...policy import Policy
+from ...policy import Mixture, Policy
 from ...simulator import Simulator
 from ...types import Array, Count, Discount
 from ..behaviors import behavior_policies, uniform_behavior
@@ -25,6 +25,8 @@ ACTORS = Path(__file__).parent / "actors"
 WIDTHS = {"hopper": (11, 3), "walker2d": (17, 6), "halfcheetah": (17, 6)}
 # Uniform actions, which make the other tasks' data broad, would fell a body at once.
 _NARROW_NOISE, _BROAD_NOISE = 0.05, 0.3
+#: How many actors, from one run of online learning, collect `medium-replay`.
+SNAPSHOTS = 12
 
 
 @dataclass
@@ -54,13 +56,18 @@ def simulator_of(body: str) -> Simulator:
 
 def _locomotion_task(body: str, gamma: float, episodes: int) -> CachedTask:
     states, actions = spaces_of(body)
-    files = [ACTORS / f"{body}-{level}.npz" for level in ("medium", "expert")]
-    medium, expert = (StoredActor(file, states, actions) for file in files)
-    behaviors = behavior_policies({"random": uniform_behavior(actions)}, states, actions) | {
+    files = [ACTORS / f"{body}-{level}.npz" for level in ("medium", "expert", "replay")]
+    medium, expert = (StoredActor(file, states, actions) for file in files[:2])
+    learners = [StoredActor(files[2], states, actions, f"{k}/") for k in range(SNAPSHOTS)]
+    narrow = Noisy(medium, _NARROW_NOISE), Noisy(expert, _NARROW_NOISE)
+    behaviors: dict[str, Policy | Mixture] = {
+        **behavior_policies({"random": uniform_behavior(actions)}, states, actions),
+        "medium-replay": Mixture(learners),
         "medium-broad": Noisy(medium, _BROAD_NOISE),
         "expert-broad": Noisy(expert, _BROAD_NOISE),
-        "medium": Noisy(medium, _NARROW_NOISE),
-        "expert": Noisy(expert, _NARROW_NOISE),
+        "medium-expert": Mixture(narrow),
+        "medium": narrow[0],
+        "expert": narrow[1],
     }
     return CachedTask(
         name=body,

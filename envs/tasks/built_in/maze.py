@@ -1,15 +1,17 @@
 """A ball in a maze: a sparse reward, and data that wanders with no regard for it."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 from scipy.sparse.csgraph import shortest_path
 
 from ...policy import Policy
 from ...simulator import Simulator
-from ...types import Array, Count, Discount
+from ...types import Array, Count, Discount, Finite
 from ..cached import CachedTask
 from ..registry import register_task
 
@@ -75,13 +77,18 @@ class _Steering(Policy):
         return np.asarray((log_odds + luck).argmax(axis=1))
 
 
-@register_task("pointmaze")
-def pointmaze(*, gamma: Discount = 0.99, episodes: Count = 20) -> CachedTask:
+@register_task("pointmaze", version=2)
+def pointmaze(
+    *,
+    gamma: Discount = 0.99,
+    episodes: Count = 20,
+    start_noise: Annotated[Finite, Field(ge=0, le=0.4)] = 0.25,
+) -> CachedTask:
     """A ball that starts in any cell of a maze, and earns 1 for each step spent at the goal."""
     return CachedTask(
         name="pointmaze",
         gamma=gamma,
-        simulator=Simulator(_ENV_ID),
+        simulator=Simulator(_ENV_ID, options={"start_noise": start_noise}),
         episodes=episodes,
         policies={
             "random": _Steering(seeks_goal=False, noise=0.0, exploration=1.0),

@@ -9,6 +9,7 @@ import pytest
 
 from pessibench.envs import InputError, make_task
 from pessibench.envs.simulator import Simulator
+from pessibench.envs.streams import stream
 from pessibench.envs.tasks.built_in.maze import CENTRES
 
 
@@ -98,3 +99,35 @@ def test_the_maze_names_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "pessibench.envs.tasks.built_in.maze_env", raising=False)
     with pytest.raises(InputError, match=r"pessibench\[maze\]"):
         make_task("pointmaze").make_env()
+
+
+def test_the_mazes_starts_are_spread_over_their_cells_except_in_its_first_version():
+    def offsets(name):
+        with make_task(name).make_env() as env:
+            starts = np.array([env.reset(seed=seed)[0][:2] for seed in range(40)])
+        return np.abs(starts[:, None] - CENTRES).max(axis=2).min(axis=1)
+
+    assert 0.2 < offsets("pointmaze").max() <= 0.25
+    assert offsets("pointmaze-v1").max() == 0
+
+
+def test_medium_expert_has_half_its_rows_from_each_actor_and_starts_a_larger_log():
+    task = make_task("hopper")
+    data = task.dataset(size=8000, behavior="medium-expert")
+    errors = [
+        np.abs(task.policies[name].act(data.observations) - data.actions).sum(axis=1)
+        for name in ("medium", "expert")
+    ]
+    assert (errors[0] < errors[1]).mean() == pytest.approx(0.5, abs=0.07)
+    rng = stream(0, "data", task.simulator.env_id, "medium-expert")
+    start = task.simulator.collect(task.policies["medium-expert"], 2500, rng)
+    np.testing.assert_array_equal(start["actions"], data.actions[:2500])
+
+
+@pytest.mark.parametrize("body", ["hopper", "walker2d", "halfcheetah"])
+def test_the_replay_actors_run_from_helpless_to_about_medium(body):
+    task = make_task(body)
+    first, *_, last = task.policies["medium-replay"].members
+    medium = mean_return(task, task.policies["medium"])
+    assert mean_return(task, first) < 0.3 * medium
+    assert 0.4 * medium < mean_return(task, last) < 1.5 * medium
