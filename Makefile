@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PEER ?= build/d3rlpy
+PEER := build/jax-corl
+# In a clone of https://github.com/nissymori/JAX-CORL.
+JAX_CORL ?= ../JAX-CORL/algos
 
 .PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures docs
 
@@ -23,8 +25,8 @@ gpu-check: $(INSTALLED) ## Run the CUDA tests, and time each neural agent, into 
 paper: $(INSTALLED) ## Test the paper's claims, into results/paper
 	$(BIN)/pessibench run paper --out results/paper $(ARGS)
 
-speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against d3rlpy's, into results/speed
-	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python results/speed
+speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against JAX-CORL's (JAX_CORL=its algos folder), into results/speed
+	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python $(JAX_CORL) results/speed
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
@@ -52,8 +54,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(BIN)/python -m compileall -q envs algorithms suite
 	@touch $@
 
-# An environment of its own, since d3rlpy pins gymnasium.
-$(PEER)/.installed:
+$(PEER)/.installed: benchmarks/peer_requirements.txt
 	$(PYTHON) -m venv $(PEER)
-	$(PEER)/bin/pip install --quiet d3rlpy==2.8.1 $$(grep '^torch==' constraints.txt)
+	$(PEER)/bin/pip install --quiet --requirement $<
 	@touch $@

@@ -190,9 +190,15 @@ def methods() -> pd.DataFrame:
 
 
 def speed() -> pd.DataFrame:
-    rows = pd.read_csv(RESULTS / "speed" / "speed.csv").query("members == 1").dropna()
-    times = rows.filter(like="_ms").map("{:.2f}".format).rename(columns=lambda name: name[:-3])
-    return rows[["agent", "task", "hidden"]].join(times).rename(columns={"task": "actions"})
+    rows = pd.read_csv(RESULTS / "speed" / "speed.csv", index_col=["agent", "actions", "hidden"])
+    names = {"eager_ms": "eager", "compiled_ms": "compiled", "bfloat16_ms": "in bfloat16"}
+    names |= {
+        "jax_corl_ms": "JAX-CORL",
+        "compiled_lead": "our lead",
+        "bfloat16_lead": "in bfloat16 ",
+    }
+    shown = rows[[*names]].map("{:.2f}".format, na_action="ignore")
+    return shown.rename(columns=names).reset_index()
 
 
 def verdicts() -> pd.DataFrame:

@@ -3,6 +3,10 @@
 from ..agent import Pessimism
 from ..registry import register
 from .agent import NeuralAgent
+from .learners.in_model import ModelBasedAgent, SoftActorCriticInModel
+from .model.dynamics import Dynamics, Prediction
+from .model.fitting import learnt_dynamics
+from .model.rollouts import Rollouts
 from .modules.actors import Actor, GreedyActor
 from .modules.critics import Critics
 from .modules.losses import td_loss
@@ -18,15 +22,21 @@ __all__ = [
     "Actor",
     "Batch",
     "Critics",
+    "Dynamics",
     "GreedyActor",
     "Learner",
+    "ModelBasedAgent",
     "Network",
     "NeuralAgent",
     "Pessimism",
+    "Prediction",
+    "Rollouts",
     "Settings",
     "SoftActor",
+    "SoftActorCriticInModel",
     "Stack",
     "TrainState",
+    "learnt_dynamics",
     "register",
     "step_together",
     "td_loss",

@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from pydantic import Field, StrictBool
 
@@ -24,17 +25,22 @@ from .trainer import train
 from .training.checkpoint import Checkpoint
 from .training.config import structure
 from .training.learner import Learner
+from .training.soft_actor import TEMPERATURE, TEMPERATURE_RATE
 from .training.stack import Stack
 
-_CONTINUOUS_STEPS = 10_000
+_CONTINUOUS_STEPS = 10_000, 100_000  # the fewest and the most
 _LINEAR_PASSES = 30
 _CACHED_NUMBERS = 2**18
 _LINEAR_WIDTH = 4  # about the numbers that a row takes with no hidden layer
+_BYTES_A_UNIT = 32  # a hidden unit's value, gradient and two temporaries, in each of two critics
+_PLAIN_PASSES = 8  # about what the actor, the targets and the weights add, in actions a row
 _UNBOUNDED = 1e30
 # On finite tasks, faster rates let batch noise, which the maximum turns into optimism, swamp
 # small gaps in Q.
 _LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
-_TARGET_RATE = Default(finite=0.05, vectors=0.05, control=0.02)
+_DISCRETE_TARGET_RATE = 0.05
+# A target must be renewed often enough for values to travel, and beyond that a slow one is steadier.
+_TARGET_RENEWALS, _TARGET_RATES = 200, (0.005, 0.02)
 Widths = tuple[Annotated[Count, Field(le=8192)], ...]
 
 
@@ -52,8 +58,8 @@ class NeuralAgent(FeatureAgent):
     #: The widths of the hidden layers. `()` is linear in `features`. By default it is `()` on
     #: finite tasks, and `(64, 64)` elsewhere.
     hidden: Widths | None = None
-    #: The number of gradient steps. By default it is `discrete_steps`, or 10,000 with continuous
-    #: actions.
+    #: The number of gradient steps. By default it is `discrete_steps` or, with continuous actions,
+    #: one for each row of the data, from 10,000 to 100,000.
     steps: Count | None = None
     #: The rows in a batch. By default it is 256 or, with `hidden=()`, enough for 30 passes over the
     #: data, up to 8,192.
@@ -63,14 +69,18 @@ class NeuralAgent(FeatureAgent):
     learning_rate: Positive | None = None
     #: Whether learning rates fall linearly to 0.
     anneal: StrictBool = True
-    #: The share by which target networks follow each step.
-    target_rate: Annotated[Probability | None, _TARGET_RATE] = None
+    #: The share by which target networks follow each step. By default it is 0.05 or, with
+    #: continuous actions, 200 over the steps, from 0.005 to 0.02.
+    target_rate: Probability | None = None
     #: A factor for the rewards, or "returns" for IQL's 1000 over the range of whole episodes'
     #: returns. By default rewards are divided by the width of their range, and backups are clipped
     #: to the value range.
     reward_scale: Positive | Literal["returns"] | None = None
     #: Whether each hidden layer of the critics and value networks is normalised, after its ReLU.
     layer_norm: StrictBool = False
+    #: "bfloat16" rounds the products of layers that are at least 128 wide, while training. That is
+    #: faster where the processor has instructions for it, and slower elsewhere.
+    precision: Literal["float32", "bfloat16"] = "float32"
 
     @abstractmethod
     def learner(self, data: Dataset) -> Learner[Any]:
@@ -83,7 +93,10 @@ class NeuralAgent(FeatureAgent):
         as floats, and its points share a stack.
         """
         data, hidden = run.data, self._hidden(run.data)
-        steps = _CONTINUOUS_STEPS if isinstance(data.action_space, Box) else self.discrete_steps
+        steps, target_rate = self.discrete_steps, _DISCRETE_TARGET_RATE
+        if isinstance(data.action_space, Box):  # rounded, so that logs of about one size stack
+            steps = int(np.clip(round(len(data), -4), *_CONTINUOUS_STEPS))
+            target_rate = float(np.clip(_TARGET_RENEWALS / (self.steps or steps), *_TARGET_RATES))
         batch_size, rate = 256, 1e-3
         if not hidden:
             # A table shares nothing between pairs, so each row must be met many times.
@@ -98,7 +111,7 @@ class NeuralAgent(FeatureAgent):
             "warm_steps": round(getattr(self, "warm_start", 0) * (self.steps or steps)),
             "batch_size": self.batch_size or batch_size,
             "learning_rate": self.learning_rate or rate,
-            "target_rate": _TARGET_RATE.resolve(self.target_rate, data),
+            "target_rate": target_rate if self.target_rate is None else self.target_rate,
             "discount": float(run.gamma),
             "sampled": isinstance(self, StochasticAgent) and self.is_sampled(data),
         }
@@ -162,12 +175,19 @@ class NeuralAgent(FeatureAgent):
             room = agents[group[0]]._most_members(runs[group[0]], settings[group[0]])
             parts = math.ceil(len(group) / room)
             stacks += [group[k::parts] for k in range(parts)]
-        for members in stacks:
-            stack = Stack([runs[k] for k in members], [settings[k] for k in members])
-            others_follow = members is not stacks[-1]
-            checkpoint = Checkpoint([agents[k] for k in members], stack.runs, always=others_follow)
-            trained = train(learners[members[0]], stack, checkpoint)
-            policies.update(zip(members, trained, strict=True))
+        while stacks:
+            members = stacks.pop(0)
+            try:
+                stack = Stack([runs[k] for k in members], [settings[k] for k in members])
+                checkpoint = Checkpoint(
+                    [agents[k] for k in members], stack.runs, always=bool(stacks)
+                )
+                trained = train(learners[members[0]], stack, checkpoint)
+                policies.update(zip(members, trained, strict=True))
+            except torch.OutOfMemoryError:
+                if len(members) == 1:
+                    raise
+                stacks[:0] = members[::2], members[1::2]
         return [policies[k] for k in range(len(runs))]
 
     def _hidden(self, data: Dataset) -> tuple[int, ...]:
@@ -190,12 +210,26 @@ class NeuralAgent(FeatureAgent):
         return scale | {"lowest_value": low, "highest_value": high}
 
     def _most_members(self, run: Run, settings: dict[str, Any]) -> int:
-        """On a CPU, a stack whose layers outgrow the cache is slower than two that don't."""
-        if run.device != "cpu":
+        rows, actions = settings["batch_size"], self.actions_a_row(run.data)
+        widths = settings["hidden"] or (_LINEAR_WIDTH,)
+        if run.device == "cpu":  # a stack that outgrows the cache is slower than two that don't
+            return max(int(_CACHED_NUMBERS / (rows * max(widths) * math.sqrt(actions))), 1)
+        if not run.device.startswith("cuda"):
             return sys.maxsize
-        width = max(settings["hidden"], default=_LINEAR_WIDTH)
-        size = settings["batch_size"] * width * math.sqrt(self.actions_a_row(run.data))
-        return max(int(_CACHED_NUMBERS / size), 1)
+        log = 2 * run.data.observations.nbytes + run.data.actions.nbytes
+        each = log + _BYTES_A_UNIT * (rows * (actions + _PLAIN_PASSES) * sum(widths))
+        free = torch.cuda.mem_get_info(run.device)[0] // 2  # other jobs may be starting too
+        # A power of two seldom changes between commands, so a stack finds its checkpoint again.
+        return 1 << max((free // each).bit_length() - 1, 0)
+
+
+class SoftAgent(NeuralAgent):
+    """An agent whose `SoftActor` has settings for its temperature."""
+
+    #: The weight of the actor's entropy at the start.
+    temperature: Positive = TEMPERATURE
+    #: The rate at which its logarithm is learnt.
+    temperature_rate: Positive = TEMPERATURE_RATE
 
 
 class CountingAgent(NeuralAgent):

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ...envs.data.dataset import Dataset
 from ...envs.policy import Policy
 from .execution.executors import executor_for
+from .execution.precision import products_in
 from .modules.policies import network_policy
 from .training.checkpoint import Checkpoint
 from .training.config import Settings
@@ -60,12 +62,13 @@ def take_steps(
             replay.skip(_BLOCK)
             continue
         draws, end = replay.draw(_BLOCK), min(done + _BLOCK, steps)
-        annealed = _annealed(settings, 1 - done / steps if settings.anneal else 1.0)
+        annealed = _annealed(settings, done / steps)
         stops = {*range(done, end, at_once), end, *(s for s in report_steps if done < s < end)}
         for first, last in pairwise(sorted(stops)):
             batches = replay.batches(*(part[first - done : last - done] for part in draws))
             phases = [learner.phase(step, settings) for step in range(first + 1, last + 1)]
-            state, metrics = execute(state, batches, annealed, phases)
+            with products_in(settings.precision):
+                state, metrics = execute(state, batches, annealed, phases)
             latest |= metrics
             if report and last in report_steps:
                 report(last, state, latest)
@@ -74,10 +77,13 @@ def take_steps(
     return state
 
 
-def _annealed(settings: Settings, factor: float) -> Settings:
+def _annealed(settings: Settings, progress: float) -> Settings:
     peak: Tensor = settings.learning_rate
+    factor = 1 - progress if settings.anneal else 1.0
     rates = {"peak_learning_rate": peak, "learning_rate": peak * factor}
-    return Settings(**vars(settings) | rates, anneal_factor=peak.new_full(peak.shape, factor))
+    shares = {"anneal_factor": factor, "progress": progress}
+    tensors = {name: torch.full_like(peak, share) for name, share in shares.items()}
+    return Settings(**vars(settings) | rates | tensors)
 
 
 def _policy(learner: Learner[Any], stack: Stack, state: object, member: int) -> Policy:

@@ -13,6 +13,7 @@ KINDS = {
     "ensemble": "trusts a lower bound over many critics",
     "value penalty": "pushes down the values of actions that the data lacks",
     "policy constraint": "keeps the policy close to the logged actions, or copies them",
+    "occupancy": "keeps the policy's visits to states and actions close to the log's",
     "model": "plans in a learnt model that punishes what it doesn't know",
     FLOOR: "only values unseen actions at the lowest possible value",
     "none": "is a baseline, with no pessimism",

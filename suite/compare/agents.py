@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ...algorithms import Agent, make_agent
 from ...algorithms.methods.adaptive.auto import Auto
+from ...algorithms.methods.model.combo import COMBO
+from ...algorithms.methods.model.mobile import MOBILE
 from ...algorithms.neural.learners.ensemble import EnsembleAgent
 from ...algorithms.registry import agent_names
 from ...algorithms.settings import pessimism_grid
@@ -27,8 +29,8 @@ def agents_for(data: Dataset, names: Sequence[str], *, grids: bool) -> dict[str,
         agent, settings = make_agent(name), {}
         if (reason := agent.refusal(data)) and names:
             raise InputError(reason)
-        # Each ensemble takes about as long as all the rest together, and a stand-in runs anyway.
-        is_spare = isinstance(agent, EnsembleAgent) or (
+        # Each of these takes about as long as all the rest together, and a stand-in runs anyway.
+        is_spare = isinstance(agent, EnsembleAgent | COMBO | MOBILE) or (
             isinstance(agent, Auto) and agent.stand_in(data)
         )
         if reason or (is_spare and not names):

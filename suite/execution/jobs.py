@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from ...algorithms.neural.model.fitting import SPARED_SECONDS
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...algorithms.provenance.reads import Reads, recorded, watching
 from ...algorithms.solvers.linear.function_class import forget_regressions
@@ -18,7 +19,7 @@ from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
 from ...envs.policy import DiscretePolicy, Mixture, Policy, greedy, members_of, scored_by, tabulated
-from ...envs.spaces import count, kind_of
+from ...envs.spaces import Kind, count, kind_of
 from ...envs.storable import to_safetensors
 from ...envs.streams import stream
 from ...envs.tasks.task import Task
@@ -40,6 +41,7 @@ class DataSummary(NamedTuple):
     transitions: int
     behavior_return: float
     coverage: dict[str, float]
+    kind: Kind
 
 
 class Training(NamedTuple):
@@ -105,7 +107,12 @@ def make_data(
         coverage = {data: task.coverage(data) for data in set(datasets)}
     return [None if data is task.log else data for data in datasets], [
         DataSummary(
-            data.content_hash, data_digest(data), len(data), returns[cell.level], coverage[data]
+            data.content_hash,
+            data_digest(data),
+            len(data),
+            returns[cell.level],
+            coverage[data],
+            kind_of(data.observation_space, data.action_space),
         )
         for data, cell in zip(datasets, cells, strict=True)
     ]
@@ -131,6 +138,7 @@ def _trained(
     folder = training.folder if training.folder.parent.is_dir() else None
     recorder = Recorder(task, members, folder and folder / "curves.json")
     forget_regressions()  # or an agent's time would depend on who came before it
+    SPARED_SECONDS.clear()
     with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):
         began = time.perf_counter()
         policies = fit_stack(
@@ -140,7 +148,7 @@ def _trained(
             callback=recorder.record if any(member.is_watched for member in members) else None,
             checkpoints=folder,
         )
-        share = (time.perf_counter() - began - recorder.seconds) / len(members)
+        seconds = time.perf_counter() - began - recorder.seconds + sum(SPARED_SECONDS)
         answers = []
         for member, data, policy, curve in zip(
             members, datasets, policies, recorder.curves, strict=True
@@ -148,7 +156,7 @@ def _trained(
             result = replace(
                 _score(task, data, policy, member.seed),
                 function_class=member.agent.function_class(data),
-                train_seconds=share,
+                train_seconds=seconds / len(members),
                 curve=curve,
             )
             file = _policy_file(policy, data) if training.save_policies else None

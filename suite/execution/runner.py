@@ -9,9 +9,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...algorithms import Agent
+from ...algorithms.neural import NeuralAgent
 from ...algorithms.neural.training.checkpoint import Stopped
 from ...algorithms.provenance.reads import Reads, recorded, unchanged
 from ...algorithms.stacking import stackable_groups
+from ...envs.spaces import Kind
 from ..config.experiment import AgentEntry, Experiment
 from .board import Board, run_folder
 from .cell_groups import CellGroup, Warn, cell_groups, even_parts
@@ -245,7 +248,8 @@ class Runner:
                 job=partial(watched, job, has_user_code),
                 arguments=lambda keys: (ready.group.shared_task, ready.datasets, *arguments(keys)),
                 finish=finish,
-                gpu=self.options.device != "cpu" and for_each_key[0].agent.uses_device,
+                gpu=self.options.device != "cpu"
+                and any(_needs_device(e.agent, ready.summaries[0].kind) for e in for_each_key),
                 seconds=limit and limit * len(for_each_key),
             )
             self._jobs.start(stack)
@@ -274,3 +278,7 @@ class Runner:
         if message not in self._said:
             self._said.add(message)
             self.warn(message)
+
+
+def _needs_device(agent: Agent, kind: Kind) -> bool:
+    return agent.uses_device and not (isinstance(agent, NeuralAgent) and agent.needs_no_steps(kind))

@@ -53,6 +53,9 @@ _AGENTS = {
     "soft-spibb": ("#77AADD", "*"),
     "duipi": ("#EE7733", "p"),
     "robust-mdp": ("#5B2A86", "d"),
+    "mobile": ("#7744AA", "s"),
+    "combo": ("#AA4466", "h"),
+    "optidice": ("#666600", "o"),
     "sac": ("#000000", "."),
 }
 _KINDS = {
@@ -62,6 +65,7 @@ _KINDS = {
     "ensemble": "#56B4E9",
     "value penalty": "#009E73",
     "policy constraint": "#CC79A7",
+    "occupancy": "#997700",
     "model": "#5B2A86",
     "floor prior": "#777777",
     "none": "#000000",

@@ -21,6 +21,8 @@ CHANGED = {
     **dict.fromkeys(("fourier_features", "steps", "batch_size", "samples", "acting_samples"), 3),
     **{"budget": 0.1, "xi": 30.0, "radius_scale": 1.0, "max_weight": 0.01},
     **{"critics": 3, "diversity": 7.0, "actor_penalty": 7.0, "critic_penalty": 7.0},
+    **{"penalty": 7.0, "precision": "bfloat16", "cloning": "squared", "cosine_actor": True},
+    **{"temperature": 7.0, "temperature_rate": 0.5},
     **dict.fromkeys(("resamples", "model_steps", "horizon"), 1),
     **dict.fromkeys(("target_rate", "expectile", "perturbation", "warm_start", "real_share"), 0.6),
     **dict.fromkeys(("hidden", "vae_hidden", "model_hidden"), (5,)),
@@ -73,8 +75,17 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
             if behavior(method(**brief | base | {setting: changed[setting]}), data) == plain
         }
         assert inert >= unused & fields - set(base)
-        # Rates fall only every 50 steps, and the rest can be slack on so little data.
-        assert inert - unused <= {"anneal", "threshold", "resamples", "eps", "eps_scale"}, base
+        # Rates fall only every 50 steps, and the rest can be slack on so small a problem.
+        slack = {
+            "anneal",
+            "cosine_actor",
+            "threshold",
+            "resamples",
+            "eps",
+            "eps_scale",
+            "precision",
+        }
+        assert inert - unused <= slack, base
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from ...neural.learners.ensemble import (
     EnsembleAgent,
     EnsembleSize,
     EnsembleState,
-    deviation,
 )
+from ...neural.modules.losses import deviation
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch

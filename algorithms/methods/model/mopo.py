@@ -11,10 +11,11 @@ from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy, greedy
 from ....envs.types import NonNegative
 from ...agent import Pessimism, Run
-from ...neural.dynamics import Prediction
-from ...neural.learners.in_model import ModelBasedAgent, SoftActorCriticInModel
+from ...neural.learners.in_model import CountingModelAgent, InModelState, SoftActorCriticInModel
+from ...neural.model.dynamics import Prediction
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
+from ...neural.training.replay import Batch
 from ...registry import register
 from ...scales import Default, horizon, reward_unit
 from ...solvers.counted_model import counted_model
@@ -35,18 +36,14 @@ class _MOPO(SoftActorCriticInModel):
         return lam
 
     def penalise(
-        self,
-        prediction: Prediction,
-        rewards: Tensor,
-        ends: Tensor,
-        calibration: Tensor,
-        settings: Settings,
-    ) -> tuple[Tensor, Tensor]:
-        return rewards - calibration * prediction.largest_deviation, ends
+        self, state: InModelState, rows: Batch, prediction: Prediction, settings: Settings
+    ) -> Batch:
+        penalty = state.calibration * prediction.largest_deviation
+        return rows._replace(rewards=rows.rewards - penalty)
 
 
 @register("mopo")
-class MOPO(ModelBasedAgent):
+class MOPO(CountingModelAgent):
     """Model-based offline policy optimisation (Yu et al. 2020).
 
     The model's reward is r − λ u(s, a). On a finite task u is 1/√count, and elsewhere it is the

@@ -11,10 +11,11 @@ from ....envs.policy import Policy, greedy
 from ....envs.spaces import Kind
 from ....envs.types import NonNegative
 from ...agent import Pessimism, Run
-from ...neural.dynamics import Prediction
-from ...neural.learners.in_model import ModelBasedAgent, SoftActorCriticInModel
+from ...neural.learners.in_model import CountingModelAgent, InModelState, SoftActorCriticInModel
+from ...neural.model.dynamics import Prediction
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
+from ...neural.training.replay import Batch
 from ...registry import register
 from ...scales import Default
 from ...solvers.counted_model import counted_model
@@ -33,19 +34,18 @@ class _MOReL(SoftActorCriticInModel):
         return limit[:, None]
 
     def penalise(
-        self,
-        prediction: Prediction,
-        rewards: Tensor,
-        ends: Tensor,
-        calibration: Tensor,
-        settings: Settings,
-    ) -> tuple[Tensor, Tensor]:
-        unknown = prediction.disagreement > calibration
-        return torch.where(unknown, settings.halt_reward[:, None], rewards), ends | unknown
+        self, state: InModelState, rows: Batch, prediction: Prediction, settings: Settings
+    ) -> Batch:
+        unknown = prediction.disagreement > state.calibration
+        return rows._replace(
+            rewards=torch.where(unknown, settings.halt_reward[:, None], rows.rewards),
+            discounts=rows.discounts.masked_fill(unknown, 0),
+            terminals=rows.terminals.masked_fill(unknown, 1),
+        )
 
 
 @register("morel")
-class MOReL(ModelBasedAgent):
+class MOReL(CountingModelAgent):
     """Model-based offline reinforcement learning (Kidambi et al. 2020).
 
     At a state and action that the model doesn't know, the episode halts and pays V_min.

@@ -1,10 +1,10 @@
 """Implicit Q-learning: values are only ever asked about logged actions."""
 
 import math
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from gymnasium.spaces import Box, Discrete
-from pydantic import Field
+from pydantic import Field, StrictBool
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
@@ -70,14 +70,16 @@ class _IQL(Learner[_State]):
         critic_loss = td_loss(critics.module(states, actions), targets)
 
         log_stds = log_std.module()[:, None].expand_as(actions).clamp(*LOG_STD_RANGE)
+        if settings.cloning == "squared":
+            log_stds = 0 * log_stds
         deviations = (actions - actor.module(states)) / log_stds.exp()
         log_probs = normal_log_density(deviations, log_stds).sum(dim=-1)
         actor_loss = weighted_cloning_loss(log_probs, advantages.detach(), settings.beta)
 
-        # No loss reaches another's network, so one backward pass on their sum serves them all.
-        actor, log_std, value, critics = step_together(
-            state, value_loss + critic_loss + actor_loss, rate
-        )
+        value, critics = step_together([value, critics], value_loss + critic_loss, rate)
+        if settings.cosine_actor:
+            rate = settings.peak_learning_rate * (1 + (math.pi * settings.progress).cos()) / 2
+        actor, log_std = step_together([actor, log_std], actor_loss, rate)
         state = _State(actor, log_std, value, critics.polyak_update(settings.target_rate))
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
@@ -131,10 +133,17 @@ class IQL(StochasticAgent, NeuralAgent):
     beta: NonNegative = 3.0
     #: The paper's τ. At 0.5, V is the behaviour's value. Near 1, it is the best logged action's.
     expectile: Annotated[Finite, Field(gt=0, lt=1)] = 0.7
+    #: Continuous actions are cloned by a Gaussian's likelihood, or by their squared error.
+    cloning: Literal["gaussian", "squared"] = "gaussian"
+    #: Whether the rate of an actor for continuous actions falls along a cosine, as in the paper,
+    #: whatever `anneal` says.
+    cosine_actor: StrictBool = False
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
-        noiseless = {"scored": "its actor is deterministic"} if kind == "control" else {}
-        return super().unused_settings(kind) | noiseless
+        unused = super().unused_settings(kind)
+        if kind == "control":
+            return unused | {"scored": "its actor is deterministic"}
+        return unused | dict.fromkeys(("cloning", "cosine_actor"), "the actions are discrete")
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _IQL() if isinstance(data.action_space, Box) else _DiscreteIQL()

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import torch
+from gymnasium.spaces import Box
 from pydantic import StrictBool
 from torch import Tensor
 
@@ -29,7 +30,7 @@ from ...registry import register
 from ...scales import Default, horizon, reward_unit, rows_per_input
 from ...settings import overridden
 
-LAM_SCALE = Default(finite=100.0, vectors=30.0, control=4.0)
+LAM_SCALE = Default(finite=100.0, vectors=30.0, control=12.0)
 _SURROGATE_LAM_SCALE = 0.5
 
 
@@ -46,6 +47,9 @@ class _NeuralBCP(AdversarialActorCritic):
     def init(self, stack: Stack) -> AdversarialState:
         if stack.settings.error == "surrogate":
             return super().init(stack)
+        if stack.settings.error == "squared":
+            actor = SoftActor.of(stack.stochastic_actor())
+            return AdversarialState(actor, TrainState.of(stack.critics(1)))
         # With momentum, or at equal rates, f and g circle each other and the fit stalls.
         return AdversarialState(
             actor=SoftActor.of(stack.stochastic_actor()),
@@ -58,7 +62,9 @@ class _NeuralBCP(AdversarialActorCritic):
     ) -> tuple[AdversarialState, Tensor]:
         values, backups, next_actions = values_and_backups(state, batch)
         errors = values - backups
-        if state.residual is None:
+        if settings.error == "squared":
+            error = errors.square().mean(dim=-1)
+        elif state.residual is None:
             error = surrogate_error(values, backups, target_backups(state, batch, next_actions))
         else:  # E at the present g, which also takes a step toward its own best
             predicted = state.residual.module.outputs(batch.observations, batch.actions)
@@ -100,7 +106,7 @@ class NeuralBCP(AdversarialAgent):
     pessimism = Pessimism(
         "lam_scale",
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
-        control=Pessimism("lam_scale", (400.0, 120.0, 40.0, 12.0, 4.0, 1.2, 0.4)),
+        control=Pessimism("lam_scale", (120.0, 40.0, 20.0, 12.0, 7.0, 4.0, 1.2)),
     )
 
     #: λ, for rewards as `reward_scale` leaves them. A smaller λ is more pessimistic.
@@ -108,9 +114,10 @@ class NeuralBCP(AdversarialAgent):
     #: If `lam` is left out, λ is this times √(n/d), for d inputs. The surrogate error has a
     #: default of its own.
     lam_scale: Annotated[Positive | None, LAM_SCALE] = None
-    #: How the Bellman error E is estimated: by the paper's minimax, or by ATAC's surrogate, with
-    #: which pessimism fades at a discount of γ/2.
-    error: Literal["minimax", "surrogate"] = "minimax"
+    #: How the Bellman error E is estimated. "minimax" is the paper's, and the default with discrete
+    #: actions. "squared", the default with continuous ones, is exact if moves are deterministic.
+    #: With ATAC's "surrogate", pessimism fades at a discount of γ/2.
+    error: Literal["minimax", "squared", "surrogate"] | None = None
     #: Where f is pushed down: at the start states, as in the paper, or at all the logged states.
     pessimistic_at: Literal["start", "logged"] = "start"
     #: Whether every logged reward is raised by H/2λ, for the horizon H. Together with "logged" and
@@ -119,8 +126,8 @@ class NeuralBCP(AdversarialAgent):
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         unused = super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
-        if self.error == "minimax":
-            unused["target_rate"] = "the minimax error has no target network"
+        if self.error != "surrogate":
+            unused["target_rate"] = "only the surrogate error has a target network"
         return unused
 
     def learner(self, data: Dataset) -> Learner[Any]:
@@ -135,4 +142,6 @@ class NeuralBCP(AdversarialAgent):
         units = settings["reward_unit"] / reward_unit(run.data)
         lam = self.lam or scale * rows_per_input(run.data) ** 0.5 * units
         own = {"lam": lam, "lam_scale": scale, "horizon": horizon(run.data, run.gamma)}
-        return settings | own
+        # Over continuous actions g can't keep up with f, which hides a large error near the start.
+        error = "squared" if isinstance(run.data.action_space, Box) else "minimax"
+        return settings | own | {"error": self.error or error}

@@ -1,4 +1,4 @@
-"""A-Crab on tables, where the game between its actor and its critic is one linear program.
+"""A-Crab: a game between an actor and a critic, which on tables is one linear program.
 
 With μ the log's shares of the pairs and δ = f − r − γ f(s′, π), the game is
 
@@ -9,21 +9,39 @@ starts where the log's own does. As f is held to the value range, more can enter
 and any can leave for V_min.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import torch
 from scipy import sparse
 from scipy.optimize import linprog
+from torch import Tensor
 
+from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
+from ....envs.spaces import Kind, count, kind_of
 from ....envs.types import Array, Positive
 from ...agent import Pessimism, Run
+from ...neural.learners.adversarial import (
+    AdversarialActorCritic,
+    AdversarialAgent,
+    AdversarialState,
+    actions_at,
+    surrogate_error,
+    target_backups,
+    values_and_backups,
+)
+from ...neural.training.config import Settings
+from ...neural.training.learner import Learner
+from ...neural.training.replay import Batch
 from ...registry import register
-from ...scoring import StochasticAgent
+from ...scales import Default
 from ...solvers.counted_model import Model, TransitionCounts, behavior_of
-from ...solvers.tabular_agent import TabularAgent, table_policy
+from ...solvers.tabular_agent import table_policy
 
+MAX_WEIGHT = Default(finite=3.0, vectors=1.0, control=1.0)
 _BETA = 2.0  # the paper's
+_MOST_STATES = 1000
 
 
 def best_ratios(model: Model, shares: Array, reach: float, ends: tuple[float, float]) -> Array:
@@ -48,8 +66,36 @@ def best_ratios(model: Model, shares: Array, reach: float, ends: tuple[float, fl
     return ratios
 
 
+def weighted_error(residuals: Tensor) -> Tensor:
+    """max over 0 ≤ w ≤ 1 of |mean w δ|: the larger of δ's two parts. From (…, B) to (…)."""
+    return torch.maximum(residuals.relu().mean(dim=-1), (-residuals).relu().mean(dim=-1))
+
+
+def a_crab_error(values: Tensor, backups: Tensor, lagged: Tensor, max_weight: Tensor) -> Tensor:
+    """The authors' C max(mean δ₊, mean δ₋) + (β/2) mean δ², averaged over both kinds of backup.
+
+    values and backups (K, M, B); the targets' backups `lagged` (M, B); C (M,); the result (K, M).
+    """
+    average = (weighted_error(values - backups) + weighted_error(values - lagged)) / 2
+    return max_weight * average + _BETA / 2 * surrogate_error(values, backups, lagged)
+
+
+class _ACrab(AdversarialActorCritic):
+    def critic_loss(
+        self, state: AdversarialState, batch: Batch, settings: Settings
+    ) -> tuple[AdversarialState, Tensor]:
+        logged, backups, next_actions = values_and_backups(state, batch)
+        lagged = target_backups(state, batch, next_actions)
+        loss = a_crab_error(logged, backups, lagged, settings.max_weight)
+        if settings.phase != "warm":
+            states = batch.observations
+            chosen = state.critics.module(states, actions_at(state, states, batch, 0))
+            loss = loss + (chosen - logged).mean(dim=-1)
+        return state, loss.sum(dim=0) / _BETA
+
+
 @register("a-crab")
-class ACrab(StochasticAgent, TabularAgent):
+class ACrab(AdversarialAgent):
     """The actor-critic regularised by average Bellman error (Zhu et al. 2023).
 
     It is ATAC with the largest weighted mean of the Bellman residuals in place of their square.
@@ -60,17 +106,45 @@ class ACrab(StochasticAgent, TabularAgent):
     paper = "Zhu, Rashidinejad and Jiao 2023"
     pessimism_kind = "value penalty"
     pessimism = Pessimism("max_weight", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
-    most_states = 1000
 
     #: C, the largest importance weight. A smaller one keeps closer to the behaviour.
-    max_weight: Positive = 3.0
+    max_weight: Annotated[Positive | None, MAX_WEIGHT] = None
 
-    def train(self, run: Run) -> Policy:
+    def needs_no_steps(self, kind: Kind) -> bool:
+        return kind == "finite"
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        if kind == "finite":
+            names = AdversarialAgent.model_fields.keys() - {"scored"}
+            return dict.fromkeys(names, "a finite task is solved from counts")
+        return super().unused_settings(kind)
+
+    def refusal(self, data: Dataset) -> str | None:
+        if _is_finite(data) and (states := count(data.observation_space)) > _MOST_STATES:
+            return f"{self.name} takes at most {_MOST_STATES:,} states, but there are {states:,}"
+        return super().refusal(data)
+
+    def function_class(self, data: Dataset) -> str:
+        return "tabular" if _is_finite(data) else super().function_class(data)
+
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _ACrab()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        weight = MAX_WEIGHT.resolve(self.max_weight, run.data)
+        return super().settings_for(run) | {"max_weight": weight}
+
+    def solve(self, run: Run) -> Policy:
         transitions = TransitionCounts.of(run.data, run.gamma)
         counts, ends = transitions.totals(transitions.counts), run.data.value_range(run.gamma)
         model = transitions.maximum_likelihood(ends[0])
         # Where no flow passes, any policy is as good, and the behaviour's is taken.
-        ratios = best_ratios(model, counts, _BETA * self.max_weight, ends).round(6) + 1e-9
+        reach = _BETA * MAX_WEIGHT.resolve(self.max_weight, run.data)
+        ratios = best_ratios(model, counts, reach, ends).round(6) + 1e-9
         probs = behavior_of(counts * ratios + 1e-30 * np.equal(model.barred, 0))
         q, _ = model.evaluate(probs)
         return table_policy(run, model, probs, q, sampled=self.is_sampled(run.data))
+
+
+def _is_finite(data: Dataset) -> bool:
+    return kind_of(data.observation_space, data.action_space) == "finite"

@@ -12,10 +12,11 @@ from ....envs.policy import Policy
 from ....envs.spaces import Kind
 from ....envs.types import Count, Finite, NonNegative, Positive, Probability
 from ...agent import Pessimism, Run
-from ...neural.agent import CountingAgent
+from ...neural.agent import CountingAgent, SoftAgent
+from ...neural.learners.conservative import proposals, soft_maximum, taken_and_proposed
 from ...neural.modules.actors import Actor, GreedyActor
 from ...neural.modules.bars import Bars
-from ...neural.modules.critics import Critics, DiscreteCritics, at, repeated
+from ...neural.modules.critics import Critics, DiscreteCritics, at
 from ...neural.modules.losses import td_loss
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner, Metrics
@@ -42,16 +43,6 @@ def cql_loss(q: Tensor, actions: Tensor, backups: Tensor, alpha: Tensor) -> Tens
     taken = at(q, actions)
     gap = -at(q.log_softmax(dim=-1), actions)
     return 0.5 * (taken - backups).square().mean(dim=-1) + alpha * gap.mean(dim=-1)
-
-
-def conservative_gap(sampled: Tensor, log_densities: Tensor, logged: Tensor) -> Tensor:
-    """mean[log ∫ exp Q(s, a′) da′ − Q(s, a)], the integral by importance sampling.
-
-    sampled (K, M, B, N) is Q at N actions, drawn with log_densities (M, B, N); logged (K, M, B).
-    The result (M,) is the mean over critics.
-    """
-    integral = (sampled - log_densities).logsumexp(dim=-1) - math.log(sampled.shape[-1])
-    return (integral - logged).mean(dim=-1).mean(dim=0)
 
 
 class _DiscreteState(NamedTuple):
@@ -90,8 +81,9 @@ class _State(NamedTuple):
 
 class _ContinuousCQL(Learner[_State]):
     def init(self, stack: Stack) -> _State:
+        temperature = stack.settings.temperature, stack.settings.temperature_rate
         return _State(
-            actor=SoftActor.of(stack.stochastic_actor()),
+            actor=SoftActor.of(stack.stochastic_actor(), *temperature),
             critics=TrainState.of(stack.critics(2), target=True),
             alpha=Multiplier.of(stack.settings.alpha),
         )
@@ -101,35 +93,24 @@ class _ContinuousCQL(Learner[_State]):
 
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         actor, critics, alpha = state
-        states, next_states = batch.observations, batch.next_observations
-        width = batch.actions.shape[-1]
-        noise = torch.unflatten(batch.noise, -1, (-1, width))
-        here, there, anywhere, for_actor = torch.split(noise, settings.samples, dim=2)
-        near, near_densities = actor.frozen.sample(states, here)
-        next_actions, next_densities = actor.frozen.sample(next_states, there)
-        uniform = torch.erf(anywhere / math.sqrt(2))
-        uniform_densities = torch.full_like(near_densities, -width * math.log(2))
-
-        actions = torch.cat([batch.actions[:, :, None], near, next_actions, uniform], dim=2)
-        q = critics.module(repeated(states, actions.shape[2]), actions.flatten(1, 2))
-        q = torch.unflatten(q, -1, actions.shape[1:3])
-        log_densities = torch.cat([near_densities, next_densities, uniform_densities], dim=2)
-        gap = conservative_gap(q[..., 1:], log_densities, q[..., 0])
-        targets = batch.td_target(critics.target(next_states, next_actions[:, :, 0]).amin(dim=0))
-        critic_loss = td_loss(q[..., 0], targets) / 2 + alpha.value * gap
+        noise = torch.unflatten(batch.noise, -1, (-1, batch.actions.shape[-1]))
+        proposed, log_densities = proposals(actor.frozen, batch, noise[:, :, :-1])
+        logged, sampled = taken_and_proposed(critics.module, batch, proposed)
+        gap = (soft_maximum(sampled, log_densities) - logged).mean(dim=-1).mean(dim=0)
+        next_actions = proposed[:, :, settings.samples]  # the first from π(s′)
+        targets = batch.td_target(critics.target.lowest(batch.next_observations, next_actions))
+        critic_loss = td_loss(logged, targets) / 2 + alpha.value * gap
         critics = critics.step(critic_loss, settings.learning_rate)
         critics = critics.polyak_update(settings.target_rate)
         if settings.target_gap is not None:
             alpha = alpha.step(gap - settings.target_gap, settings.peak_learning_rate)
 
-        actor, actor_loss = actor.improve(
-            batch, for_actor[:, :, 0], critics.frozen.lowest, settings
-        )
+        actor, actor_loss = actor.improve(batch, noise[:, :, -1], critics.frozen.lowest, settings)
         return _State(actor, critics, alpha), {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
 
 @register("cql")
-class CQL(CountingAgent):
+class CQL(SoftAgent, CountingAgent):
     """Conservative Q-learning (Kumar et al. 2020).
 
     It adds α (logsumexp Q(s, ·) − Q(s, a)) to the temporal-difference loss.
@@ -172,7 +153,14 @@ class CQL(CountingAgent):
                 ("ridge", "fourier_features", "bandwidth") if kind == "vectors" else ("ridge",)
             )
             unused = {name: why for name, why in unused.items() if name not in measured}
-        names = "samples", "target_gap", "warm_start", "actor_rate"
+        names = (
+            "samples",
+            "target_gap",
+            "warm_start",
+            "actor_rate",
+            "temperature",
+            "temperature_rate",
+        )
         return unused | dict.fromkeys(names, "the actions are discrete")
 
     def solve(self, run: Run) -> Policy:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,6 +61,22 @@ def compiled(step: FlatStep) -> Program:
         path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
         with cached_file(path, partial(_compile, graph, step.example)):
             return _load(path)
+
+
+def fused(step: FlatStep) -> Program:
+    """The step of a whole stack, with its elementwise operators joined into few kernels.
+
+    Raises:
+        CantRecord: Inductor can't build them here, or their losses are not the step's own.
+    """
+    with CantRecord.explaining("fused"):
+        expected = step.checked(*step.example)[len(step.changed) :]
+        # Or kernels would be chosen by timing them, and a resumed run could round differently.
+        options: dict[str, Any] = {"deterministic": True}
+        program = torch._inductor.compile(_graph(step), step.example, options=options)
+        found = program(*step.example)[len(step.changed) :]
+        torch.testing.assert_close(list(found), expected, rtol=0.05, atol=0.05, equal_nan=True)
+        return lambda leaves: list(program(*leaves))
 
 
 def load_product_kernel() -> bool:
@@ -114,15 +131,19 @@ def _toolchain(compiler: str) -> str:
 
 
 def _graph_to_compile(step: FlatStep, *, own_products: bool) -> torch.fx.GraphModule:
-    """The operators that the step runs on its example, the backward pass among them."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     tokens = COMPILING.set(True), OWN_PRODUCTS.set(own_products)
     try:
-        graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
+        return _graph(step)
     finally:
         for token in tokens:
             token.var.reset(token)
+
+
+def _graph(step: FlatStep) -> torch.fx.GraphModule:
+    """The operators that the step runs on its example, the backward pass among them."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(lambda *leaves: step(*leaves))(*step.example)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph
@@ -151,7 +172,8 @@ def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> N
 
 @cache
 def _load(path: Path) -> Program:
-    from torch._inductor import aoti_load_package
-
-    program: Program = aoti_load_package(str(path), run_single_threaded=True).loader.run
+    # `aoti_load_package` would first compile test programs for seconds, to learn this CPU's
+    # instructions. The file's name already answers for those.
+    loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
+    program: Program = loader.run
     return program

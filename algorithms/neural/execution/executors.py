@@ -13,7 +13,7 @@ from ..training.learner import Learner, Metrics
 from ..training.replay import Batch, each_batch
 from ..training.stack import Stack
 from ..training.tree import member_of, tree_leaves, tree_map, with_leaves
-from .compiler import compile_mode, compiled
+from .compiler import compile_mode, compiled, fused
 from .flat_step import CantRecord, FlatStep, Program, in_phase, own_copy
 from .tracing import traced
 
@@ -28,17 +28,28 @@ _STEPS_BEFORE_CAPTURE = 3
 
 def executor_for(learner: Learner[Any], stack: Stack, steps: int) -> Executor:
     """The choice never depends on the size of the stack, since it decides how sums are rounded."""
+    mode = compile_mode(steps) if stack.device.type in ("cpu", "cuda") else "never"
+    choices: list[tuple[Executor, str]]
     if stack.device.type == "cuda":
-        return _Replayed(learner, _capture)
-    mode = compile_mode(steps) if stack.device.type == "cpu" else "never"
-    choices: list[Executor] = [_Compiled(learner), _Replayed(learner, _trace), _Eager(learner)]
+        choices = [
+            (_Replayed(learner, _capture_fused), "training is not fused"),
+            (_Replayed(learner, _capture), "training is not a CUDA graph"),
+        ]
+        # On numbered states, fused gradients would be summed in no fixed order.
+        mode = "trace" if mode == "always" and stack.scaling.moments is None else mode
+    else:
+        choices = [
+            (_Compiled(learner), "training is not compiled"),
+            (_Replayed(learner, _trace), ""),
+        ]
+    choices.append((_Eager(learner), ""))
     return _FirstThatWorks(choices[("always", "trace", "never").index(mode) :])
 
 
 class _FirstThatWorks:
-    """Each executor gives way to the next if it can't record the step."""
+    """Each executor gives way to the next if it can't record the step, and says what is lost."""
 
-    def __init__(self, choices: list[Executor]) -> None:
+    def __init__(self, choices: list[tuple[Executor, str]]) -> None:
         self._choices = choices
 
     def __call__(
@@ -46,10 +57,10 @@ class _FirstThatWorks:
     ) -> tuple[Any, Metrics]:
         while True:
             try:
-                return self._choices[0](state, batches, settings, phases)
+                return self._choices[0][0](state, batches, settings, phases)
             except CantRecord as cause:
-                if isinstance(self._choices.pop(0), _Compiled):
-                    message = f"{cause}, so training is not compiled, and takes longer"
+                if loss := self._choices.pop(0)[1]:
+                    message = f"{cause}, so {loss}, and takes longer"
                     warnings.warn(message, EagerTrainingWarning, stacklevel=1)
 
 
@@ -157,11 +168,11 @@ class _Replayed:
         return with_leaves(state, held_state), tree_map(Tensor.clone, latest)
 
 
-def _update(step: FlatStep, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Take the step in place, and return its metrics."""
+def _update(step: FlatStep, inputs: Sequence[Tensor], outputs: list[Tensor]) -> list[Tensor]:
+    """Write the step's outputs over its inputs, and return its metrics."""
     held = {buffer.untyped_storage() for buffer in inputs}
     # An output may be an old leaf under a new name, which the copying would overwrite.
-    outputs = [x.clone() if x.untyped_storage() in held else x for x in step(*inputs)]
+    outputs = [x.clone() if x.untyped_storage() in held else x for x in outputs]
     for index, output in zip(step.changed, outputs, strict=False):
         inputs[index].copy_(output)
     return outputs[len(step.changed) :]
@@ -172,7 +183,7 @@ def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
     before = [*map(own_copy, inputs)]
     try:
         with CantRecord.explaining("traced"):
-            replay = traced(lambda: _update(step, inputs))
+            replay = traced(lambda: _update(step, inputs, step(*inputs)))
             expected = [*map(own_copy, step.checked(*inputs))]
             found = [*(inputs[index] for index in step.changed), *replay()]
             for one, other in zip(found, expected, strict=True):
@@ -183,10 +194,15 @@ def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
         _copy(inputs, before)
 
 
-def _capture(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
+def _capture(step: FlatStep, inputs: Sequence[Tensor], program: Program | None = None) -> Replayer:
     """A CUDA graph: one launch in place of hundreds, and no waiting on the host."""
-    # Being pure, the step changes nothing in warming up.
-    return cuda_graph(lambda: _update(step, inputs), warm_up=lambda: step(*inputs))
+    run = program or (lambda leaves: step.checked(*leaves))
+    with CantRecord.explaining("captured"):  # being pure, the step changes nothing in warming up
+        return cuda_graph(lambda: _update(step, inputs, run([*inputs])), lambda: run([*inputs]))
+
+
+def _capture_fused(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
+    return _capture(step, inputs, fused(step))
 
 
 def cuda_graph(update: Replayer, warm_up: Callable[[], object]) -> Replayer:

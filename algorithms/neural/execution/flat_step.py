@@ -28,6 +28,8 @@ class CantRecord(Exception):
         try:
             with warnings.catch_warnings(action="ignore"):
                 yield
+        except torch.OutOfMemoryError:  # a smaller stack is the cure for that
+            raise
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
             raise cls(f"a step can't be {action} ({summary})") from error

@@ -22,7 +22,7 @@ from ..training.stack import Stack
 from ..training.train_state import TrainState
 
 _MAX_NORM = 100.0
-_ACTOR_SHARE = Default(finite=1.0, vectors=0.1, control=0.01)  # of the learning rate
+_ACTOR_SHARE = Default(finite=1.0, vectors=0.1, control=0.003)  # of the learning rate
 
 
 def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class AdversarialAgent(StochasticAgent, NeuralAgent):
     #: no pessimism.
     warm_start: Probability = 0.2
     #: The actor's learning rate. By default it is the critic's on finite tasks, a tenth of that on
-    #: vectors, and a hundredth with continuous actions.
+    #: vectors, and 0.003 of it with continuous actions.
     actor_rate: Positive | None = None
 
     def settings_for(self, run: Run) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ....envs.data.dataset import Dataset
 from ....envs.types import Count, Positive, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
-from ..agent import NeuralAgent, Widths
+from ..agent import SoftAgent, Widths
 from ..modules.critics import Critics, DiscreteCritics, repeated
 from ..training.config import Settings
 from ..training.learner import Learner, Metrics
@@ -26,11 +26,6 @@ from ..training.stack import Stack
 from ..training.train_state import TrainState
 
 EnsembleSize = Annotated[Count, Field(ge=2, le=1000)]
-
-
-def deviation(values: Tensor) -> Tensor:
-    """The standard deviation over critics, from (N, …) to (…), with a gradient where it is 0."""
-    return ((values - values.mean(dim=0)).square().mean(dim=0) + 1e-12).sqrt()
 
 
 def at_choices(critics: Critics, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,7 +41,7 @@ def at_choices(critics: Critics, states: Tensor, actions: Tensor) -> tuple[Tenso
     return values, torch.full_like(values[0], 1 / actions.shape[2])
 
 
-class EnsembleAgent(StochasticAgent, NeuralAgent):
+class EnsembleAgent(StochasticAgent, SoftAgent):
     """A soft actor-critic with an ensemble of critics."""
 
     action_spaces = (Discrete, Box)
@@ -91,8 +86,11 @@ class EnsembleActorCritic(Learner[EnsembleState]):
         return 1
 
     def init(self, stack: Stack) -> EnsembleState:
-        critics = TrainState.of(stack.critics(stack.settings.critics), target=True)
-        return EnsembleState(SoftActor.of(stack.stochastic_actor()), critics)
+        settings = stack.settings
+        actor = SoftActor.of(
+            stack.stochastic_actor(), settings.temperature, settings.temperature_rate
+        )
+        return EnsembleState(actor, TrainState.of(stack.critics(settings.critics), target=True))
 
     def noise_width(self, stack: Stack) -> int:
         return 0 if stack.discrete else (1 + self.draws(stack.settings)) * stack.action_width

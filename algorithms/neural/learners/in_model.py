@@ -1,7 +1,6 @@
-"""What MOPO and MOReL share: planning in a pessimistic model, counted or learnt."""
+"""What the model-based agents share: a soft actor-critic that is trained in a learnt model."""
 
-from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -13,7 +12,9 @@ from ....envs.types import Count, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent, Widths
-from ..dynamics import Dynamics, Prediction, fit_dynamics
+from ..model.dynamics import Prediction
+from ..model.fitting import learnt_dynamics
+from ..model.rollouts import Rollouts
 from ..modules.critics import Critics
 from ..modules.losses import td_loss
 from ..training.config import Settings
@@ -25,12 +26,9 @@ from ..training.train_state import TrainState
 
 
 class ModelBasedAgent(StochasticAgent, NeuralAgent):
-    """An agent that plans in a pessimistic model of the task.
+    """An agent with the settings that `learnt_dynamics` and `Rollouts` read."""
 
-    On a finite task it plans exactly in the counted model. Elsewhere it learns an ensemble of
-    models, and trains a soft actor-critic on short rollouts in them.
-    """
-
+    observation_spaces: ClassVar[tuple[type, ...]] = (Box,)
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
 
@@ -44,6 +42,22 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
     real_share: Probability = 0.05
     #: The share of the steps, at the start, in which the actor clones the log.
     warm_start: Probability = 0.1
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        settings = super().settings_for(run)
+        return settings | {
+            "model_steps": self.model_steps or max(settings["steps"] // 2, 1),
+            "real_rows": round(self.real_share * settings["batch_size"]),
+            "lowest_reward": run.data.reward_range[0] / settings["reward_unit"],
+            "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
+            "can_end": float(run.data.can_terminate),
+        }
+
+
+class CountingModelAgent(ModelBasedAgent):
+    """One that also takes finite tasks, where it plans exactly in the counted model."""
+
+    observation_spaces = (Discrete, Box)
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         if kind == "finite":
@@ -61,128 +75,83 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
         return super().refusal(data)
 
     def function_class(self, data: Dataset) -> str:
-        return "tabular" if _is_finite(data) else super().function_class(data)
-
-    def settings_for(self, run: Run) -> dict[str, Any]:
-        settings = super().settings_for(run)
-        return settings | {
-            "model_steps": self.model_steps or max(settings["steps"] // 2, 1),
-            "real_rows": round(self.real_share * settings["batch_size"]),
-            "lowest_reward": run.data.reward_range[0] / settings["reward_unit"],
-            "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
-            "can_end": float(run.data.can_terminate),
-        }
+        is_finite = kind_of(data.observation_space, data.action_space) == "finite"
+        return "tabular" if is_finite else super().function_class(data)
 
 
-def _is_finite(data: Dataset) -> bool:
-    return kind_of(data.observation_space, data.action_space) == "finite"
-
-
-class _State(NamedTuple):
+class InModelState(NamedTuple):
     actor: SoftActor
     critics: TrainState[Critics]
-    dynamics: Dynamics
+    rollouts: Rollouts
     #: What `calibrate` measured, shape (M, 1).
     calibration: Tensor
-    #: Where each rollout is (M, B, width), and how many steps it has left (M, B).
-    places: Tensor
-    steps_left: Tensor
 
 
-class SoftActorCriticInModel(Learner[_State]):
-    """A batch of rollouts moves on by one step for each update, so no model data is ever stale."""
+class SoftActorCriticInModel(Learner[InModelState]):
+    """A soft actor-critic on rollouts. It has no pessimism until a method overrides a hook.
 
-    @abstractmethod
+    The hooks' `rows` and `mixture` have `own_noise_width` columns of noise, for their own use.
+    """
+
     def calibrate(self, on_log: Prediction, settings: Settings) -> Tensor:
-        """The scale of the pessimism (M, 1), from the models' prediction for held-out rows."""
+        """A scale for the pessimism (M, 1), from the models' prediction for held-out rows."""
+        return torch.ones_like(settings.discount)[:, None]
 
-    @abstractmethod
     def penalise(
-        self,
-        prediction: Prediction,
-        rewards: Tensor,
-        ends: Tensor,
-        calibration: Tensor,
-        settings: Settings,
-    ) -> tuple[Tensor, Tensor]:
-        """Pessimistic rewards and ends (M, B), in place of those drawn from the prediction."""
+        self, state: InModelState, rows: Batch, prediction: Prediction, settings: Settings
+    ) -> Batch:
+        """Pessimistic transitions, in place of the `rows` that were drawn from the prediction."""
+        return rows
 
-    def init(self, stack: Stack) -> _State:
-        dynamics, on_log = fit_dynamics(stack)
-        rows = (len(stack), stack.settings.batch_size)
-        return _State(
+    def critic_loss(
+        self,
+        state: InModelState,
+        logged: Batch,
+        mixture: Batch,
+        targets: Tensor,
+        settings: Settings,
+    ) -> Tensor:
+        """Shape (M,), given the backups (M, B) of the mixture of logged and imagined rows."""
+        return td_loss(state.critics.module(mixture.observations, mixture.actions), targets)
+
+    def own_noise_width(self, stack: Stack) -> int:
+        """How many standard normal draws the hooks need for each row."""
+        return 0
+
+    def init(self, stack: Stack) -> InModelState:
+        dynamics, on_log = learnt_dynamics(stack)
+        return InModelState(
             actor=SoftActor.of(stack.stochastic_actor()),
             critics=TrainState.of(stack.critics(2), target=True),
-            dynamics=dynamics,
+            rollouts=Rollouts.of(dynamics, stack),
             calibration=self.calibrate(on_log, stack.settings),
-            places=torch.zeros(*rows, stack.state_width, device=stack.device),
-            steps_left=torch.zeros(rows, device=stack.device),
         )
 
     def noise_width(self, stack: Stack) -> int:
-        return sum(_noise_shares(stack.state_width, stack.action_width * (not stack.discrete)))
+        """For the rollouts, for the actor at s′ and in its own step, and for the hooks."""
+        for_actor = 2 * stack.action_width * (not stack.discrete)
+        return Rollouts.noise_width(stack) + for_actor + self.own_noise_width(stack)
 
-    def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
-        actor, critics = state.actor, state.critics
-        shares = _noise_shares(batch.observations.shape[-1], actor.frozen.noise_width)
-        *for_rollouts, for_backup, for_actor = torch.split(batch.noise, shares, dim=-1)
-        state, imagined = self._imagine(state, batch, settings, *for_rollouts)
-        real = settings.real_rows
-        mixed: dict[str, Any] = {
-            name: torch.cat([getattr(batch, name)[:, :real], made[:, real:]], dim=1)
-            for name, made in imagined.items()
-        }
-        mixture = batch._replace(**mixed)
+    def step(
+        self, state: InModelState, batch: Batch, settings: Settings
+    ) -> tuple[InModelState, Metrics]:
+        actor, critics, rollouts, calibration = state
+        rows, prediction = rollouts.imagine(actor.frozen, batch, settings)
+        width = actor.frozen.noise_width
+        for_backup, for_actor, own = rows.noise.tensor_split([width, 2 * width], dim=-1)
+        rows = self.penalise(state, rows._replace(noise=own), prediction, settings)
+        mixture = rollouts.mixed(batch, rows, settings)
+
         next_actions, _ = actor.frozen.sample(mixture.next_observations, for_backup)
         targets = mixture.td_target(critics.target.lowest(mixture.next_observations, next_actions))
-        critic_loss = td_loss(critics.module(mixture.observations, mixture.actions), targets)
-        critics = critics.step(critic_loss, settings.learning_rate).polyak_update(
-            settings.target_rate
-        )
+        critic_loss = self.critic_loss(state, batch, mixture, targets, settings)
+        critics = critics.step(critic_loss, settings.learning_rate)
+        critics = critics.polyak_update(settings.target_rate)
         if settings.phase == "warm":
-            actor, actor_loss = actor.clone(
-                batch.observations, batch.actions, settings.peak_learning_rate
-            )
+            actor, actor_loss = actor.warm_up(batch, settings)
         else:
             actor, actor_loss = actor.climb(
                 mixture.observations, for_actor, critics.frozen.lowest, settings.learning_rate
             )
-        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
-        return state._replace(actor=actor, critics=critics), metrics
-
-    def _imagine(
-        self, state: _State, batch: Batch, settings: Settings, *noise: Tensor
-    ) -> tuple[_State, dict[str, Tensor]]:
-        """One step of each rollout, as fields of a batch. A finished one restarts from the log."""
-        for_model, for_choice, for_actor = noise
-        over = state.steps_left <= 0
-        places = batch.observations.where(over[..., None], state.places)
-        actions, _ = state.actor.frozen.sample(places, for_actor)
-        if state.dynamics.choices:
-            actions = _drawn(actions, torch.special.ndtr(for_choice))
-        prediction = state.dynamics(places, actions)
-        change, rewards, ended = state.dynamics.sample(prediction, for_model)
-        rewards = rewards.clamp(settings.lowest_reward[:, None], settings.highest_reward[:, None])
-        ended = ended & (settings.can_end[:, None] > 0)
-        rewards, ended = self.penalise(prediction, rewards, ended, state.calibration, settings)
-        steps_left = (state.steps_left.masked_fill(over, settings.horizon) - 1).masked_fill(
-            ended, 0
-        )
-        return state._replace(places=places + change, steps_left=steps_left), {
-            "observations": places,
-            "actions": actions,
-            "rewards": rewards,
-            "next_observations": places + change,
-            "discounts": settings.discount[:, None] * ~ended,
-        }
-
-
-def _noise_shares(state_width: int, actor_width: int) -> list[int]:
-    """For the model, for a discrete action, and for the actor at s, at s′ and in its own step."""
-    return [state_width + 3, 1, actor_width, actor_width, actor_width]
-
-
-def _drawn(probs: Tensor, uniform: Tensor) -> Tensor:
-    """Discrete actions. A fifth of each draw is uniform, or the critic would never see the rest."""
-    passed = (0.8 * probs + 0.2 / probs.shape[-1]).cumsum(dim=-1) < uniform
-    return passed[..., :-1].sum(dim=-1)
+        state = InModelState(actor, critics, rollouts.after(rows, settings), calibration)
+        return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}

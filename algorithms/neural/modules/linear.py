@@ -22,6 +22,8 @@ def rows_at(table: Tensor, states: Tensor) -> Tensor:
     """Rows of each (S, width) table: the product with one-hot states (N, B), done cheaply."""
     tables, size, width = table.shape
     rows = states + size * torch.arange(tables, device=states.device)[:, None]
+    if table.device.type != "cpu":  # there `index_select`'s gradient is summed in no fixed order
+        return table.reshape(-1, width)[rows]
     return table.reshape(-1, width).index_select(0, rows.view(-1)).view(tables, -1, width)
 
 

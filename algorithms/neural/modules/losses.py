@@ -18,3 +18,9 @@ def cloning_loss(logits: Tensor, actions: Tensor) -> Tensor:
 def action_error(chosen: Tensor, actions: Tensor) -> Tensor:
     """The mean squared difference, over rows and coordinates. From (M, B, d) to (M,)."""
     return (chosen - actions).square().mean(dim=(-2, -1))
+
+
+def deviation(values: Tensor, *, unbiased: bool = False) -> Tensor:
+    """The standard deviation over an ensemble (N, …), with a gradient even where it is 0."""
+    variance = (values - values.mean(dim=0)).square().mean(dim=0)
+    return (variance * (len(values) / (len(values) - unbiased)) + 1e-12).sqrt()

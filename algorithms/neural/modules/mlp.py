@@ -29,7 +29,7 @@ class MLP(Network, stored_as="mlp"):
         matrix, bias = unpacked(weights, self.widths[:2])
         hidden = (rows_at(matrix.mT, inputs) + bias.mT).relu()
         if self.layer_norm:
-            hidden = normalised(hidden, 2)
+            hidden = normalised(hidden, 2)[0]
         rest = flattened(unpacked(weights, self.widths)[2:])
         return perceptron(rest, hidden, self.widths[1:], self.layer_norm)
 

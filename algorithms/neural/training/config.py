@@ -19,6 +19,7 @@ class Settings(SimpleNamespace):
         learning_rate: The rate for this step, which falls to 0 if `anneal` is set.
         peak_learning_rate: The rate before annealing.
         anneal_factor: The first of those over the second, for other rates that should fall too.
+        progress: The share of the steps that have been taken.
         discount: γ.
         phase: What `Learner.phase` gave for this step.
     """

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from ..modules.actors import StochasticActor
@@ -14,7 +13,8 @@ from .config import Settings
 from .replay import Batch
 from .train_state import TrainState
 
-_TEMPERATURE, _TEMPERATURE_RATE = 0.01, 3e-3
+TEMPERATURE, TEMPERATURE_RATE = 0.01, 3e-3
+_CLONING_BOOST = 3.0  # cloning has only a share of the steps
 _LOG_LIMIT = 14.0
 
 
@@ -53,15 +53,20 @@ class SoftActor:
     #: The optimiser by which it clones. Its own copy of the weights is not used.
     cloning: TrainState[Parameter]
     temperature: Multiplier
+    temperature_rate: Tensor | float
 
     @classmethod
-    def of(cls, actor: StochasticActor) -> Self:
-        """Start training `actor`."""
+    def of(
+        cls,
+        actor: StochasticActor,
+        temperature: Tensor | float = TEMPERATURE,
+        temperature_rate: Tensor | float = TEMPERATURE_RATE,
+    ) -> Self:
+        """Start training `actor`, at this temperature, whose logarithm is learnt at this rate."""
         weights = actor.parameters
-        temperature = Multiplier.of(
-            torch.full((len(weights),), _TEMPERATURE, device=weights.device)
-        )
-        return cls(TrainState.of(actor), TrainState.of(Parameter(weights.clone(), 0)), temperature)
+        cloning = TrainState.of(Parameter(weights.clone(), 0))
+        multiplier = Multiplier.of(weights.new_ones(len(weights)) * temperature)
+        return cls(TrainState.of(actor), cloning, multiplier, temperature_rate)
 
     @property
     def frozen(self) -> StochasticActor:
@@ -89,15 +94,23 @@ class SoftActor:
         actions, log_probs = actor.sample(states, noise)
         entropy = -log_probs.mean(dim=-1)
         loss = -self.temperature.value * entropy - value(states, actions).mean(dim=-1)
-        temperature = self.temperature.step(actor.entropy_floor - entropy, _TEMPERATURE_RATE)
+        temperature = self.temperature.step(actor.entropy_floor - entropy, self.temperature_rate)
         climbing = self.climbing.step(loss, learning_rate)
         return updated(self, climbing=climbing, temperature=temperature), loss
+
+    def warm_up(self, batch: Batch, settings: Settings) -> tuple[Self, Tensor]:
+        """`clone`, in the agent's `warm_start`."""
+        rate = settings.peak_learning_rate
+        # At a steady rate a Gaussian's mean stays too rough to keep a body going.
+        if settings.anneal and self.frozen.noise_width:
+            rate = _CLONING_BOOST * rate * (1 - settings.progress / settings.warm_start).relu()
+        return self.clone(batch.observations, batch.actions, rate)
 
     def improve(
         self, batch: Batch, noise: Tensor, value: Callable[..., Tensor], settings: Settings
     ) -> tuple[Self, Tensor]:
         """`clone` in the warm phase, and then `climb` at the settings' `actor_rate`."""
         if settings.phase == "warm":
-            return self.clone(batch.observations, batch.actions, settings.peak_learning_rate)
+            return self.warm_up(batch, settings)
         rate = settings.actor_rate * settings.anneal_factor
         return self.climb(batch.observations, noise, value, rate)

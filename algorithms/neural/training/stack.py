@@ -53,6 +53,10 @@ class Stack:
     def __len__(self) -> int:
         return len(self.runs)
 
+    def part(self, members: Sequence[int]) -> "Stack":
+        """A stack of only these members."""
+        return Stack([self.runs[k] for k in members], [self.member_settings[k] for k in members])
+
     def tensor(self, values: ArrayLike) -> Tensor:
         """A float32 tensor on the stack's device, from a value or an array for each member."""
         return stacked(values, self.device)
@@ -106,7 +110,7 @@ class Stack:
         return DiscreteCritics(network, *self._scale())
 
     def state_values(self, name: str = "value") -> StateValues:
-        """A network for V(s), where actions are continuous."""
+        """A network for V(s), where states are vectors or actions are continuous."""
         network = self.mlp(name, self.state_width, 1, layer_norm=self.settings.layer_norm)
         return StateValues(network, *self._scale())
 

@@ -27,6 +27,8 @@ AGENTS = {
     "edac": ("sac-n", {"critics": 3, "diversity": 0.001}),
     "msg": ("msg", {"critics": 3}),
     "pbrl": ("pbrl", {"critics": 3, "samples": 2}),
+    "a-crab": ("a-crab", {}),
+    "optidice": ("optidice", {}),
 }
 GAMES = ["atac", "bcp-surrogate", "bcp-minimax"]
 #: Little enough pessimism to leave the behaviour where the data shows a better action.
@@ -40,6 +42,8 @@ MILD = {
     "sac-n": {},
     "msg": {"alpha": 0.0},
     "pbrl": {},
+    "optidice": {"alpha": 0.02},
+    "a-crab": {"max_weight": 30.0, "actor_rate": 3e-4},
     "atac": {"beta": 100.0, "actor_rate": 3e-4},
     "bcp-neural": {"lam": 1e4, "actor_rate": 3e-4},
 }
@@ -99,7 +103,7 @@ def test_actions_on_the_bound_leave_every_loss_finite(label):
 
 
 @pytest.mark.filterwarnings("ignore:.*target_rate=1.0 has no effect")
-@pytest.mark.parametrize("label", [label for label in AGENTS if label != "bc"])
+@pytest.mark.parametrize("label", [label for label in AGENTS if label not in ("bc", "optidice")])
 def test_a_timeout_is_not_a_terminal(label):
     actions = np.random.default_rng(2).uniform(-1, 1, (400, 1))
     data = Dataset.from_arrays(
@@ -228,3 +232,39 @@ def test_the_games_learn_cartpole_on_a_gpu(label):
     task, (name, settings) = make_task("cartpole", episodes=5), AGENTS[label]
     policy = make_agent(name, **settings).fit(task.dataset(behavior="expert-broad"), device="cuda")
     assert task.evaluate(policy).episode_return > task.behavior_return("expert-broad")
+
+
+def test_iqls_cosine_slows_the_actor_alone():
+    def trained(**settings):
+        reports, data = [], drift(0)
+        small("iql", steps=1000, anneal=False, **settings).fit(data, callback=reports.append)
+        earlier, last = (report.policy for report in reports[-2:])
+        moved = np.abs(last.act(data.observations) - earlier.act(data.observations)).mean()
+        return moved, last.action_values(data.observations, data.actions)
+
+    (steady, values), (slowed, same_values) = trained(), trained(cosine_actor=True)
+    assert 0 < slowed < 0.2 * steady
+    assert np.array_equal(values, same_values)
+
+
+def test_iql_with_even_weights_and_squared_errors_is_cloning():
+    data = drift(0)
+    iql = small("iql", steps=100, beta=0.0, cloning="squared").fit(data).act(data.observations)
+    assert iql == pytest.approx(small("bc", steps=100).fit(data).act(data.observations), abs=1e-3)
+
+
+def test_a_gaussian_clone_has_the_logs_mean_and_spread_where_it_is_varied_and_where_it_is_not():
+    states, rng = np.arange(4000) % 2, np.random.default_rng(0)
+    raw = rng.normal(np.where(states, 0.5, -0.2), np.where(states, 0.05, 0.4))
+    data = Dataset.from_arrays(
+        observations=np.float32(states[:, None]),
+        actions=np.tanh(raw)[:, None],
+        rewards=np.zeros(4000),
+        terminals=np.ones(4000),
+        action_space=Box(-1, 1, (1,)),
+    )
+    policy = small("atac", steps=600, warm_start=1.0, learning_rate=0.003).fit(data)
+    drawn = policy.act(data.observations, rng)
+    for rows in (states == 0, states == 1):
+        assert drawn[rows].mean() == pytest.approx(data.actions[rows].mean(), abs=0.04)
+        assert drawn[rows].std() == pytest.approx(data.actions[rows].std(), rel=0.15)

@@ -1,11 +1,15 @@
 """Each loss, on values worked by hand."""
 
 import math
+from itertools import product
 
 import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
+from pessibench.algorithms.methods.model.combo import combo_loss
+from pessibench.algorithms.methods.model.mobile import bellman_inconsistency
+from pessibench.algorithms.methods.occupancy.optidice import dual_loss, occupancy_ratios
 from pessibench.algorithms.methods.policy_constraint.bcq import (
     allowed_actions,
     bcq_loss,
@@ -18,9 +22,11 @@ from pessibench.algorithms.methods.policy_constraint.iql import (
 )
 from pessibench.algorithms.methods.policy_constraint.td3bc import td3bc_actor_loss
 from pessibench.algorithms.methods.start_state.bcp_neural import minimax_error
+from pessibench.algorithms.methods.value_penalty.a_crab import a_crab_error, weighted_error
 from pessibench.algorithms.methods.value_penalty.atac import atac_loss
-from pessibench.algorithms.methods.value_penalty.cql import conservative_gap, cql_loss
+from pessibench.algorithms.methods.value_penalty.cql import cql_loss
 from pessibench.algorithms.neural.learners.adversarial import surrogate_error
+from pessibench.algorithms.neural.learners.conservative import soft_maximum
 from pessibench.algorithms.neural.modules.actors import squashed_log_density
 from pessibench.algorithms.neural.modules.losses import cloning_loss
 
@@ -74,8 +80,8 @@ def test_continuous_cqls_gap_estimates_the_integral_from_any_proposal():
     """For Q(a) = a on [−1, 1], the integral of exp Q is e − 1/e. The proposal is (1 + a) / 2."""
     actions = 2 * ((torch.arange(100_000) + 0.5) / 100_000).sqrt() - 1
     log_densities = ((1 + actions) / 2).log().view(1, 1, -1)
-    gap = conservative_gap(actions.view(1, 1, 1, -1), log_densities, logged=t([[[0.25]]]))
-    assert gap.item() == pytest.approx(math.log(math.e - 1 / math.e) - 0.25, abs=2e-3)
+    highest = soft_maximum(actions.view(1, 1, 1, -1), log_densities)
+    assert highest.item() == pytest.approx(math.log(math.e - 1 / math.e), abs=2e-3)
 
 
 def test_the_vae_adds_half_its_divergence():
@@ -117,3 +123,35 @@ def test_the_minimax_error_ignores_noise_that_the_surrogate_counts():
     assert max(minimax_error(values - backups, u) for u in guesses).item() == pytest.approx(0.25)
     assert surrogate_error(values, backups, backups[0]).item() == 0.25 + 1
     assert surrogate_error(values, backups, t([[1.5, 1.5]])).item() == 1.25 / 2
+
+
+def test_mobile_takes_each_models_mean_and_then_their_deviation():
+    """The models' backups are 2, 4 and half of 12."""
+    values = t([[1.0, 3.0], [4.0, 4.0], [0.0, 24.0]]).view(1, 3, 1, 2)
+    assert bellman_inconsistency(values, t([[[1.0], [1.0], [0.5]]])).item() == pytest.approx(2)
+
+
+def test_combo_lowers_the_mixtures_soft_maximum_and_raises_the_log():
+    values, highest, logged = t([[1.0, 2.0], [5.0, 7.0], [3.0, 5.0]]).view(3, 1, 1, 2)
+    loss = combo_loss(values, t([[2.0, 4.0]]), highest, logged, alpha=t([0.5]))
+    assert loss.item() == pytest.approx((1 + 4) / 2 + 0.5 * (6 - 4))
+
+
+@pytest.mark.parametrize("advantage", [-3.0, -0.2, 0.0, 0.7, 4.0])
+def test_optidices_ratio_and_loss_are_those_of_a_search_over_ratios(advantage):
+    w, alpha = torch.linspace(1e-6, 10, 200_001, dtype=torch.float64), 0.5
+    gains = w * advantage - alpha * torch.where(w < 1, w * w.log() - w + 1, (w - 1) ** 2 / 2)
+    assert occupancy_ratios(t(advantage / alpha)).item() == pytest.approx(
+        w[gains.argmax()].item(), abs=1e-4
+    )
+    loss = dual_loss(t([[30.0]]), t([[advantage]]), t([alpha]), steps=t([10.0]))
+    assert loss.item() == pytest.approx(3 + gains.max().item(), abs=1e-4)
+
+
+def test_a_crabs_closed_form_is_the_worst_of_all_weights():
+    for residuals in (t([3.0, -1.0, -1.0, 0.5]), t([1.0, -4.0, 2.0, 0.0])):
+        worst = max((t(w) * residuals).mean().abs() for w in product([0.0, 1.0], repeat=4))
+        assert weighted_error(residuals) == worst
+    # δ is (2, −4) against its own backups, and (1, 1) against the targets'.
+    error = a_crab_error(t([[[2.0, 0.0]]]), t([[[0.0, 4.0]]]), t([[1.0, -1.0]]), t([3.0]))
+    assert error.item() == 3 * (2 + 1) / 2 + (10 + 1) / 2

@@ -208,3 +208,18 @@ def test_our_matrix_product_is_numpys_for_any_shape_and_layout():
         )
         tried += 1
     assert tried > 150
+
+
+@needs_compiler
+@pytest.mark.usefixtures("hasty_compiler")
+@pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
+def test_bfloat16_rounds_only_wide_products_and_only_a_little(monkeypatch):
+    def actions(width, precision):
+        agent = make_agent("bc", steps=20, hidden=(width, width), precision=precision)
+        return agent.fit(log(0)).act(log(0).observations)
+
+    assert np.array_equal(actions(64, "bfloat16"), actions(64, "float32"))
+    exact = actions(128, "float32")
+    for mode in ("never", "always"):
+        monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
+        assert 1e-5 < np.abs(actions(128, "bfloat16") - exact).mean() < 0.02 * exact.std()

@@ -1,5 +1,6 @@
-"""The learnt model, and the two agents that plan in it."""
+"""The learnt model, and the agents that plan in it."""
 
+import sys
 from functools import cache
 
 import numpy as np
@@ -10,8 +11,19 @@ from scipy.stats import bernoulli, norm
 
 from cases import stack_of
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.dynamics import Prediction, fit_dynamics, model_loss
+from pessibench.algorithms.neural import (
+    Batch,
+    ModelBasedAgent,
+    Prediction,
+    SoftActorCriticInModel,
+    learnt_dynamics,
+)
+from pessibench.algorithms.neural.learners.in_model import InModelState
+from pessibench.algorithms.neural.model import fitting
+from pessibench.algorithms.neural.model.dynamics import model_loss
 from pessibench.envs import Dataset
+from pessibench.envs.files import cache_folder
+from pessibench.envs.storable import to_safetensors
 
 
 @cache
@@ -41,7 +53,7 @@ def test_the_loss_is_the_negative_log_likelihood():
 
 def test_the_ensemble_learns_known_dynamics_and_disagrees_off_the_log():
     agent = make_agent("mopo", model_hidden=(16,), model_steps=1000, reward_scale=1.0)
-    ensemble, on_log = fit_dynamics(stack_of(agent, ramp()))
+    ensemble, on_log = learnt_dynamics(stack_of(agent, ramp()))
     states, rows = torch.ones(1, 4000, 1), torch.ones(1, 4000, 1)
     noise = torch.randn(1, 4000, 4, generator=torch.Generator().manual_seed(0))
     change, rewards, ended = ensemble.sample(ensemble(states, -0.75 * rows), noise)
@@ -66,7 +78,53 @@ def test_mopos_penalty_is_its_share_of_the_reward_range_at_the_usual_deviation()
     agent = make_agent("mopo", penalty_scale=0.1, reward_scale=1.0)
     learner, settings = agent.learner(ramp()), stack_of(agent, ramp()).settings
     lam = learner.calibrate(predicted([3.0, 4], [1, 1]), settings)
-    rewards, _ = learner.penalise(
-        predicted([1.0, 1], [6, 8]), torch.ones(1, 1), None, lam, settings
-    )
+    rows = Batch(*[torch.ones(1, 1)] * 8)
+    state = InModelState(None, None, None, lam)
+    rewards = learner.penalise(state, rows, predicted([1.0, 1], [6, 8]), settings).rewards
     assert rewards.item() == pytest.approx(1 - 0.1 * 5 * 10 / 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "strays"),
+    [
+        *[("mobile", {"penalty": x}, x == 0) for x in (0.0, 1000.0)],
+        *[("combo", {"alpha": x, "samples": 2, "real_share": 0.05}, x == 0) for x in (0.0, 3.0)],
+    ],
+)
+def test_the_penalties_keep_the_actor_from_where_the_model_guesses(name, settings, strays):
+    sizes = {"hidden": (16,), "model_hidden": (16,), "batch_size": 64, "learning_rate": 0.01}
+    policy = make_agent(name, steps=500, **sizes, **settings).fit(ramp(), gamma=0.5)
+    assert (policy.act([[0.0]])[0, 0] > 1.5) == strays
+
+
+class Optimist(ModelBasedAgent):
+    def learner(self, data):
+        return SoftActorCriticInModel()
+
+
+def test_a_model_is_fitted_once_for_all_agents_and_again_if_it_is_damaged(monkeypatch, tmp_path):
+    monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path))
+    fitted = []
+
+    def watch(frame, event, _):  # a patched function would rightly switch the cache off
+        if event == "call" and frame.f_code is fitting._fitted.__code__:
+            fitted.append([run.seed for run in frame.f_locals["stack"].runs])
+
+    def fit(agent, *seeds):
+        sys.setprofile(watch)
+        try:
+            return [*map(to_safetensors, agent.fit_many([ramp()] * len(seeds), seeds=seeds))]
+        finally:
+            sys.setprofile(None)
+
+    first = fit(make_agent("mopo", steps=6), 0, 0, 1)
+    fit(make_agent("mobile", steps=6), 1, 2)
+    fit(Optimist(steps=6, horizon=2), 0)
+    assert fit(make_agent("mopo", steps=6), 1) == first[2:]
+    assert fitted == [[0, 1], [2]]
+    fit(make_agent("mopo", steps=6, model_hidden=(8,)), 0)
+    for path in cache_folder("dynamics").glob("*.safetensors"):
+        path.write_bytes(path.read_bytes()[:-4] + b"nope")
+    assert fit(make_agent("mopo", steps=6), 1) == first[2:]
+    assert fitted[2:] == [[0], [1]]
+    assert cache_folder("dynamics").stat().st_mode & 0o077 == 0

@@ -1,0 +1,94 @@
+"""COMBO: CQL in a learnt model, which needs no measure of the model's uncertainty."""
+
+from typing import Annotated, Any
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from ....envs.data.dataset import Dataset
+from ....envs.spaces import Kind
+from ....envs.types import Count, NonNegative, Probability
+from ...agent import Pessimism, Run
+from ...neural.learners.conservative import proposals, soft_maximum, taken_and_proposed
+from ...neural.learners.in_model import InModelState, ModelBasedAgent, SoftActorCriticInModel
+from ...neural.modules.critics import DiscreteCritics, at
+from ...neural.modules.losses import td_loss
+from ...neural.training.config import Settings
+from ...neural.training.learner import Learner
+from ...neural.training.replay import Batch
+from ...neural.training.stack import Stack
+from ...registry import register
+from ...scales import Default
+
+ALPHA = Default(finite=1.0, vectors=1.0, control=1.0)
+
+
+def combo_loss(
+    values: Tensor, targets: Tensor, highest: Tensor, logged: Tensor, alpha: Tensor
+) -> Tensor:
+    """Σ over critics of mean (Q − y)² + α (mean soft maximum of Q − mean Q on the log).
+
+    values, their soft maxima `highest` (K, M, B) and targets y (M, B) are on the mixture of logged
+    and imagined rows; logged (K, M, B); α and the result (M,).
+    """
+    return td_loss(values, targets) + alpha * (highest - logged).mean(dim=-1).sum(dim=0)
+
+
+class _COMBO(SoftActorCriticInModel):
+    def own_noise_width(self, stack: Stack) -> int:
+        return 0 if stack.discrete else int(3 * stack.settings.samples) * stack.action_width
+
+    def critic_loss(
+        self,
+        state: InModelState,
+        logged: Batch,
+        mixture: Batch,
+        targets: Tensor,
+        settings: Settings,
+    ) -> Tensor:
+        critics = state.critics.module
+        if isinstance(critics, DiscreteCritics):
+            every = critics.of_every_action(mixture.observations)
+            values, highest = at(every, mixture.actions), every.logsumexp(dim=-1)
+        else:
+            noise = torch.unflatten(mixture.noise, -1, (-1, mixture.actions.shape[-1]))
+            proposed, log_densities = proposals(state.actor.frozen, mixture, noise)
+            values, sampled = taken_and_proposed(critics, mixture, proposed)
+            highest = soft_maximum(sampled, log_densities)
+        on_log = critics(logged.observations, logged.actions)
+        return combo_loss(values, targets, highest, on_log, settings.alpha)
+
+
+@register("combo")
+class COMBO(ModelBasedAgent):
+    """Conservative offline model-based policy optimisation (Yu et al. 2021).
+
+    Values are pushed down at logged and imagined states alike, and up at the logged pairs.
+
+    https://arxiv.org/abs/2102.08363
+    """
+
+    paper = "Yu et al. 2021"
+    pessimism_kind = "model"
+    pessimism = Pessimism("alpha", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0))
+
+    #: The weight of the penalty, for rewards as `reward_scale` leaves them.
+    alpha: Annotated[NonNegative | None, ALPHA] = None
+    #: The number of continuous actions drawn from each of uniform, π(s) and π(s′).
+    samples: Count = 10
+    #: The share of each batch that is logged, and not rolled out.
+    real_share: Probability = 0.5
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        exact = {} if kind == "control" else {"samples": "the actions are discrete"}
+        return super().unused_settings(kind) | exact
+
+    def learner(self, data: Dataset) -> Learner[Any]:
+        return _COMBO()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        return super().settings_for(run) | {"alpha": ALPHA.resolve(self.alpha, run.data)}
+
+    def actions_a_row(self, data: Dataset) -> int:
+        return 2 + 3 * self.samples * isinstance(data.action_space, Box)

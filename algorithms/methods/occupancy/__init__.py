@@ -1,0 +1,1 @@
+"""Methods that optimise the policy's visits, and keep those near the log's."""

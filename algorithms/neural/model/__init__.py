@@ -1,0 +1,1 @@
+"""The learnt model of a task, which all model-based agents share."""

@@ -1,0 +1,132 @@
+"""Fitting the dynamics: once for each dataset and seed, whichever agent asks first."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ....envs.data.dataset import Dataset
+from ....envs.data.subsets import subset
+from ....envs.files import cache_folder, cached_file
+from ....envs.spaces import standardisation
+from ....envs.streams import stream
+from ....envs.types import Array
+from ...agent import Run
+from ...provenance.fingerprint import UnseenCode, data_digest, own_code_digest
+from ..execution.compiler import MODE_VARIABLE
+from ..trainer import take_steps
+from ..training.config import Settings
+from ..training.learner import Learner, Metrics
+from ..training.replay import Batch, Replay
+from ..training.stack import Stack
+from ..training.train_state import TrainState
+from ..training.tree import tree_map
+from .dynamics import MODELS, Dynamics, Prediction
+
+_RATE = 3e-3
+_HELD_OUT_SHARE, _ROWS_MEASURED = 0.1, 2000
+_DECIDING_SETTINGS = "model_hidden", "model_steps", "batch_size", "precision", "reward_unit"
+#: What the cache has saved this process. A run is charged it, or its cost would depend on order.
+SPARED_SECONDS: list[float] = []
+
+
+def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
+    """The best five of seven models, and what they predict for rows that they weren't fitted to.
+
+    The stack's agent must be a `ModelBasedAgent`. The models are kept under PESSIBENCH_CACHE_DIR,
+    for every agent with the same data, seed and settings for them.
+    """
+    began, paths = perf_counter(), _paths(stack)
+    fitted: dict[Path, dict[str, Tensor]] = {}
+
+    def write(path: Path, draft: Path) -> None:
+        if path not in fitted:  # with all that are still missing, in one stack
+            due = [other for other in dict.fromkeys(paths) if other == path or not other.exists()]
+            fitted.update(zip(due, _fitted(stack.part([*map(paths.index, due)])), strict=True))
+        save_file(fitted[path], draft)
+
+    with ExitStack() as locks:  # taken in one order, so that two workers can't block each other
+        stored = {
+            path: load_file(locks.enter_context(cached_file(path, partial(write, path))))
+            for path in sorted(set(paths))
+        }
+    cost = sum(float(own["seconds"]) for own in stored.values())
+    SPARED_SECONDS.append(cost - (perf_counter() - began))
+    weights = torch.stack([stored[path]["weights"] for path in paths]).to(stack.device)
+    dynamics, batch = _Fit().init(stack).frozen.with_elites(weights), _held_out(stack)
+    return dynamics, dynamics(batch.observations, batch.actions)
+
+
+def _paths(stack: Stack) -> list[Path]:
+    (folder := cache_folder("dynamics")).chmod(0o700)  # a model can tell of a private log
+    try:
+        code = own_code_digest()
+    except UnseenCode:
+        code = secrets.token_hex()
+    digests = {data: data_digest(data) for data in {run.data for run in stack.runs}}
+    keys = [
+        [digests[run.data], run.seed, run.device, code, os.environ.get(MODE_VARIABLE)]
+        + [own[name] for name in _DECIDING_SETTINGS]
+        for run, own in zip(stack.runs, stack.member_settings, strict=True)
+    ]
+    return [
+        folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.safetensors"
+        for key in keys
+    ]
+
+
+class _Fit(Learner[TrainState[Dynamics]]):
+    def init(self, stack: Stack) -> TrainState[Dynamics]:
+        width, hidden = stack.state_width, stack.settings.model_hidden
+        network = stack.mlp(
+            "model", width + stack.action_width, 2 * (width + 1) + 1, hidden=hidden, ensemble=MODELS
+        )
+        units = (own["reward_unit"] for own in stack.member_settings)
+        moments = stack.tensor([*map(_target_moments, stack.runs, units)])
+        mean, std = moments[:, None, :1].contiguous(), moments[:, None, 1:].contiguous()
+        return TrainState.of(Dynamics(network, mean, std, stack.action_width * stack.discrete))
+
+    def step(
+        self, state: TrainState[Dynamics], batch: Batch, settings: Settings
+    ) -> tuple[TrainState[Dynamics], Metrics]:
+        return state.step(state.module.loss(batch), _RATE * settings.anneal_factor), {}
+
+
+def _fitted(stack: Stack) -> Sequence[dict[str, Tensor]]:
+    """What each member's file holds."""
+    began, training = perf_counter(), [_split(run)[0] for run in stack.runs]
+    own = {"steps": stack.settings.model_steps, "warm_steps": 0, "anneal": True}
+    models = take_steps(_Fit(), stack, Settings(**vars(stack.settings) | own), datasets=training)
+    weights = models.frozen.elites(_held_out(stack)).parameters.cpu()
+    seconds = torch.tensor((perf_counter() - began) / len(stack))
+    return [{"weights": member.clone(), "seconds": seconds} for member in weights]
+
+
+def _held_out(stack: Stack) -> Batch:
+    replay = Replay(stack, _ROWS_MEASURED, datasets=[_split(run)[1] for run in stack.runs])
+    return tree_map(lambda leaf: leaf[0], replay.batches(*replay.draw(1)))
+
+
+def _split(run: Run) -> tuple[Dataset, Dataset]:
+    """Rows to train on, and rows to measure on. A log too short to spare one uses its own."""
+    rows = stream(run.seed, "held out").permutation(len(run.data))
+    spared = min(int(_HELD_OUT_SHARE * len(rows)), _ROWS_MEASURED)
+    return subset(run.data, np.sort(rows[spared:])), subset(
+        run.data, np.sort(rows[: spared or None])
+    )
+
+
+def _target_moments(run: Run, reward_unit: float) -> Array:
+    data = run.data
+    changes = (data.next_observations - data.observations) * ~data.terminals[:, None]
+    moments = standardisation(np.column_stack([changes, np.float32(data.rewards)]))
+    return np.asarray(moments / np.append(standardisation(data.observations)[1], reward_unit))
