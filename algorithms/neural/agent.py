@@ -39,7 +39,7 @@ _UNBOUNDED = 1e30
 # small gaps in Q.
 _LINEAR_RATE = Default(finite=0.002, vectors=0.03, control=0.003)
 _DISCRETE_TARGET_RATE = 0.05
-# A target must be renewed often enough for values to travel, and beyond that a slow one is steadier.
+# A target must be renewed often enough for values to travel. Beyond that, a slow one is steadier.
 _TARGET_RENEWALS, _TARGET_RATES = 200, (0.005, 0.02)
 Widths = tuple[Annotated[Count, Field(le=8192)], ...]
 
