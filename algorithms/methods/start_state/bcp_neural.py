@@ -30,7 +30,7 @@ from ...registry import register
 from ...scales import Default, horizon, reward_unit, rows_per_input
 from ...settings import overridden
 
-LAM_SCALE = Default(finite=100.0, vectors=30.0, control=12.0)
+LAM_SCALE = Default(finite=100.0, vectors=30.0, control=20.0)
 _SURROGATE_LAM_SCALE = 0.5
 
 
