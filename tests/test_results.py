@@ -21,23 +21,16 @@ from pessibench.suite.study import study_named
 
 RESULTS = ROOT / "results"
 COMMITTED = [
-    *(
-        "against-d3rlpy",
-        "ablation",
-        "auto",
-        "calibration",
-        "control",
-        "convergence",
-        "core",
-        "defaults",
-    ),
+    *("against-d3rlpy", "ablation", "auto", "calibration", "control", "control-defaults"),
+    *("convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
 WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 #: Their networks take minutes, and round differently on each CPU. FIRST_STEPS stands for them.
-ALL_GRADIENT = ("binned", "control", "gradient-defaults", "network-settings", "networks")
+ALL_GRADIENT = ("binned", "control", "control-defaults", "gradient-defaults")
+ALL_GRADIENT += ("network-settings", "networks")
 STUDIES = [
     (name, study)
     for name in COMMITTED

@@ -41,10 +41,9 @@ def means_by_setting(method, kind):
     return means[means.max().idxmax()]
 
 
-def chosen(method, kind):
+def middle_of_best(means, pessimism, values):
     """The middle of the values that tie for the best, or the more pessimistic of two middles."""
-    pessimism, means = AGENTS[method].pessimism.on(kind), means_by_setting(method, kind)
-    scores = {value: means[f"{pessimism.parameter}={value:g}"] for value in pessimism.grid}
+    scores = {value: means[f"{pessimism.parameter}={value:g}"] for value in values}
     tied = [value for value, score in scores.items() if score > max(scores.values()) - TIE]
     return tied[len(tied) // 2]
 
@@ -53,7 +52,7 @@ def chosen(method, kind):
 def test_a_default_is_the_rules_choice_and_inside_its_grid(method, kind):
     pessimism = AGENTS[method].pessimism.on(kind)
     default = default_of(AGENTS[method], pessimism.parameter, kind)
-    assert default == chosen(method, kind)
+    assert default == middle_of_best(means_by_setting(method, kind), pessimism, pessimism.grid)
     is_least = (pessimism.parameter, default) == ("min_count", 1)
     assert is_least or default in pessimism.grid[1:-1]
 
@@ -76,3 +75,31 @@ def test_no_default_was_developed_on_a_family_that_is_set_aside():
     assert len(aside) == 8
     for name in ("defaults", "dear-defaults", "gradient-defaults", "network-settings", "selectors"):
         assert not aside & {task.source["name"] for task in load_experiment(name).tasks}
+
+
+@cache
+def control_runs():
+    runs = read_runs(ROOT / "results" / "control-defaults")
+    assert runs["seed"].min() >= 1000
+    return runs.query("agent == method and setting != ''")
+
+
+@pytest.mark.parametrize("method", sorted(set(control_runs()["method"])))
+def test_a_default_for_continuous_actions_is_the_rules_choice_inside_its_grid(method):
+    runs, pessimism = (
+        control_runs().query("method == @method"),
+        AGENTS[method].pessimism.on("control"),
+    )
+    assert len(runs) == 7 * 3
+    chosen = middle_of_best(
+        runs.groupby("setting")["score"].mean(), pessimism, pessimism.grid[1:-1]
+    )
+    assert default_of(AGENTS[method], pessimism.parameter, "control") == chosen
+
+
+def test_those_were_developed_on_other_data_than_they_are_scored_on():
+    def logs(name):
+        tasks = load_experiment(name).tasks
+        return {(t.source["name"], x.behavior, x.expert_share) for t in tasks for x in t.levels}
+
+    assert not logs("control") & logs("control-defaults")

@@ -7,7 +7,7 @@ import pytest
 
 from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.registry import AGENTS
-from pessibench.envs import InputError, make_task
+from pessibench.envs import Dataset, InputError, make_task
 from pessibench.envs.policy import members_of
 from pessibench.suite import run
 
@@ -130,3 +130,18 @@ def test_each_run_of_a_stack_has_its_own_discount(name, kind):
     runs = [Run(data=LOGS[kind], gamma=gamma, seed=0) for gamma in (0.5, 0.99)]
     together = [policy.value_estimate for policy in agent.train_many(runs)]
     assert together == [agent.train(run).value_estimate for run in runs]
+
+
+@pytest.mark.parametrize(
+    ("rows", "steps", "rate"),
+    [(50, 10_000, 0.02), (21_000, 20_000, 0.01), (300_000, 100_000, 0.005)],
+)
+def test_with_continuous_actions_a_larger_log_gets_more_steps_and_a_slower_target(
+    rows, steps, rate
+):
+    zeros = np.zeros((rows, 1))
+    data = Dataset.from_arrays(
+        observations=zeros, actions=zeros + 0.5, rewards=zeros[:, 0], terminals=np.ones(rows)
+    )
+    settings = make_agent("td3bc").settings_for(Run(data=data, gamma=0.9, seed=0))
+    assert (settings["steps"], settings["target_rate"]) == (steps, rate)

@@ -73,7 +73,7 @@ def fused(step: FlatStep) -> Program:
         expected = step.checked(*step.example)[len(step.changed) :]
         # Or kernels would be chosen by timing them, and a resumed run could round differently.
         options: dict[str, Any] = {"deterministic": True}
-        program = torch._inductor.compile(_graph(step), step.example, options=options)
+        program = torch._inductor.compile(_graph(step), [*step.example], options=options)
         found = program(*step.example)[len(step.changed) :]
         torch.testing.assert_close(list(found), expected, rtol=0.05, atol=0.05, equal_nan=True)
         return lambda leaves: list(program(*leaves))

@@ -66,3 +66,8 @@ def test_the_default_lambda_means_the_same_under_any_reward_scale():
         make_agent("bcp-neural", reward_scale=x).settings_for(run) for x in (None, 5.0)
     )
     assert 5 * scaled["lam"] == pytest.approx(plain["lam"])
+
+
+def test_the_squared_error_gives_the_same_residuals_where_moves_are_deterministic():
+    expected = GAMMA**STEPS * LENGTH / (2 * LAM)
+    assert residuals(error="squared") == pytest.approx(expected, abs=0.005)
