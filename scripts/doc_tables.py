@@ -16,7 +16,7 @@ from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import default_of
 from pessibench.envs.spaces import Kind
 from pessibench.suite.analysis.kinds import in_order
-from pessibench.suite.analysis.scores import scored
+from pessibench.suite.analysis.scores import CELL, scored, summarise
 from pessibench.suite.analysis.statistics import mean, with_interval
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
@@ -28,6 +28,8 @@ RESULTS = ROOT / "results"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CORE = load_experiment("core")
 LEADERS = ("auto", "bcp", "pevi", "cql", "bcq", "soft-spibb", "duipi", "fqi-floor", "bc")
+#: TD3+BC less BC on D4RL, around step 100,000 of the curves in https://github.com/PreferredAI/ALH.
+PUBLISHED_GAINS = {"medium": 3.3, "medium-replay": 30.5, "medium-expert": 18.5, "all nine": 17.5}
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -166,6 +168,40 @@ def calibration() -> pd.DataFrame:
     )
 
 
+def control() -> pd.DataFrame:
+    runs = scored(read_runs(RESULTS / "control"))
+    runs["body"] = runs["task"].str.removesuffix("-v1")
+    return (
+        runs.pivot_table("result", ["body", "behavior"], "agent")
+        .rename(columns="`{}`".format)
+        .reset_index()
+    )
+
+
+def control_gains() -> pd.DataFrame:
+    """Over `bc`, on the same logs, for the agents that ran on every body."""
+    runs = scored(read_runs(RESULTS / "control"))
+    cells = runs.pivot(index=CELL, columns="agent", values="result").dropna(axis=1)
+    gains = cells.drop(columns="bc").sub(cells["bc"], axis=0)
+    return pd.DataFrame(
+        {"data": name}
+        | {f"`{a}`": interval(summarise(mean, part.index.to_frame(), part[a])) for a in part}
+        | {"published TD3+BC": PUBLISHED_GAINS[str(name)]}
+        for name, part in [*gains.groupby("behavior"), ("all nine", gains)]
+    )
+
+
+def neural_bcp() -> pd.DataFrame:
+    """On the development cells: the mean score, and the mean error of the estimate."""
+    runs = read_runs(RESULTS / "control-defaults").query("method == 'bcp-neural' and setting != ''")
+    runs["`lam_scale`"] = runs["setting"].str.partition("=")[2].astype(float)
+    runs["estimate less truth"] = runs["value_estimate"] - runs["true_value"]
+    runs["error"] = runs["agent"].map({"bcp-neural": "squared", "bcp-neural minimax": "minimax"})
+    means = runs.groupby(["error", "`lam_scale`"])[["score", "estimate less truth"]].mean()
+    table = means.round().astype(int).stack().unstack("`lam_scale`").rename(columns="{:g}".format)
+    return table.rename_axis(["error", "at `lam_scale`"]).reset_index()
+
+
 def against_d3rlpy() -> pd.DataFrame:
     return pd.read_csv(RESULTS / "against-d3rlpy" / "published.csv").drop(columns="source")
 
@@ -194,8 +230,8 @@ def speed() -> pd.DataFrame:
     names = {"eager_ms": "eager", "compiled_ms": "compiled", "bfloat16_ms": "in bfloat16"}
     names |= {
         "jax_corl_ms": "JAX-CORL",
-        "compiled_lead": "our lead",
-        "bfloat16_lead": "in bfloat16 ",
+        "compiled_lead": "lead",
+        "bfloat16_lead": "lead in bfloat16",
     }
     shown = rows[[*names]].map("{:.2f}".format, na_action="ignore")
     return shown.rename(columns=names).reset_index()
@@ -217,7 +253,9 @@ TABLES = {
     "ranges": lambda: summary("ranges"),
     "solver": solver,
     "networks": lambda: ranking("networks", "all"),
-    "control": lambda: by_task("control"),
+    "control": control,
+    "control-gains": control_gains,
+    "neural-bcp": neural_bcp,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),
     "calibration": calibration,
