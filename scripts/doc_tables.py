@@ -181,7 +181,7 @@ def control() -> pd.DataFrame:
 def control_gains() -> pd.DataFrame:
     """Over `bc`, on the same logs, for the agents that ran on every body."""
     runs = scored(read_runs(RESULTS / "control"))
-    cells = runs.pivot(index=CELL, columns="agent", values="result").dropna(axis=1)
+    cells = runs.pivot(index=[*CELL, "behavior"], columns="agent", values="result").dropna(axis=1)
     gains = cells.drop(columns="bc").sub(cells["bc"], axis=0)
     return pd.DataFrame(
         {"data": name}
