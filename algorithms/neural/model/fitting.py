@@ -14,7 +14,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ....envs.data.dataset import Dataset
 from ....envs.data.subsets import subset
 from ....envs.files import cache_folder, cached_file
 from ....envs.spaces import standardisation
@@ -103,7 +102,7 @@ class _Fit(Learner[TrainState[Dynamics]]):
 
 def _fitted(stack: Stack) -> Sequence[dict[str, Tensor]]:
     """What each member's file holds."""
-    began, training = perf_counter(), [_split(run)[0] for run in stack.runs]
+    began, training = perf_counter(), [subset(run.data, _split(run)[0]) for run in stack.runs]
     own = {"steps": stack.settings.model_steps, "warm_steps": 0, "anneal": True}
     models = take_steps(_Fit(), stack, Settings(**vars(stack.settings) | own), datasets=training)
     weights = models.frozen.elites(_held_out(stack)).parameters.cpu()
@@ -112,17 +111,16 @@ def _fitted(stack: Stack) -> Sequence[dict[str, Tensor]]:
 
 
 def _held_out(stack: Stack) -> Batch:
-    replay = Replay(stack, _ROWS_MEASURED, datasets=[_split(run)[1] for run in stack.runs])
+    spared = [subset(run.data, _split(run)[1]) for run in stack.runs]
+    replay = Replay(stack, _ROWS_MEASURED, datasets=spared)
     return tree_map(lambda leaf: leaf[0], replay.batches(*replay.draw(1)))
 
 
-def _split(run: Run) -> tuple[Dataset, Dataset]:
+def _split(run: Run) -> tuple[Array, Array]:
     """Rows to train on, and rows to measure on. A log too short to spare one uses its own."""
     rows = stream(run.seed, "held out").permutation(len(run.data))
     spared = min(int(_HELD_OUT_SHARE * len(rows)), _ROWS_MEASURED)
-    return subset(run.data, np.sort(rows[spared:])), subset(
-        run.data, np.sort(rows[: spared or None])
-    )
+    return np.sort(rows[spared:]), np.sort(rows[: spared or None])
 
 
 def _target_moments(run: Run, reward_unit: float) -> Array:
