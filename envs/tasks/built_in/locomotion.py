@@ -27,6 +27,9 @@ WIDTHS = {"hopper": (11, 3), "walker2d": (17, 6), "halfcheetah": (17, 6)}
 _NARROW_NOISE, _BROAD_NOISE = 0.05, 0.3
 #: How many actors, from one run of online learning, collect `medium-replay`.
 SNAPSHOTS = 12
+# A buffer opens with uniform actions, here one row in 49. Only those rows show the early falls,
+# which the learners have since learnt to miss by a hair.
+_SHARES_OF_A_SNAPSHOT = 4
 
 
 @dataclass
@@ -60,9 +63,10 @@ def _locomotion_task(body: str, gamma: float, episodes: int) -> CachedTask:
     medium, expert = (StoredActor(file, states, actions) for file in files[:2])
     learners = [StoredActor(files[2], states, actions, f"{k}/") for k in range(SNAPSHOTS)]
     narrow = Noisy(medium, _NARROW_NOISE), Noisy(expert, _NARROW_NOISE)
+    uniform = behavior_policies({"random": uniform_behavior(actions)}, states, actions)["random"]
     behaviors: dict[str, Policy | Mixture] = {
-        **behavior_policies({"random": uniform_behavior(actions)}, states, actions),
-        "medium-replay": Mixture(learners),
+        "random": uniform,
+        "medium-replay": Mixture([uniform, *learners * _SHARES_OF_A_SNAPSHOT]),
         "medium-broad": Noisy(medium, _BROAD_NOISE),
         "expert-broad": Noisy(expert, _BROAD_NOISE),
         "medium-expert": Mixture(narrow),

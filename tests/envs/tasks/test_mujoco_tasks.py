@@ -127,7 +127,13 @@ def test_medium_expert_has_half_its_rows_from_each_actor_and_starts_a_larger_log
 @pytest.mark.parametrize("body", ["hopper", "walker2d", "halfcheetah"])
 def test_the_replay_actors_run_from_helpless_to_about_medium(body):
     task = make_task(body)
-    first, *_, last = task.policies["medium-replay"].members
+    _, first, *_, last = task.policies["medium-replay"].members
     medium = mean_return(task, task.policies["medium"])
     assert mean_return(task, first) < 0.3 * medium
     assert 0.4 * medium < mean_return(task, last) < 1.5 * medium
+
+
+def test_the_replay_of_hopper_has_early_falls_as_d4rls_does():
+    """Nine of its fifty sampled episodes end within 30 steps."""
+    data = make_task("hopper").dataset(size=20_000, behavior="medium-replay")
+    assert (np.bincount(data.episode_ids) < 30).mean() == pytest.approx(0.18, abs=0.08)
