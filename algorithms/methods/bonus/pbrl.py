@@ -28,7 +28,7 @@ _BACKUP_PENALTY, _NEXT_STATE_PENALTY = 0.01, 0.1
 
 def penalised_values(values: Tensor, weights: Tensor) -> Tensor:
     """E[Qᵢ − 0.01 U] for each critic, with U their deviation. From (N, M, B, C) to (N, M, B)."""
-    return (weights * (values - _BACKUP_PENALTY * deviation(values))).sum(dim=-1)
+    return (weights * (values - _BACKUP_PENALTY * deviation(values, unbiased=True))).sum(dim=-1)
 
 
 def pseudo_target_loss(values: Tensor, weights: Tensor, beta: Tensor, floor: Tensor) -> Tensor:
@@ -37,7 +37,8 @@ def pseudo_target_loss(values: Tensor, weights: Tensor, beta: Tensor, floor: Ten
     values (N, M, B, C) and their weights (M, B, C); β and the result (M,); V_min (M, 1).
     """
     fixed = values.detach()
-    targets = torch.maximum(fixed - beta[:, None, None] * deviation(fixed), floor[..., None])
+    lowered = fixed - beta[:, None, None] * deviation(fixed, unbiased=True)
+    targets = torch.maximum(lowered, floor[..., None])
     return (weights * (values - targets).square()).sum(dim=-1).mean(dim=-1).sum(dim=0)
 
 
@@ -56,15 +57,14 @@ class _PBRL(EnsembleActorCritic):
         next_values = penalised_values(*at_choices(critics.target, next_states, backed_up))
         loss = td_loss(critics.module(states, batch.actions), batch.td_target(next_values))
 
-        floor, next_beta = (
-            settings.v_min[:, None],
-            torch.full_like(settings.beta, _NEXT_STATE_PENALTY),
-        )
+        floor = settings.v_min[:, None]
+        next_beta = torch.full_like(settings.beta, _NEXT_STATE_PENALTY)
         values, weights = at_choices(critics.module, states, actions)
-        loss = loss + pseudo_target_loss(values, weights, settings.beta, floor)
+        at_state = pseudo_target_loss(values, weights, settings.beta, floor)
         values, weights = at_choices(critics.module, next_states, next_actions)
         weights = weights * (1 - batch.terminals[..., None])  # a terminal row's s′ means nothing
-        return loss + pseudo_target_loss(values, weights, next_beta, floor)
+        # The authors take one mean over the rows at s and at s′.
+        return loss + (at_state + pseudo_target_loss(values, weights, next_beta, floor)) / 2
 
 
 @register("pbrl")

@@ -1,6 +1,7 @@
 """SAC-N, EDAC, MSG, PBRL, ReBRAC and discrete IQL: losses by hand, and what they reduce to."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from pessibench.algorithms.methods.bonus.pbrl import penalised_values, pseudo_ta
 from pessibench.algorithms.methods.ensemble.msg import lower_confidence_bound, msg_loss
 from pessibench.algorithms.methods.ensemble.sac_n import gradient_similarity
 from pessibench.algorithms.methods.policy_constraint.rebrac import rebrac_actor_loss, rebrac_backup
-from pessibench.algorithms.neural import Batch
+from pessibench.algorithms.neural import Batch, TrainState
 from pessibench.algorithms.neural.learners.ensemble import at_choices
 from pessibench.envs import make_task
 from pessibench.envs.storable import to_safetensors
@@ -61,14 +62,30 @@ def test_msg_gives_each_critic_its_own_backup_and_bounds_them_once():
 
 
 def test_pbrl_pulls_values_down_by_their_deviation_as_far_as_the_floor():
-    expected = [0.25 * 0.99 + 0.75 * 5.98, 0.25 * 2.99 + 0.75 * 1.98]
+    """Its deviations divide by N − 1, so here they are √2 and 2√2."""
+    lower = 0.01 * math.sqrt(2) * (0.25 + 0.75 * 2)
+    expected = [0.25 * 1 + 0.75 * 6 - lower, 0.25 * 3 + 0.75 * 2 - lower]
     assert penalised_values(VALUES, WEIGHTS).flatten().tolist() == pytest.approx(expected)
     values = VALUES.clone().requires_grad_()
-    loss = pseudo_target_loss(values, WEIGHTS, beta=t([2.0]), floor=t([[0.0]]))
+    loss = pseudo_target_loss(values, WEIGHTS, beta=t([math.sqrt(2)]), floor=t([[0.0]]))
     drops = t([[1.0, 4.0], [2.0, 2.0]])
     assert loss.item() == pytest.approx(0.25 * (1 + 4) + 0.75 * (16 + 4))
     loss.backward()
     torch.testing.assert_close(values.grad.view(2, 2), 2 * WEIGHTS[0] * drops)
+
+
+def test_pbrl_takes_one_mean_over_the_rows_at_both_states():
+    """Its critics are the constants 3 and 5, so U is √2 everywhere. The backups are 0."""
+    agent, data = make_agent("pbrl", critics=2, hidden=(), beta=1.0), PENDULUM
+    stack, learner = stack_of(agent, data), agent.learner(data)
+    state, zeros = learner.init(stack), torch.zeros(1, 4)
+    flat = state.critics.frozen.with_parameters(0 * state.critics.frozen.parameters)
+    critics = replace(flat, level=t([3.0, 5.0]).view(2, 1, 1))
+    state = state._replace(critics=TrainState.of(critics, target=True))
+    states = torch.zeros(1, 4, 3)
+    batch = Batch(states, zeros[..., None], zeros, states, zeros, zeros, (-9, 9), None)
+    loss = learner.critic_loss(state, batch, stack.settings, torch.zeros(1, 4, 2, 1))
+    assert loss.item() == pytest.approx(9 + 25 + 2 * (2 + 0.1**2 * 2) / 2)
 
 
 def test_rebrac_penalises_the_distance_from_logged_actions():
