@@ -207,7 +207,8 @@ class NeuralAgent(FeatureAgent):
             unit = by_returns if self.reward_scale == "returns" else 1 / self.reward_scale
             level, gain, low, high = 0.0, 1.0, -_UNBOUNDED, _UNBOUNDED
         scale = {"reward_unit": unit, "value_level": level, "value_gain": gain}
-        return scale | {"lowest_value": low, "highest_value": high}
+        floor = data.value_range(run.gamma)[0] / unit
+        return scale | {"lowest_value": low, "highest_value": high, "v_min": floor}
 
     def _most_members(self, run: Run, settings: dict[str, Any]) -> int:
         rows, actions = settings["batch_size"], self.actions_a_row(run.data)

@@ -1,6 +1,6 @@
 """PBRL: PEVI's bonus with networks, where an ensemble's deviation stands in for the width."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from gymnasium.spaces import Box
@@ -22,7 +22,9 @@ from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
+from ...scales import Default
 
+BETA = Default(finite=0.2, vectors=0.2, control=2.0)
 _BACKUP_PENALTY, _NEXT_STATE_PENALTY = 0.01, 0.1
 
 
@@ -57,7 +59,7 @@ class _PBRL(EnsembleActorCritic):
         next_values = penalised_values(*at_choices(critics.target, next_states, backed_up))
         loss = td_loss(critics.module(states, batch.actions), batch.td_target(next_values))
 
-        floor = settings.v_min[:, None]
+        floor = settings.v_min[:, None]  # even where backups are unclipped, or values sink for ever
         next_beta = torch.full_like(settings.beta, _NEXT_STATE_PENALTY)
         values, weights = at_choices(critics.module, states, actions)
         at_state = pseudo_target_loss(values, weights, settings.beta, floor)
@@ -83,7 +85,7 @@ class PBRL(EnsembleAgent):
     #: N, the number of critics.
     critics: EnsembleSize = 10
     #: β, in deviations. A larger β is more pessimistic.
-    beta: NonNegative = 2.0
+    beta: Annotated[NonNegative | None, BETA] = None
     #: The number of continuous actions drawn from each of π(s) and π(s′).
     samples: Count = 10
 
@@ -95,9 +97,7 @@ class PBRL(EnsembleAgent):
         return _PBRL()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        """Its floor holds even where `reward_scale` unclips backups, or values sink without end."""
-        settings = super().settings_for(run)
-        return settings | {"v_min": run.data.value_range(run.gamma)[0] / settings["reward_unit"]}
+        return super().settings_for(run) | {"beta": BETA.resolve(self.beta, run.data)}
 
     def actions_a_row(self, data: Dataset) -> int:
         return self.critics * (1 + 2 * self.samples * isinstance(data.action_space, Box))

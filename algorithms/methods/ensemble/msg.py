@@ -1,12 +1,12 @@
 """MSG: each critic evaluates the actor on its own, and a lower bound is taken once, at the end."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.types import NonNegative, Probability
-from ...agent import Pessimism
+from ...agent import Pessimism, Run
 from ...neural.learners.ensemble import (
     EnsembleActorCritic,
     EnsembleAgent,
@@ -18,6 +18,9 @@ from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
+from ...scales import Default
+
+BETA = Default(finite=1.0, vectors=1.0, control=4.0)
 
 
 def msg_loss(logged: Tensor, backups: Tensor, chosen: Tensor, alpha: Tensor) -> Tensor:
@@ -68,7 +71,7 @@ class MSG(EnsembleAgent):
     #: N, the number of critics.
     critics: EnsembleSize = 10
     #: The deviations that the actor takes off the critics' mean. More is more pessimistic.
-    beta: NonNegative = 4.0
+    beta: Annotated[NonNegative | None, BETA] = None
     #: The weight of a penalty on the actor's lead over the logged actions, which is ATAC's.
     alpha: NonNegative = 0.1
     #: The share of the steps, at the start, in which the actor clones the log.
@@ -76,3 +79,6 @@ class MSG(EnsembleAgent):
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _MSG()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        return super().settings_for(run) | {"beta": BETA.resolve(self.beta, run.data)}

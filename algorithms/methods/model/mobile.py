@@ -87,11 +87,7 @@ class MOBILE(ModelBasedAgent):
         return _MOBILE()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        settings = super().settings_for(run)
-        return settings | {
-            "penalty": PENALTY.resolve(self.penalty, run.data),
-            "v_min": run.data.value_range(run.gamma)[0] / settings["reward_unit"],
-        }
+        return super().settings_for(run) | {"penalty": PENALTY.resolve(self.penalty, run.data)}
 
     def actions_a_row(self, data: Dataset) -> int:
         return ELITES * self.samples

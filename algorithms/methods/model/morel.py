@@ -38,7 +38,7 @@ class _MOReL(SoftActorCriticInModel):
     ) -> Batch:
         unknown = prediction.disagreement > state.calibration
         return rows._replace(
-            rewards=torch.where(unknown, settings.halt_reward[:, None], rows.rewards),
+            rewards=torch.where(unknown, settings.v_min[:, None], rows.rewards),
             discounts=rows.discounts.masked_fill(unknown, 0),
             terminals=rows.terminals.masked_fill(unknown, 1),
         )
@@ -83,8 +83,5 @@ class MOReL(CountingModelAgent):
         return _MOReL()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        settings = super().settings_for(run)
-        return settings | {
-            "threshold": THRESHOLD.resolve(self.threshold, run.data),
-            "halt_reward": run.data.value_range(run.gamma)[0] / settings["reward_unit"],
-        }
+        threshold = THRESHOLD.resolve(self.threshold, run.data)
+        return super().settings_for(run) | {"threshold": threshold}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.spaces import Kind, kind_of
-from ....envs.types import Count, Probability
+from ....envs.types import Count, Positive, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent, Widths
@@ -42,11 +42,14 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
     real_share: Probability = 0.05
     #: The share of the steps, at the start, in which the actor clones the log.
     warm_start: Probability = 0.1
+    #: The actor's learning rate, by default the critics'.
+    actor_rate: Positive | None = None
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
         return settings | {
             "model_steps": self.model_steps or max(settings["steps"] // 2, 1),
+            "actor_rate": self.actor_rate or settings["learning_rate"],
             "real_rows": round(self.real_share * settings["batch_size"]),
             "lowest_reward": run.data.reward_range[0] / settings["reward_unit"],
             "highest_reward": run.data.reward_range[1] / settings["reward_unit"],
@@ -150,8 +153,7 @@ class SoftActorCriticInModel(Learner[InModelState]):
         if settings.phase == "warm":
             actor, actor_loss = actor.warm_up(batch, settings)
         else:
-            actor, actor_loss = actor.climb(
-                mixture.observations, for_actor, critics.frozen.lowest, settings.learning_rate
-            )
+            rate, value = settings.actor_rate * settings.anneal_factor, critics.frozen.lowest
+            actor, actor_loss = actor.climb(mixture.observations, for_actor, value, rate)
         state = InModelState(actor, critics, rollouts.after(rows, settings), calibration)
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
