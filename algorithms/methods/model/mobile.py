@@ -76,7 +76,7 @@ class MOBILE(ModelBasedAgent):
 
     paper = "Sun et al. 2023"
     pessimism_kind = "model"
-    pessimism = Pessimism("penalty", (0.1, 0.3, 0.75, 1.5, 3.0, 6.0, 15.0))
+    pessimism = Pessimism("penalty", (0.03, 0.1, 0.25, 0.5, 1.0, 1.5, 5.0))
 
     #: λ, in deviations. A larger λ is more pessimistic.
     penalty: Annotated[NonNegative | None, PENALTY] = None

@@ -23,9 +23,8 @@ from ...solvers.linear.function_class import tabular_regression
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.tabular_agent import table_policy
 
-PENALTY_SCALE = Default(finite=1.0, vectors=0.001, control=0.01)
+PENALTY_SCALE = Default(finite=1.0, vectors=0.001, control=0.2)
 _UNSEEN_COUNT = 0.25
-_LEARNT_GRID = Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0))
 
 
 class _MOPO(SoftActorCriticInModel):
@@ -55,7 +54,10 @@ class MOPO(CountingModelAgent):
     paper = "Yu et al. 2020"
     pessimism_kind = "model"
     pessimism = Pessimism(
-        "penalty_scale", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), _LEARNT_GRID, _LEARNT_GRID
+        "penalty_scale",
+        (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
+        vectors=Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0)),
+        control=Pessimism("penalty_scale", (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 1.0)),
     )
 
     #: On a finite task, λ over the noise of a backup. Elsewhere, the mean penalty on the log, in

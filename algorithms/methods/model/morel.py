@@ -23,7 +23,6 @@ from ...solvers.density import supported_scores
 from ...solvers.tabular_agent import table_policy
 
 THRESHOLD = Default(finite=0.0, vectors=256.0, control=16.0)
-_LEARNT_GRID = Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0))
 
 
 class _MOReL(SoftActorCriticInModel):
@@ -56,7 +55,10 @@ class MOReL(CountingModelAgent):
     paper = "Kidambi, Rajeswaran, Netrapalli and Joachims 2020"
     pessimism_kind = "model"
     pessimism = Pessimism(
-        "min_count", (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0), _LEARNT_GRID, _LEARNT_GRID
+        "min_count",
+        (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0),
+        vectors=Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0)),
+        control=Pessimism("threshold", (64.0, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5)),
     )
 
     #: On a finite task, a pair is unknown if it was seen fewer times than this.
