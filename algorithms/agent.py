@@ -112,6 +112,8 @@ class Agent(BaseModel, ABC):
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
     #: Whether training happens on `Run.device`, so that the run needs its share of a GPU.
     uses_device: ClassVar[bool] = False
+    #: Whether it takes so long that `compare` trains it only if it is named.
+    is_costly: ClassVar[bool] = False
 
     def fit(
         self,

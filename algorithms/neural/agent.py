@@ -21,6 +21,7 @@ from ..agent import Agent, Run
 from ..scales import Default, horizon, reward_unit
 from ..scoring import StochasticAgent
 from ..solvers.linear.agent import FeatureAgent
+from ..solvers.tabular_agent import TabularWhereFinite
 from .trainer import train
 from .training.checkpoint import Checkpoint
 from .training.config import structure
@@ -250,6 +251,22 @@ class CountingAgent(NeuralAgent):
                 names, "a finite task is solved from counts, unless steps is given"
             )
         return unused
+
+
+class PlanningAgent(TabularWhereFinite, NeuralAgent):
+    """An agent that has no network on a finite task, and plans exactly in the counted model."""
+
+    #: The settings that its `solve` reads.
+    planning_settings: ClassVar[tuple[str, ...]]
+
+    def needs_no_steps(self, kind: Kind) -> bool:
+        return kind == "finite"
+
+    def unused_settings(self, kind: Kind) -> dict[str, str]:
+        if kind != "finite":
+            return super().unused_settings(kind)
+        names = [name for name in type(self).model_fields if name not in self.planning_settings]
+        return dict.fromkeys(names, "a finite task is solved from counts")
 
 
 def _shapes(data: Dataset) -> Hashable:

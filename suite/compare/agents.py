@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ...algorithms import Agent, make_agent
 from ...algorithms.methods.adaptive.auto import Auto
-from ...algorithms.methods.model.combo import COMBO
-from ...algorithms.methods.model.mobile import MOBILE
-from ...algorithms.neural.learners.ensemble import EnsembleAgent
 from ...algorithms.registry import agent_names
 from ...algorithms.settings import pessimism_grid
 from ...algorithms.solvers.actor_critic import LinearActorCritic
@@ -29,10 +26,8 @@ def agents_for(data: Dataset, names: Sequence[str], *, grids: bool) -> dict[str,
         agent, settings = make_agent(name), {}
         if (reason := agent.refusal(data)) and names:
             raise InputError(reason)
-        # Each of these takes about as long as all the rest together, and a stand-in runs anyway.
-        is_spare = isinstance(agent, EnsembleAgent | COMBO | MOBILE) or (
-            isinstance(agent, Auto) and agent.stand_in(data)
-        )
+        # A stand-in runs anyway, under its own name.
+        is_spare = agent.is_costly or (isinstance(agent, Auto) and agent.stand_in(data))
         if reason or (is_spare and not names):
             continue
         if isinstance(agent, LinearActorCritic) and kind == "vectors":

@@ -12,6 +12,10 @@ from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
 
 TIE = 1.0  # in points
+#: About the standard error of a difference between two values' means over `control-defaults`.
+CONTROL_NOISE = 10.0
+#: The values that authors give for all of their locomotion data.
+AUTHORS = {"td3bc": 2.5, "iql": 3.0, "bcq": 0.05, "a-crab": 1.0, "optidice": 1.0}
 
 
 @cache
@@ -86,14 +90,14 @@ def control_runs():
 
 @pytest.mark.parametrize("method", sorted(set(control_runs()["method"])))
 def test_a_default_for_continuous_actions_is_the_rules_choice_inside_its_grid(method):
-    runs, pessimism = (
-        control_runs().query("method == @method"),
-        AGENTS[method].pessimism.on("control"),
-    )
-    assert len(runs) == 7 * 3
-    chosen = middle_of_best(
-        runs.groupby("setting")["score"].mean(), pessimism, pessimism.grid[1:-1]
-    )
+    pessimism = AGENTS[method].pessimism.on("control")
+    inner = {value: f"{pessimism.parameter}={value:g}" for value in pessimism.grid[1:-1]}
+    scores = control_runs().query("method == @method").groupby("setting")["score"]
+    assert (scores.count()[[*inner.values()]] == 3).all()
+    means = scores.mean()[[*inner.values()]]
+    chosen = middle_of_best(means, pessimism, inner)
+    if method in AUTHORS and means[inner[AUTHORS[method]]] > means.max() - CONTROL_NOISE:
+        chosen = AUTHORS[method]
     assert default_of(AGENTS[method], pessimism.parameter, "control") == chosen
 
 

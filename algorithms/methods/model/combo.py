@@ -72,6 +72,7 @@ class COMBO(ModelBasedAgent):
     paper = "Yu et al. 2021"
     pessimism_kind = "model"
     pessimism = Pessimism("alpha", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0))
+    is_costly = True
 
     #: The weight of the penalty, for rewards as `reward_scale` leaves them.
     alpha: Annotated[NonNegative | None, ALPHA] = None

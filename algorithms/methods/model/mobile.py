@@ -77,6 +77,7 @@ class MOBILE(ModelBasedAgent):
     paper = "Sun et al. 2023"
     pessimism_kind = "model"
     pessimism = Pessimism("penalty", (0.03, 0.1, 0.25, 0.5, 1.0, 1.5, 5.0))
+    is_costly = True
 
     #: λ, in deviations. A larger λ is more pessimistic.
     penalty: Annotated[NonNegative | None, PENALTY] = None

@@ -60,6 +60,7 @@ class MOReL(CountingModelAgent):
         vectors=Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0)),
         control=Pessimism("threshold", (64.0, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5)),
     )
+    planning_settings = ("min_count",)
 
     #: On a finite task, a pair is unknown if it was seen fewer times than this.
     min_count: NonNegative = 3.0
@@ -68,11 +69,8 @@ class MOReL(CountingModelAgent):
     threshold: Annotated[NonNegative | None, THRESHOLD] = None
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
-        if kind == "finite":
-            return super().unused_settings(kind) | {
-                "threshold": "a finite task is solved from counts"
-            }
-        return super().unused_settings(kind) | {"min_count": "the task is not finite"}
+        uncounted = {} if kind == "finite" else {"min_count": "the task is not finite"}
+        return super().unused_settings(kind) | uncounted
 
     def solve(self, run: Run) -> Policy:
         counts, floor = pair_counts(run.data), run.data.value_range(run.gamma)[0]

@@ -1,6 +1,6 @@
 """OptiDICE: find the best occupancy that is near the log's, and clone the log with its weights."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -19,10 +19,8 @@ from ...neural.training.replay import Batch
 from ...neural.training.stack import Stack
 from ...neural.training.train_state import TrainState, step_together
 from ...registry import register
-from ...scales import Default, horizon
+from ...scales import horizon
 from ...scoring import StochasticAgent
-
-ALPHA = Default(finite=1.0, vectors=1.0, control=1.0)
 
 
 def occupancy_ratios(x: Tensor) -> Tensor:
@@ -85,7 +83,7 @@ class OptiDICE(StochasticAgent, NeuralAgent):
     discrete_steps = 5000
 
     #: α, for rewards as `reward_scale` leaves them. A larger α keeps closer to the log.
-    alpha: Annotated[Positive | None, ALPHA] = None
+    alpha: Positive = 1.0
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         return super().unused_settings(kind) | {"target_rate": "it has no target network"}
@@ -94,8 +92,4 @@ class OptiDICE(StochasticAgent, NeuralAgent):
         return _OptiDICE()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        own = {
-            "alpha": ALPHA.resolve(self.alpha, run.data),
-            "horizon": horizon(run.data, run.gamma),
-        }
-        return super().settings_for(run) | own
+        return super().settings_for(run) | {"horizon": horizon(run.data, run.gamma)}

@@ -19,9 +19,9 @@ from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
-from ....envs.spaces import Kind, count, kind_of
 from ....envs.types import Array, Positive
 from ...agent import Pessimism, Run
+from ...neural.agent import PlanningAgent
 from ...neural.learners.adversarial import (
     AdversarialActorCritic,
     AdversarialAgent,
@@ -41,7 +41,6 @@ from ...solvers.tabular_agent import table_policy
 
 MAX_WEIGHT = Default(finite=3.0, vectors=1.0, control=1.0)
 _BETA = 2.0  # the paper's
-_MOST_STATES = 1000
 
 
 def best_ratios(model: Model, shares: Array, reach: float, ends: tuple[float, float]) -> Array:
@@ -95,7 +94,7 @@ class _ACrab(AdversarialActorCritic):
 
 
 @register("a-crab")
-class ACrab(AdversarialAgent):
+class ACrab(PlanningAgent, AdversarialAgent):
     """The actor-critic regularised by average Bellman error (Zhu et al. 2023).
 
     It is ATAC with the largest weighted mean of the Bellman residuals in place of their square.
@@ -106,26 +105,11 @@ class ACrab(AdversarialAgent):
     paper = "Zhu, Rashidinejad and Jiao 2023"
     pessimism_kind = "value penalty"
     pessimism = Pessimism("max_weight", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
+    planning_settings = ("max_weight", "scored")
+    most_states = 1000
 
     #: C, the largest importance weight. A smaller one keeps closer to the behaviour.
     max_weight: Annotated[Positive | None, MAX_WEIGHT] = None
-
-    def needs_no_steps(self, kind: Kind) -> bool:
-        return kind == "finite"
-
-    def unused_settings(self, kind: Kind) -> dict[str, str]:
-        if kind == "finite":
-            names = AdversarialAgent.model_fields.keys() - {"scored"}
-            return dict.fromkeys(names, "a finite task is solved from counts")
-        return super().unused_settings(kind)
-
-    def refusal(self, data: Dataset) -> str | None:
-        if _is_finite(data) and (states := count(data.observation_space)) > _MOST_STATES:
-            return f"{self.name} takes at most {_MOST_STATES:,} states, but there are {states:,}"
-        return super().refusal(data)
-
-    def function_class(self, data: Dataset) -> str:
-        return "tabular" if _is_finite(data) else super().function_class(data)
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _ACrab()
@@ -144,7 +128,3 @@ class ACrab(AdversarialAgent):
         probs = behavior_of(counts * ratios + 1e-30 * np.equal(model.barred, 0))
         q, _ = model.evaluate(probs)
         return table_policy(run, model, probs, q, sampled=self.is_sampled(run.data))
-
-
-def _is_finite(data: Dataset) -> bool:
-    return kind_of(data.observation_space, data.action_space) == "finite"

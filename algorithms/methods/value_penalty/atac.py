@@ -22,7 +22,7 @@ from ...neural.training.replay import Batch
 from ...registry import register
 from ...scales import Default
 
-BETA = Default(finite=64.0, vectors=64.0, control=1.0)
+BETA = Default(finite=64.0, vectors=64.0, control=4.0)
 
 
 def atac_loss(chosen: Tensor, logged: Tensor, error: Tensor, beta: Tensor) -> Tensor:

@@ -46,6 +46,7 @@ class EnsembleAgent(StochasticAgent, SoftAgent):
 
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
+    is_costly = True
 
     #: The widths of the hidden layers, on finite tasks too. With none, the critics all start at 0,
     #: and never disagree.

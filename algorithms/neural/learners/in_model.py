@@ -7,11 +7,10 @@ from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
-from ....envs.spaces import Kind, kind_of
 from ....envs.types import Count, Positive, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
-from ..agent import NeuralAgent, Widths
+from ..agent import NeuralAgent, PlanningAgent, Widths
 from ..model.dynamics import Prediction
 from ..model.fitting import learnt_dynamics
 from ..model.rollouts import Rollouts
@@ -64,29 +63,15 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
         }
 
 
-class CountingModelAgent(ModelBasedAgent):
-    """One that also takes finite tasks, where it plans exactly in the counted model."""
+class CountingModelAgent(PlanningAgent, ModelBasedAgent):
+    """One that also takes finite tasks."""
 
     observation_spaces = (Discrete, Box)
-
-    def unused_settings(self, kind: Kind) -> dict[str, str]:
-        if kind == "finite":
-            return dict.fromkeys(
-                ModelBasedAgent.model_fields, "a finite task is solved from counts"
-            )
-        return super().unused_settings(kind)
-
-    def needs_no_steps(self, kind: Kind) -> bool:
-        return kind == "finite"
 
     def refusal(self, data: Dataset) -> str | None:
         if isinstance(data.observation_space, Discrete) and isinstance(data.action_space, Box):
             return f"{self.name} needs Box observations where the actions are Box"
         return super().refusal(data)
-
-    def function_class(self, data: Dataset) -> str:
-        is_finite = kind_of(data.observation_space, data.action_space) == "finite"
-        return "tabular" if is_finite else super().function_class(data)
 
 
 class InModelState(NamedTuple):

@@ -27,8 +27,8 @@ WIDTHS = {"hopper": (11, 3), "walker2d": (17, 6), "halfcheetah": (17, 6)}
 _NARROW_NOISE, _BROAD_NOISE = 0.05, 0.3
 #: How many actors, from one run of online learning, collect `medium-replay`.
 SNAPSHOTS = 12
-# A buffer opens with uniform actions, here one row in 49. Only those rows show the early falls,
-# which the learners have since learnt to miss by a hair.
+# A buffer opens with uniform actions, here one row in 49, for the bodies that can fall. Only those
+# rows show the early falls, which the learners have since learnt to miss by a hair.
 _SHARES_OF_A_SNAPSHOT = 4
 
 
@@ -64,9 +64,11 @@ def _locomotion_task(body: str, gamma: float, episodes: int) -> CachedTask:
     learners = [StoredActor(files[2], states, actions, f"{k}/") for k in range(SNAPSHOTS)]
     narrow = Noisy(medium, _NARROW_NOISE), Noisy(expert, _NARROW_NOISE)
     uniform = behavior_policies({"random": uniform_behavior(actions)}, states, actions)["random"]
+    can_fall = body != "halfcheetah"
+    replay = [uniform, *learners * _SHARES_OF_A_SNAPSHOT] if can_fall else learners
     behaviors: dict[str, Policy | Mixture] = {
         "random": uniform,
-        "medium-replay": Mixture([uniform, *learners * _SHARES_OF_A_SNAPSHOT]),
+        "medium-replay": Mixture(replay),
         "medium-broad": Noisy(medium, _BROAD_NOISE),
         "expert-broad": Noisy(expert, _BROAD_NOISE),
         "medium-expert": Mixture(narrow),
@@ -82,7 +84,7 @@ def _locomotion_task(body: str, gamma: float, episodes: int) -> CachedTask:
         default_behavior="medium",
         best=Noisy(expert, 0.0),
         reward_range=None,
-        can_terminate=body != "halfcheetah",
+        can_terminate=can_fall,
         policy_digest=hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest(),
     )
 

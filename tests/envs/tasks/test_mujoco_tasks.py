@@ -10,6 +10,7 @@ import pytest
 from pessibench.envs import InputError, make_task
 from pessibench.envs.simulator import Simulator
 from pessibench.envs.streams import stream
+from pessibench.envs.tasks.built_in.locomotion import SNAPSHOTS
 from pessibench.envs.tasks.built_in.maze import CENTRES
 
 
@@ -127,7 +128,7 @@ def test_medium_expert_has_half_its_rows_from_each_actor_and_starts_a_larger_log
 @pytest.mark.parametrize("body", ["hopper", "walker2d", "halfcheetah"])
 def test_the_replay_actors_run_from_helpless_to_about_medium(body):
     task = make_task(body)
-    _, first, *_, last = task.policies["medium-replay"].members
+    first, *_, last = task.policies["medium-replay"].members[-SNAPSHOTS:]
     medium = mean_return(task, task.policies["medium"])
     assert mean_return(task, first) < 0.3 * medium
     assert 0.4 * medium < mean_return(task, last) < 1.5 * medium
