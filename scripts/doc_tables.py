@@ -6,6 +6,7 @@ Usage: python scripts/doc_tables.py
 import re
 from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
@@ -202,6 +203,26 @@ def neural_bcp() -> pd.DataFrame:
     return table.rename_axis(["error", "at `lam_scale`"]).reset_index()
 
 
+def bcp_and_atac() -> pd.DataFrame:
+    runs = read_runs(RESULTS / "neural-bcp").rename(columns={"agent": "pessimism, error"})
+    runs["estimate less truth"] = runs["value_estimate"] - runs["true_value"]
+    means = runs.groupby("pessimism, error")[["score", "estimate less truth"]].mean()
+    return means.drop("bc").round().astype(int).reset_index()
+
+
+def control_defaults() -> pd.DataFrame:
+    """Each agent's mean score at its default, and at the best and worst of its inner values."""
+    runs = read_runs(RESULTS / "control-defaults").query("agent == method and setting != ''")
+    means, columns = runs.groupby(["method", "setting"])["score"].mean(), {}
+    for name, method in sorted(AGENTS.items()):
+        if name in means and method.pessimism:
+            setting, grid = attrgetter("parameter", "grid")(method.pessimism.on("control"))
+            scores = {x: round(means[name, f"{setting}={x:g}"]) for x in grid[1:-1]}
+            default = scores[default_of(method, setting, "control")]
+            columns[f"`{name}`"] = default, max(scores.values()), min(scores.values())
+    return pd.DataFrame({"score at": ["default", "best", "worst"]} | columns)
+
+
 def against_d3rlpy() -> pd.DataFrame:
     return pd.read_csv(RESULTS / "against-d3rlpy" / "published.csv").drop(columns="source")
 
@@ -256,6 +277,8 @@ TABLES = {
     "control": control,
     "control-gains": control_gains,
     "neural-bcp": neural_bcp,
+    "bcp-and-atac": bcp_and_atac,
+    "control-defaults": control_defaults,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),
     "calibration": calibration,

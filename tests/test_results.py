@@ -24,13 +24,14 @@ COMMITTED = [
     *("against-d3rlpy", "ablation", "auto", "calibration", "control", "control-defaults"),
     *("convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
+    "neural-bcp",
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
 WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 #: Their networks take minutes, and round differently on each CPU. FIRST_STEPS stands for them.
 ALL_GRADIENT = ("binned", "control", "control-defaults", "gradient-defaults")
-ALL_GRADIENT += ("network-settings", "networks")
+ALL_GRADIENT += ("network-settings", "networks", "neural-bcp")
 STUDIES = [
     (name, study)
     for name in COMMITTED

@@ -12,10 +12,10 @@ from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
 
 TIE = 1.0  # in points
-#: About the standard error of a difference between two values' means over `control-defaults`.
-CONTROL_NOISE = 10.0
+#: Two standard errors of a difference between two values' means over `control-defaults`.
+CONTROL_NOISE = 17.0
 #: The values that authors give for all of their locomotion data.
-AUTHORS = {"td3bc": 2.5, "iql": 3.0, "bcq": 0.05, "a-crab": 1.0, "optidice": 1.0}
+AUTHORS = {"td3bc": 2.5, "iql": 3.0, "bcq": 0.05, "cql": 5.0, "a-crab": 1.0, "optidice": 1.0}
 
 
 @cache

@@ -1,6 +1,6 @@
 """PBRL: PEVI's bonus with networks, where an ensemble's deviation stands in for the width."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from gymnasium.spaces import Box
@@ -9,7 +9,7 @@ from torch import Tensor
 from ....envs.data.dataset import Dataset
 from ....envs.spaces import Kind
 from ....envs.types import Count, NonNegative
-from ...agent import Pessimism, Run
+from ...agent import Pessimism
 from ...neural.learners.ensemble import (
     EnsembleActorCritic,
     EnsembleAgent,
@@ -22,9 +22,7 @@ from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
-from ...scales import Default
 
-BETA = Default(finite=0.2, vectors=0.2, control=2.0)
 _BACKUP_PENALTY, _NEXT_STATE_PENALTY = 0.01, 0.1
 
 
@@ -85,7 +83,7 @@ class PBRL(EnsembleAgent):
     #: N, the number of critics.
     critics: EnsembleSize = 10
     #: β, in deviations. A larger β is more pessimistic.
-    beta: Annotated[NonNegative | None, BETA] = None
+    beta: NonNegative = 0.2
     #: The number of continuous actions drawn from each of π(s) and π(s′).
     samples: Count = 10
 
@@ -95,9 +93,6 @@ class PBRL(EnsembleAgent):
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _PBRL()
-
-    def settings_for(self, run: Run) -> dict[str, Any]:
-        return super().settings_for(run) | {"beta": BETA.resolve(self.beta, run.data)}
 
     def actions_a_row(self, data: Dataset) -> int:
         return self.critics * (1 + 2 * self.samples * isinstance(data.action_space, Box))
