@@ -3,12 +3,11 @@
 from typing import Annotated, Any, Literal
 
 import torch
-from gymnasium.spaces import Box
 from pydantic import StrictBool
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
-from ....envs.spaces import Kind
+from ....envs.spaces import Kind, kind_of
 from ....envs.types import Positive
 from ...agent import Pessimism, Run
 from ...neural.learners.adversarial import (
@@ -30,8 +29,8 @@ from ...registry import register
 from ...scales import Default, horizon, reward_unit, rows_per_input
 from ...settings import overridden
 
-LAM_SCALE = Default(finite=100.0, vectors=30.0, control=20.0)
-_SURROGATE_LAM_SCALE = 0.5
+LAM_SCALE = Default(finite=100.0, vectors=30.0, control=3.0)
+_FADING_LAM_SCALE = 0.5  # for the surrogate error, with pessimism at the start
 
 
 def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
@@ -45,14 +44,15 @@ def minimax_error(errors: Tensor, predicted: Tensor) -> Tensor:
 
 class _NeuralBCP(AdversarialActorCritic):
     def init(self, stack: Stack) -> AdversarialState:
-        if stack.settings.error == "surrogate":
-            return super().init(stack)
-        if stack.settings.error == "squared":
-            actor = SoftActor.of(stack.stochastic_actor())
-            return AdversarialState(actor, TrainState.of(stack.critics(1)))
+        actor = SoftActor.of(stack.stochastic_actor())
+        if not stack.discrete:  # a floor on the entropy would push the actor off a narrow log
+            actor = SoftActor.of(actor.frozen, temperature=0.0, temperature_rate=0.0)
+        if (error := stack.settings.error) != "minimax":
+            critic = TrainState.of(stack.critics(1), target=error == "surrogate")
+            return AdversarialState(actor, critic)
         # With momentum, or at equal rates, f and g circle each other and the fit stalls.
         return AdversarialState(
-            actor=SoftActor.of(stack.stochastic_actor()),
+            actor=actor,
             critics=TrainState.of(stack.critics(1), momentum=0.0),
             residual=TrainState.of(stack.critics(1, "residual"), momentum=0.0),
         )
@@ -60,36 +60,43 @@ class _NeuralBCP(AdversarialActorCritic):
     def critic_loss(
         self, state: AdversarialState, batch: Batch, settings: Settings
     ) -> tuple[AdversarialState, Tensor]:
-        values, backups, next_actions = values_and_backups(state, batch)
-        errors = values - backups
-        if settings.error == "squared":
-            error = errors.square().mean(dim=-1)
-        elif state.residual is None:
-            error = surrogate_error(values, backups, target_backups(state, batch, next_actions))
-        else:  # E at the present g, which also takes a step toward its own best
-            predicted = state.residual.module.outputs(batch.observations, batch.actions)
-            shortfall = -minimax_error(errors.detach(), predicted)[0]
-            state = state._replace(
-                residual=state.residual.step(shortfall, 3 * settings.peak_learning_rate)
-            )
-            error = minimax_error(errors, predicted.detach())
         if settings.phase == "warm":
+            state, _, error = _bellman_error(state, batch, settings)
             return state, error.sum(dim=0)
-        horizon = settings.horizon[:, None]
-        if settings.pessimistic_at == "start":
+        # Over the log's own flow, f(s₀, π) = H mean[f(s, π) − γ f(s′, π)], which is
+        # H mean[f(s, π) − f(s, a) + δ + r]. That Hδ/λ joins δ² as a reward lower by H/2λ.
+        logged = settings.pessimistic_at == "logged"
+        shift = (settings.raised_reward - logged) * settings.horizon / (2 * settings.lam)
+        batch = batch._replace(rewards=batch.rewards + shift[:, None])
+        state, values, error = _bellman_error(state, batch, settings)
+        if logged:
+            states = batch.observations
+            chosen = state.critics.module(states, actions_at(state, states, batch, 0))
+            lowered = settings.horizon * (chosen - values).mean(dim=-1)
+        else:
             starts = batch.initial_observations
             assert starts is not None
             start_values = state.critics.module(starts, actions_at(state, starts, batch, 2))
             # The class ends at V_min, so nothing is gained by going below it.
             lowered = torch.maximum(start_values, batch.value_range[0]).mean(dim=-1)
-        else:
-            # Along an episode f(s, π) − γ f(s′, π) sums to f(s₀, π) + (1 − γ) Σ f(s′, π).
-            states = batch.observations
-            chosen = state.critics.module(states, actions_at(state, states, batch, 0))
-            lowered = (horizon * (chosen - backups + batch.rewards)).mean(dim=-1)
-        if settings.raised_reward:  # (δ − c)² is δ² − 2cδ, plus a constant
-            lowered = lowered - (horizon * errors).mean(dim=-1)
         return state, (lowered / settings.lam + error).sum(dim=0)
+
+
+def _bellman_error(
+    state: AdversarialState, batch: Batch, settings: Settings
+) -> tuple[AdversarialState, Tensor, Tensor]:
+    """The state after any step of g's, f(s, a), and E."""
+    values, backups, next_actions = values_and_backups(state, batch)
+    if settings.error == "surrogate":
+        lagged = target_backups(state, batch, next_actions)
+        return state, values, surrogate_error(values, backups, lagged)
+    errors = values - backups
+    if state.residual is None:
+        return state, values, errors.square().mean(dim=-1)
+    predicted = state.residual.module.outputs(batch.observations, batch.actions)
+    shortfall = -minimax_error(errors.detach(), predicted)[0]
+    residual = state.residual.step(shortfall, 3 * settings.peak_learning_rate)
+    return state._replace(residual=residual), values, minimax_error(errors, predicted.detach())
 
 
 @register("bcp-neural")
@@ -106,27 +113,28 @@ class NeuralBCP(AdversarialAgent):
     pessimism = Pessimism(
         "lam_scale",
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
-        control=Pessimism("lam_scale", (120.0, 40.0, 20.0, 12.0, 7.0, 4.0, 1.2)),
+        control=Pessimism("lam_scale", (50.0, 20.0, 10.0, 5.0, 3.0, 2.0, 1.0)),
     )
 
     #: λ, for rewards as `reward_scale` leaves them. A smaller λ is more pessimistic.
     lam: Positive | None = None
-    #: If `lam` is left out, λ is this times √(n/d), for d inputs. The surrogate error has a
-    #: default of its own.
+    #: If `lam` is left out, λ is this times √(n/d), for d inputs. With the surrogate error and
+    #: pessimism at the start, it is 0.5 by default.
     lam_scale: Annotated[Positive | None, LAM_SCALE] = None
     #: How the Bellman error E is estimated. "minimax" is the paper's, and the default with discrete
-    #: actions. "squared", the default with continuous ones, is exact if moves are deterministic.
-    #: With ATAC's "surrogate", pessimism fades at a discount of γ/2.
+    #: actions. ATAC's "surrogate" is the default with continuous ones. "squared" is exact if moves
+    #: are deterministic.
     error: Literal["minimax", "squared", "surrogate"] | None = None
-    #: Where f is pushed down: at the start states, as in the paper, or at all the logged states.
-    pessimistic_at: Literal["start", "logged"] = "start"
+    #: Where f is pushed down: at the start states, as in the paper and by default with discrete
+    #: actions, or along all the logged episodes, by default with continuous ones.
+    pessimistic_at: Literal["start", "logged"] | None = None
     #: Whether every logged reward is raised by H/2λ, for the horizon H. Together with "logged" and
     #: "surrogate", that gives ATAC's objective, with β = λ/H.
     raised_reward: StrictBool = False
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         unused = super().unused_settings(kind) | overridden(self, "lam_scale", by="lam")
-        if self.error != "surrogate":
+        if self._form(kind)["error"] != "surrogate":
             unused["target_rate"] = "only the surrogate error has a target network"
         return unused
 
@@ -134,14 +142,18 @@ class NeuralBCP(AdversarialAgent):
         return _NeuralBCP()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
+        form = self._form(kind_of(run.data.observation_space, run.data.action_space))
         scale = LAM_SCALE.resolve(self.lam_scale, run.data)
-        if self.error == "surrogate":
-            scale = self.lam_scale or _SURROGATE_LAM_SCALE
+        if form == {"error": "surrogate", "pessimistic_at": "start"}:
+            scale = self.lam_scale or _FADING_LAM_SCALE
         settings = super().settings_for(run)
         # Larger rewards make E grow faster than f(s₀, π), so a `reward_scale` needs a smaller λ.
         units = settings["reward_unit"] / reward_unit(run.data)
         lam = self.lam or scale * rows_per_input(run.data) ** 0.5 * units
         own = {"lam": lam, "lam_scale": scale, "horizon": horizon(run.data, run.gamma)}
-        # Over continuous actions g can't keep up with f, which hides a large error near the start.
-        error = "squared" if isinstance(run.data.action_space, Box) else "minimax"
-        return settings | own | {"error": self.error or error}
+        return settings | own | form
+
+    def _form(self, kind: Kind) -> dict[str, str]:
+        # Over continuous actions, gradient steps don't carry pessimism far from the start states.
+        error, at = ("surrogate", "logged") if kind == "control" else ("minimax", "start")
+        return {"error": self.error or error, "pessimistic_at": self.pessimistic_at or at}

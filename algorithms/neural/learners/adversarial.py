@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
@@ -22,7 +23,10 @@ from ..training.stack import Stack
 from ..training.train_state import TrainState
 
 _MAX_NORM = 100.0
-_ACTOR_SHARE = Default(finite=1.0, vectors=0.1, control=0.003)  # of the learning rate
+_ACTOR_SHARE = Default(finite=1.0, vectors=0.1)  # of the learning rate
+# How far a continuous actor can travel is part of what holds it to the log, so a longer run takes
+# smaller steps, down to ATAC's share.
+_TRAVEL, _CONTINUOUS_SHARES = 120, (0.001, 0.003)
 
 
 def surrogate_error(values: Tensor, backups: Tensor, target_backups: Tensor) -> Tensor:
@@ -43,13 +47,15 @@ class AdversarialAgent(StochasticAgent, NeuralAgent):
     #: no pessimism.
     warm_start: Probability = 0.2
     #: The actor's learning rate. By default it is the critic's on finite tasks, a tenth of that on
-    #: vectors, and 0.003 of it with continuous actions.
+    #: vectors, and with continuous actions a share of 120 over the steps, from 0.001 to 0.003.
     actor_rate: Positive | None = None
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        slow = settings["learning_rate"] * _ACTOR_SHARE.resolve(None, run.data)
-        return settings | {"actor_rate": self.actor_rate or slow}
+        share = _ACTOR_SHARE.resolve(None, run.data)
+        if isinstance(run.data.action_space, Box):
+            share = float(np.clip(_TRAVEL / settings["steps"], *_CONTINUOUS_SHARES))
+        return settings | {"actor_rate": self.actor_rate or settings["learning_rate"] * share}
 
 
 class AdversarialState(NamedTuple):

@@ -142,10 +142,7 @@ class SoftActorCriticInModel(Learner[InModelState]):
         critic_loss = self.critic_loss(state, batch, mixture, targets, settings)
         critics = critics.step(critic_loss, settings.learning_rate)
         critics = critics.polyak_update(settings.target_rate)
-        if settings.phase == "warm":
-            actor, actor_loss = actor.warm_up(batch, settings)
-        else:
-            rate, value = settings.actor_rate * settings.anneal_factor, critics.frozen.lowest
-            actor, actor_loss = actor.climb(mixture.observations, for_actor, value, rate)
+        seen = batch if settings.phase == "warm" else mixture  # only logged actions are cloned
+        actor, actor_loss = actor.improve(seen, for_actor, critics.frozen.lowest, settings)
         state = InModelState(actor, critics, rollouts.after(rows, settings), calibration)
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}

@@ -1,10 +1,15 @@
 """Neural BCP minimises the paper's objective, and two changes turn it into ATAC."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from cases import finite_log
 from pessibench.algorithms import Run, make_agent
+from pessibench.algorithms.methods.start_state.bcp_neural import _NeuralBCP
+from pessibench.algorithms.methods.value_penalty.atac import _ATAC
+from pessibench.algorithms.neural.training.config import Settings
 from pessibench.algorithms.scales import horizon
 from pessibench.envs import make_task
 
@@ -38,15 +43,19 @@ def test_with_the_surrogate_pessimism_fades_at_half_the_discount():
     assert residuals(error="surrogate") == pytest.approx(expected, abs=0.01)
 
 
-def test_at_logged_states_pessimism_is_even_and_the_raised_reward_cancels_it():
-    """The actor's visits are then the log's own, times the horizon."""
-    even = horizon(CHAIN, GAMMA) / (2 * LAM)
-    assert residuals(pessimistic_at="logged") == pytest.approx([even] * LENGTH, abs=0.005)
-    assert residuals(pessimistic_at="logged", raised_reward=True) == pytest.approx(0, abs=0.005)
+@pytest.mark.parametrize("error", ["minimax", "squared", "surrogate"])
+def test_at_logged_states_pessimism_is_even_and_the_raised_reward_cancels_it(error):
+    """The actor's visits are then the log's own, times the horizon, so they don't fade."""
+    even, form = horizon(CHAIN, GAMMA) / (2 * LAM), {"pessimistic_at": "logged", "error": error}
+    assert residuals(**form) == pytest.approx([even] * LENGTH, abs=0.005)
+    assert residuals(**form, raised_reward=True) == pytest.approx(0, abs=0.005)
 
 
 @pytest.mark.parametrize("task", ["cartpole", "pendulum"])
-def test_with_both_changes_and_the_surrogate_it_is_atac(task):
+def test_with_both_changes_and_the_surrogate_it_has_atacs_objective(task, monkeypatch):
+    """ATAC is given BCP's one critic, and its actor."""
+    monkeypatch.setattr(_ATAC, "init", _NeuralBCP.init)
+    monkeypatch.setattr(Settings, "error", "surrogate", raising=False)
     data, beta = make_task(task).dataset(size=300), 2.0
     both = {"steps": 40, "batch_size": 64, "actor_rate": 1e-3}
     changes = {"pessimistic_at": "logged", "raised_reward": True, "error": "surrogate"}
@@ -57,6 +66,16 @@ def test_with_both_changes_and_the_surrogate_it_is_atac(task):
     pairs = data.observations, data.actions
     atac, bcp = (agent.fit(data, gamma=GAMMA).action_values(*pairs) for agent in agents)
     assert bcp == pytest.approx(atac, abs=1e-3 * atac.std())
+
+
+def test_with_continuous_actions_the_estimate_is_the_value_less_the_price_of_pessimism():
+    """No action matters here, and each step pays 1, so f is H (1 − H/2λ)."""
+    log = make_task("pendulum").dataset(size=2000)
+    data = replace(log, rewards=np.ones(len(log)), reward_range=(0, 1))
+    agent = make_agent("bcp-neural", lam=LAM, steps=1500, hidden=(), target_rate=0.1)
+    steps = 1 / (1 - GAMMA)
+    expected = steps * (1 - steps / (2 * LAM))
+    assert agent.fit(data, gamma=GAMMA).value_estimate == pytest.approx(expected, rel=0.05)
 
 
 def test_the_default_lambda_means_the_same_under_any_reward_scale():
