@@ -34,7 +34,7 @@ class Default:
 def reward_unit(data: Dataset) -> float:
     """The width of the reward range, counting the 0 that follows an episode's end."""
     low, high = data.step_range
-    return high - low or 1.0
+    return float(high - low) or 1.0
 
 
 def horizon(data: Dataset, gamma: float) -> float:
