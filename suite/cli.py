@@ -77,7 +77,7 @@ def run(
         running.describe(chosen, device.value)
         return
     keep_freed_memory()
-    out, command = out or Path("results", chosen.name), shlex.join(["pessibench", *sys.argv[1:]])
+    out, command = out or Path("results", chosen.name), _command()
     where = workers, address, device.value
     raise typer.Exit(
         running.run(
@@ -109,17 +109,25 @@ def report(
         Option("--format", help="The figures' format, besides PNG.  [default: pdf]"),
     ] = None,
     out: Annotated[Path | None, Option(help="[default: DIR/for-paper]")] = None,
+    site: Annotated[Path | None, Option(help="Write them all here, as one static site.")] = None,
 ) -> None:
     """Remake the tables, figures and page from the CSV files in a folder.
 
-    Every option but --figures-only makes output for a paper, in another folder.
+    Every option but --figures-only and --site makes output for a paper, in another folder.
     """
     with lasting_imports():
         from .commands.reporting import report_for_paper
         from .reporting.report import redraw, report
+        from .reporting.site import write_site
         from .reporting.view import View
 
-    if any((agents, tasks, protocol, highlight, figure_format, out)):
+    for_paper = any((agents, tasks, protocol, highlight, figure_format, out))
+    if site:
+        if for_paper or figures_only:
+            raise typer.BadParameter("--site takes no other option")
+        write_site(folders, site)
+        return
+    if for_paper:
         if figures_only or len(folders) > 1:
             raise typer.BadParameter("output for a paper takes one folder, and no --figures-only")
         view = View(
@@ -144,7 +152,82 @@ def merge(
     with lasting_imports():
         from .commands.merging import merge_folders
 
-    merge_folders(folders, out, shlex.join(["pessibench", *sys.argv[1:]]))
+    merge_folders(folders, out, _command())
+
+
+@app.command()
+def verify(
+    folder: Annotated[Path, Argument(help="A results folder, or a submission.")],
+    runs: Annotated[int, Option(min=1, help="How many runs of each agent to recompute.")] = 10,
+    seed: Annotated[int | None, Option(min=0, help="Fixes the sample.  [default: random]")] = None,
+    run_code: Annotated[
+        bool, Option("--run-code", help="Run its author's own methods, tasks and logs too.")
+    ] = False,
+    experiment: Annotated[
+        Path | None, Option(help="The file that names those.  [default: DIR/experiment.toml]")
+    ] = None,
+) -> None:
+    """Recompute a sample of a folder's runs, and check its cells and tables.
+
+    The status is 0 if they agree, and 1 if not.
+    """
+    if experiment and not run_code:
+        raise typer.BadParameter("--experiment runs the code that it names, so add --run-code")
+    with lasting_imports():
+        from .commands import verifying
+
+    trusted = (experiment or folder / "experiment.toml") if run_code else None
+    raise typer.Exit(verifying.verify(folder, runs, seed, trusted))
+
+
+@app.command()
+def submit(
+    file: Annotated[Path, Argument(help="The Python file that registers your method.")],
+    settings_tried: Annotated[
+        int, Option(min=1, help="How many settings you tried, in choosing these.")
+    ],
+    tuned_on: Annotated[str, Option(help="The data on which you tried them.")],
+    agent: Annotated[str | None, Option(help="Its name, if the file registers several.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", help="A setting, as TOML: penalty=0.3. Repeat it.")
+    ] = None,
+    track: Annotated[
+        Literal["tables", "features", "all"], Option(help="The part of core to enter.")
+    ] = "all",
+    out: Annotated[Path | None, Option(help="[default: submissions/NAME]")] = None,
+    workers: _Workers = None,
+) -> None:
+    """Run your method on core's cells, rank it against the published runs, and pack it."""
+    with lasting_imports():
+        from .commands import submitting
+        from .execution.conditions import keep_freed_memory
+
+    keep_freed_memory()
+    raise typer.Exit(
+        submitting.submit(
+            file,
+            name=agent,
+            settings=settings or (),
+            track=track,
+            settings_tried=settings_tried,
+            tuned_on=tuned_on,
+            out=out,
+            workers=workers,
+            command=_command(),
+        )
+    )
+
+
+@app.command()
+def leaderboard(
+    submissions: Annotated[list[Path] | None, Argument(help="Submissions' folders.")] = None,
+    out: Annotated[Path, Option(help="The results folder.")] = Path("results", "leaderboard"),
+) -> None:
+    """Report the published runs of core, with any submissions marked among them."""
+    with lasting_imports():
+        from .commands.ranking import write_leaderboard
+
+    write_leaderboard(submissions or (), out, _command())
 
 
 @app.command("list")
@@ -287,7 +370,7 @@ def compare(
         max_episode_steps=max_episode_steps,
         reward_range=reward_range,
         workers=workers,
-        command=shlex.join(["pessibench", *sys.argv[1:]]),
+        command=_command(),
     )
     raise typer.Exit(compare_log(request))
 
@@ -313,6 +396,10 @@ def check(
                 shown.add(str(problem))
             failed |= verdict == "FAILED"
     raise typer.Exit(int(failed))
+
+
+def _command() -> str:
+    return shlex.join(["pessibench", *sys.argv[1:]])
 
 
 def main() -> None:

@@ -27,15 +27,13 @@ class Claim(NamedTuple):
     side: Literal["at most", "at least"]
     bound: float
     measured: Measured
-    #: False where the theory leaves a constant open, so that no measurement could contradict it.
-    refutable: bool = True
 
     @property
     def verdict(self) -> str:
         low, high = self.measured[1:]
         under, over = high <= self.bound, low >= self.bound
         holds, fails = (under, over) if self.side == "at most" else (over, under)
-        return "holds" if holds else "fails" if fails and self.refutable else "undecided"
+        return "holds" if holds else "fails" if fails else "undecided"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +55,8 @@ class Study:
     timings: Sequence[str] = ()
     #: The columns that earlier releases didn't write, with the text that stands for each.
     added: Mapping[str, str] = field(default_factory=dict)
+    #: Whether it trains networks, whose numbers are then not the same on another CPU.
+    trains_networks: bool = False
     draw: Callable[[pd.DataFrame], Figure | None] = lambda _: None
     claims: Callable[[pd.DataFrame], Iterator[Claim]] = lambda _: iter(())
     summary: Callable[[pd.DataFrame], pd.DataFrame] = lambda _: pd.DataFrame()

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .scores import CELL, summarise
+from .scores import CELL, on_shared_cells, paired_differences, summarise
 from .statistics import mean
 
 _COLUMNS = ["task", "control", "agent", "mean", "gain", "ci_low", "ci_high", "runs"]
@@ -23,3 +23,16 @@ def gain_table(runs: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:
                 level = results[agent][gains.index].mean()
                 rows.append((task, control, agent, level, *summary, len(gains)))
     return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def leads_of(agent: str, runs: pd.DataFrame) -> pd.DataFrame:
+    """Its mean less that of each rival that ran on all these tasks, with a paired interval."""
+    runs = runs[runs.groupby("agent")["task"].transform("nunique") == runs["task"].nunique()]
+    if not (runs["agent"] == agent).any():
+        return pd.DataFrame()
+    agents, differences = paired_differences(on_shared_cells(runs))
+    lead, low, high = (
+        x[agents.index(agent)] for x in (differences.means, *differences.intervals())
+    )
+    table = pd.DataFrame({"rival": agents, "lead": lead, "low": low, "high": high})
+    return table[table["rival"] != agent].sort_values("lead")

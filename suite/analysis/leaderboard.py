@@ -101,11 +101,9 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
         ("below_behavior", summarise(mean, runs, worse)),
     ):
         row.update(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
-    by_seed = runs.groupby("seed")
+    seeds = runs.groupby(["seed", "task"])["result"].mean().unstack()
     # A seed that only the easier tasks have would look better than the rest.
-    on_every_task = by_seed["task"].nunique() == runs["task"].nunique()
-    by_task = runs.groupby(["seed", "task"])["result"].mean()
-    seeds = by_task.groupby("seed").mean()[on_every_task].round(1)
+    shows_seeds = len(seeds) < FEW_SEEDS and seeds.notna().all(axis=None)
     return row | {
         "runs": len(runs),
         "train_seconds": runs.groupby("task")["train_seconds"].mean().mean(),
@@ -114,5 +112,5 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
         "function_class": "+".join(sorted(set(runs["function_class"]))),
         "kind": "+".join(sorted(set(runs["kind"]))),
         "settings": runs["settings"].max(),
-        "seed_means": json.dumps(seeds.tolist()) if len(seeds) < FEW_SEEDS else "",
+        "seed_means": json.dumps(seeds.mean(axis=1).round(1).tolist()) if shows_seeds else "",
     }

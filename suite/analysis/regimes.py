@@ -1,18 +1,18 @@
-"""The map: for each task, size and behaviour, which kind of pessimism is best, and by how much."""
+"""The map: for each task, size and behaviour, which agent is best, and what the others lose."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ...envs.coverage.levels import Level
-from ...envs.tasks.task import BEHAVIORS
+from ...envs.tasks.task import BY_BREADTH
 from ..storage.results import LEVEL
-from .scores import on_shared_cells, paired_differences, summarise
+from .paired import Differences
+from .scores import on_shared_cells, paired_differences, summarise_each
 from .statistics import mean
 
-PLACE = ["task", "unit", "size", "behavior"]
 _COLUMNS = ["task", "size", "behavior", "agent", "kind", "mean", "ci_low", "ci_high", "regret"]
 _COLUMNS += ["tied_for_best", "unit", "seeds"]
 
@@ -32,28 +32,35 @@ def _regime(runs: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
     behavior = ", ".join([changes.pop("behavior"), *(f"{k} {v}" for k, v in changes.items())])
     agents, differences = paired_differences(runs)
     regrets, tied = differences.means.max(axis=0), differences.could_be_best()
+    summaries = summarise_each(mean, runs, ["agent"])
+    kinds, task = dict(zip(runs["agent"], runs["kind"], strict=True)), runs["task"].iloc[0]
     for k in regrets.argsort(kind="stable"):
-        own = runs[runs["agent"] == agents[k]]
-        about = own["task"].iloc[0], size, behavior, agents[k], own["kind"].iloc[0]
-        yield *about, *summarise(mean, own), regrets[k], tied[k], unit, len(own)
+        *summary, seeds = summaries[agents[k]]
+        about = task, size, behavior, agents[k], kinds[agents[k]]
+        yield *about, *summary, regrets[k], tied[k], unit, seeds
 
 
 class Standing(NamedTuple):
-    """A kind in one regime, represented by its best agent. It is tied if any of its agents is."""
+    """An agent in one regime."""
 
     kind: str
     agent: str
     mean: float
     regret: float
-    tied: bool
+    tied_for_best: bool
 
 
 @dataclass(frozen=True)
 class TaskMap:
     task: str
     unit: str
-    #: By behaviour and size: the kinds, best first.
+    #: By behaviour and size: the agents, best first.
     regimes: dict[tuple[str, int], list[Standing]]
+    #: Where tasks are pooled, a size is a place in this.
+    size_names: Sequence[str] = ()
+
+    def size_name(self, size: int) -> str:
+        return self.size_names[size] if self.size_names else f"{size:,}"
 
     @property
     def sizes(self) -> list[int]:
@@ -62,7 +69,7 @@ class TaskMap:
     @property
     def behaviors(self) -> list[str]:
         """From broad to narrow. A task's own logging policy goes in the middle."""
-        known = list(BEHAVIORS)
+        known = list(BY_BREADTH)
 
         def place(behavior: str) -> tuple[float, str]:
             name = behavior.partition(",")[0]
@@ -73,13 +80,47 @@ class TaskMap:
 
 def task_maps(regimes: pd.DataFrame) -> list[TaskMap]:
     """The largest first."""
-    kinds = regimes.assign(tied=regimes.groupby([*PLACE, "kind"])["tied_for_best"].transform("any"))
     maps: dict[tuple[str, str], TaskMap] = {}
-    for row in kinds.drop_duplicates([*PLACE, "kind"]).to_dict("records"):
+    for row in regimes.to_dict("records"):
         own = maps.setdefault((row["task"], row["unit"]), TaskMap(row["task"], row["unit"], {}))
         standing = Standing(*(row[name] for name in Standing._fields))
         own.regimes.setdefault((row["behavior"], row["size"]), []).append(standing)
     return sorted(maps.values(), key=lambda own: -len(own.regimes))
+
+
+def pooled_map(
+    regimes: pd.DataFrame, tasks: Collection[str], size_names: Sequence[str] = ()
+) -> TaskMap | None:
+    """One map for tasks that have the same behaviours and as many sizes, if these do.
+
+    A regret is the mean loss to each task's own best agent, so the first agent has one too.
+    """
+    rows = regimes[regimes["task"].isin(tasks)]
+    rows = rows[rows.groupby("agent")["task"].transform("nunique") == len(tasks)]
+    if len(tasks) < 2 or rows["unit"].nunique() != 1:
+        return None
+    sizes = sorted(set(rows["size"]))
+    rows = rows.assign(size=rows.groupby("task")["size"].rank("dense").astype(int) - 1)
+    means = rows.pivot_table("mean", ["behavior", "size", "task"], "agent")
+    if means.isna().any(axis=None) or len(means) != len(tasks) * len(
+        means.index.droplevel(2).unique()
+    ):
+        return None
+    count, kinds = rows["size"].max() + 1, dict(zip(rows["agent"], rows["kind"], strict=True))
+    if len(size_names) != count:
+        places = [f"size {k + 1} of {count}" for k in range(count)]
+        size_names = [f"{size:,}" for size in sizes] if len(sizes) == count else places
+    ever_tied = rows.groupby(["behavior", "size", "agent"])["tied_for_best"].any().unstack()
+    pooled = TaskMap(f"{len(tasks)} tasks together", rows["unit"].iloc[0], {}, size_names)
+    for _, table in means.groupby(["behavior", "size"]):
+        regrets = table.rsub(table.max(axis=1), axis=0).mean()
+        # Few tasks show little by their spread, but an agent can still be beaten on each of them.
+        tied = (
+            Differences.of([table.to_numpy()]).could_be_best() & ever_tied.loc[table.index[0][:2]]
+        )
+        standings = map(Standing, table.columns.map(kinds), table, table.mean(), regrets, tied)
+        pooled.regimes[table.index[0][:2]] = sorted(standings, key=lambda own: own.regret)
+    return pooled if is_worth_a_map([pooled]) else None
 
 
 def is_worth_a_map(maps: list[TaskMap]) -> bool:

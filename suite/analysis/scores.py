@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ...envs.types import Array
 from ..storage.results import LEVEL
 from .kinds import kind_by_name
 from .paired import Differences
@@ -58,7 +59,29 @@ def summarise(
 ) -> tuple[Any, Any, Any]:
     """A statistic of each run's `result`, or of its entry in `values`, with its interval."""
     numbers = np.asarray(runs["result"] if values is None else values, dtype=float)
-    tasks, levels, seeds = (runs[name].to_numpy() for name in CELL)
+    over_tasks = runs["task"].nunique() > 1 and are_families(runs)
+    return _summary(statistic, numbers, *(runs[name].to_numpy() for name in CELL), over_tasks)
+
+
+def summarise_each(
+    statistic: Statistic, runs: pd.DataFrame, by: list[str]
+) -> dict[Any, tuple[Any, Any, Any, int]]:
+    """`summarise`, and the number of runs, for each group within one task. It is far quicker."""
+    columns = [runs["result"].to_numpy(float), *(runs[name].to_numpy() for name in CELL)]
+    return {
+        key: (*_summary(statistic, *(column[rows] for column in columns)), len(rows))
+        for key, rows in runs.groupby(by).indices.items()
+    }
+
+
+def _summary(
+    statistic: Statistic,
+    numbers: Array,
+    tasks: Array,
+    levels: Array,
+    seeds: Array,
+    over_tasks: bool = False,
+) -> tuple[Any, Any, Any]:
     strata = []
     for task in sorted(set(tasks)):
         own = tasks == task
@@ -67,7 +90,7 @@ def summarise(
         strata[-1][rows, columns] = numbers[own]
     if statistic is mean and not any(np.isnan(table).any() for table in strata):
         strata = [table.mean(axis=1, keepdims=True) for table in strata]  # the same, but sooner
-    return with_interval(statistic, strata, over_tasks=len(strata) > 1 and are_families(runs))
+    return with_interval(statistic, strata, over_tasks=over_tasks)
 
 
 def paired_differences(

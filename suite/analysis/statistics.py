@@ -1,6 +1,7 @@
 """Summaries of scores, and their intervals over seeds. NaN is a missing score."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -79,17 +80,23 @@ def with_interval(
         return estimate, estimate - reach, estimate + reach
     if min((~np.isnan(table)).any(axis=1).sum() for table in strata) < 2:
         return estimate, estimate * np.nan, estimate * np.nan
-    rng = stream(0, "bootstrap")
     chunk = int(np.clip(_NUMBERS_AT_ONCE // sum(table.size for table in strata), 1, _RESAMPLES))
     estimates = []
-    for _ in range(0, _RESAMPLES, chunk):
-        draws = [table[rng.integers(len(table), size=(chunk, len(table)))] for table in strata]
+    for rows in _resampled_rows(tuple(map(len, strata)), chunk):
+        draws = [table[own] for table, own in zip(strata, rows, strict=True)]
         by_task = [statistic(draw.reshape(chunk, -1)) for draw in draws]
         estimates.append(mean(np.stack(by_task, axis=-1)))
     found = np.concatenate(estimates)
     quantile = np.nanquantile if np.isnan(found).any() else np.quantile  # which is far quicker
     low, high = quantile(found, [0.025, 0.975], axis=0)
     return estimate, low, high
+
+
+@lru_cache(maxsize=8)
+def _resampled_rows(seeds: tuple[int, ...], chunk: int) -> list[list[Array]]:
+    """For each chunk of resamples and each stratum. A report asks for the same ones many times."""
+    rng = stream(0, "bootstrap")
+    return [[rng.integers(n, size=(chunk, n)) for n in seeds] for _ in range(0, _RESAMPLES, chunk)]
 
 
 def _ranked(scores: Array) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from ...envs.coverage.levels import AXES, Level
 from ...envs.tasks.task import BY_BREADTH
 from ...envs.types import Array
 from ..storage.results import LEVEL
-from .scores import summarise
+from .scores import summarise_each
 from .statistics import mean, mean_height, tail_means
 
 _SIZES = ("size", "trajectories")
@@ -52,11 +52,6 @@ class SweepCurve:
         return ", ".join(text for name, text in shown.items() if name != self.sweep)
 
 
-def tail_summary(runs: pd.DataFrame) -> Array:
-    """For each of `TAILS`: its value and the ends of its interval. Shape (tails, 3)."""
-    return np.array(summarise(partial(tail_means, percents=[*TAILS.values()]), runs)).T
-
-
 def sweep_curves(runs: pd.DataFrame, sweep: str) -> Iterator[SweepCurve]:
     for _, own in runs.groupby(["task", *(name for name in LEVEL if name != sweep)]):
         if own[sweep].nunique() > 1:
@@ -69,25 +64,32 @@ def area_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     for protocol, runs in protocols.items():
         for curve in (curve for sweep in AXES for curve in sweep_curves(runs, sweep)):
             levels, about = curve.levels, (protocol, curve.task, curve.sweep, curve.held)
-            for agent, own in curve.runs.groupby("agent"):
-                table = own.pivot(index="seed", columns=curve.sweep, values="result")
-                if len(table := table.reindex(columns=levels).dropna()):
-                    seeds = pd.DataFrame({"task": "", "level": 0, "seed": table.index})
-                    areas = mean_height(curve.places, table.to_numpy())
-                    rows.append((*about, agent, *summarise(mean, seeds, areas)))
+            table = curve.runs.pivot(index=["agent", "seed"], columns=curve.sweep, values="result")
+            table = table[levels].dropna()
+            areas = table.index.to_frame(index=False).assign(
+                task="", level=0, result=mean_height(curve.places, table.to_numpy())
+            )
+            for agent, summary in sorted(summarise_each(mean, areas, ["agent"]).items()):
+                rows.append((*about, agent, *summary[:3]))
     columns = ["protocol", "task", "sweep", "held", "agent", "area", "ci_low", "ci_high"]
     return pd.DataFrame(rows, columns=columns)
 
 
 def cvar_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """The mean and the lower tails of each agent's results, at each level of each sweep."""
-    rows = []
+    rows, tails_of = [], partial(tail_means, percents=[*TAILS.values()])
     for protocol, runs in protocols.items():
-        for curve in (curve for sweep in AXES for curve in sweep_curves(runs, sweep)):
+        curves = [curve for sweep in AXES for curve in sweep_curves(runs, sweep)]
+        # A level lies on one curve for each sweep.
+        found = summarise_each(tails_of, runs, ["task", "level", "agent"]) if curves else {}
+        for curve in curves:
             about = protocol, curve.task, curve.sweep, curve.held
-            for (agent, level), own in curve.runs.groupby(["agent", curve.sweep]):
-                shown = level if isinstance(level, str) else f"{level:.8g}"
-                rows.append((*about, agent, shown, *tail_summary(own).ravel(), len(own)))
+            for (agent, at), level in (
+                curve.runs.groupby(["agent", curve.sweep])["level"].first().items()
+            ):
+                *summary, count = found[about[1], level, agent]
+                shown = at if isinstance(at, str) else f"{at:.8g}"
+                rows.append((*about, agent, shown, *np.array(summary).T.ravel(), count))
     tails = [name + end for name in TAILS for end in ("", "_low", "_high")]
     columns = ["protocol", "task", "sweep", "held", "agent", "level", *tails, "runs"]
     return pd.DataFrame(rows, columns=columns)

@@ -9,7 +9,8 @@ from ...envs.errors import InputError
 from ..config.experiment import Experiment
 from ..execution.cell_groups import Warn
 from ..execution.records import Record
-from ..storage.results import LEVEL, read_runs
+from ..storage.benchmark import one_benchmark
+from ..storage.results import LEVEL, read_manifest, read_runs
 
 _CELL = ["task", *LEVEL, "seed"]
 
@@ -19,6 +20,8 @@ def earlier_runs(experiment: Experiment, out: Path | None = None) -> pd.DataFram
         return None
     if out and folder.resolve() == out.resolve():
         raise InputError(f"beside and --out are both {out}, whose runs would be overwritten")
+    theirs = read_manifest(folder).get("experiment", {})
+    one_benchmark({folder: theirs, experiment.name: {"benchmark": experiment.benchmark}})
     runs = read_runs(folder, whole=True)
     runs = runs[runs["task"].isin([task.label for task in experiment.tasks])]
     if runs.empty:

@@ -12,6 +12,7 @@ from ...envs.coverage.levels import NUMERIC_SWEEPS
 from ...envs.errors import InputError
 from ..execution.store import POLICIES, Store
 from ..reporting.report import write_report
+from ..storage.benchmark import one_benchmark
 from ..storage.output_folder import writing_to
 from ..storage.results import (
     CURVE_COLUMNS,
@@ -134,6 +135,7 @@ def _policy_files(runs: pd.DataFrame) -> dict[str, Path]:
 def _joined_manifest(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
     """The first experiment, with every folder's agents and tasks. `merged` keeps each one whole."""
     experiments = {folder: own.get("experiment", {}) for folder, own in manifests.items()}
+    benchmark = one_benchmark(experiments)
     agents: list[Any] = []
     tasks: dict[str, tuple[Path, dict[str, Any]]] = {}
     for folder, experiment in experiments.items():
@@ -145,7 +147,7 @@ def _joined_manifest(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, A
                 raise InputError(
                     f"task {task['label']} is {first} in {home}, but {own} in {folder}"
                 )
-    experiment = {"name": "merged", **next(iter(experiments.values()))}
+    experiment = {"name": "merged", **next(iter(experiments.values())), "benchmark": benchmark}
     experiment = {k: v for k, v in experiment.items() if k not in ("first_seed", "seeds")}
     experiment |= {"agents": agents, "tasks": [task for _, task in tasks.values()]}
     code = _joined_code(manifests)

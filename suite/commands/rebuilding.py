@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from ...algorithms import Agent
 from ...algorithms.registry import method_named
 from ...algorithms.settings import configured
-from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError, unknown
 from ...envs.policy import Mixture, Policy
 from ...envs.tasks.task import Task
-from ..config.experiment import Experiment, TaskEntry
+from ..config.experiment import Experiment
 from ..execution.conditions import job_conditions
 
 _NEEDED = ("task", "size", "behavior", "seed", "method", "params", "data_hash")
@@ -38,22 +37,10 @@ def rebuilt(experiment: Experiment, row: Mapping[Any, Any], device: str) -> Rebu
     seed = int(row["seed"])
     task = entries[label].at(seed).open()
     with job_conditions():
-        data = task.dataset_at(_level(entries[label], row), seed)
+        data = task.dataset_at(entries[label].level_of(row), seed)
     if data.content_hash != row["data_hash"]:
         message = f"the data has the hash {data.content_hash}, but the row has {row['data_hash']}"
         warnings.warn(f"{message}: the task, its log or the machine has changed", stacklevel=3)
     with job_conditions():
         policy = agent.fit(data, gamma=task.gamma, seed=seed, device=device)
     return Rebuilt(task, data, agent, policy)
-
-
-def _level(entry: TaskEntry, row: Mapping[Any, Any]) -> Level:
-    """The row's level, with the digits that runs.csv rounded away taken from the experiment."""
-    values = {}
-    for name, example in entry.levels[0]._asdict().items():
-        value = type(example)(row.get(name, Level._field_defaults.get(name)))
-        if isinstance(value, float):
-            given = (getattr(level, name) for level in entry.levels)
-            value = next((exact for exact in given if f"{exact:.8g}" == f"{value:.8g}"), value)
-        values[name] = value
-    return Level(**values)

@@ -34,7 +34,7 @@ from .origin import origin
 from .studying import run_studies
 
 _SECONDS_BETWEEN_LOG_LINES = 30
-_STOPPED_STATUS = 3
+STOPPED_STATUS = 3
 
 
 def run(
@@ -94,7 +94,7 @@ def run(
                     )
             except Stopped:
                 console.print(f"Stopped, with the work so far in {out}. The same command goes on")
-                return _STOPPED_STATUS
+                return STOPPED_STATUS
         others = None if earlier is None else on_same_cells(earlier, records, warn)
         manifest["code"] = keys.code_used()
         write_results(output, run_tables(records, others) | studies, manifest)

@@ -1,6 +1,6 @@
 """An experiment: which agents run on which tasks, levels and seeds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -98,6 +98,17 @@ class TaskEntry:
         """The task, with its log read. The entry doesn't keep that in memory."""
         return self.task.read() if isinstance(self.task, UnloadedTask) else self.task
 
+    def level_of(self, row: Mapping[Any, Any]) -> Level:
+        """That of a row of runs.csv, with the digits that the table rounded away."""
+        values = {}
+        for name, example in self.levels[0]._asdict().items():
+            value = type(example)(row.get(name, Level._field_defaults.get(name)))
+            if isinstance(value, float):
+                given = (getattr(level, name) for level in self.levels)
+                value = next((exact for exact in given if f"{exact:.8g}" == f"{value:.8g}"), value)
+            values[name] = value
+        return Level(**values)
+
     def answers_to(self, name: str) -> bool:
         return name in (self.label, self.source.get("name"), *self.groups)
 
@@ -127,6 +138,10 @@ class Experiment:
     control: str | None = None
     #: The held-out score by which the offline protocol chooses, if not the usual one.
     selector: str | None = None
+    #: The name and version of the benchmark whose tasks these are.
+    benchmark: str | None = None
+    #: What each task's sizes have in common, smallest first, for the map that pools them.
+    size_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.runs > MAX_RUNS:
@@ -195,6 +210,8 @@ class Experiment:
             "beside": self.beside and self.beside.name,
             "control": self.control,
             "selector": self.selector,
+            "benchmark": self.benchmark,
+            "size_names": self.size_names,
             "agents": [
                 {"label": a.label, "name": a.agent.name, "tasks": a.tasks}
                 | a.agent.model_dump(mode="json")

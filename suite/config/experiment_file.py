@@ -36,6 +36,7 @@ from .grids import crossed_points, pessimism_points, refuse_idle_settings
 
 _MAX_LEVELS = 100_000
 _INHERITED = ("seeds", "first_seed", "curves", "agents", "tasks", "only")
+_OF_THE_TASKS = ("benchmark", "size_names")  # inherited only with them
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
@@ -52,6 +53,8 @@ class _File(BaseModel):
 
     version: Literal[1] = 1
     description: str = ""
+    benchmark: str | None = None
+    size_names: list[str] = []
     seeds: Count = 5
     first_seed: Index = 0
     curves: StrictBool | Literal["all"] = True
@@ -178,6 +181,8 @@ def experiment_from(document: Mapping[str, Any], path: Path) -> Experiment:
         code=UserCode.joined(code),
         control=file.control,
         selector=file.selector,
+        benchmark=file.benchmark,
+        size_names=tuple(file.size_names),
     )
 
 
@@ -192,7 +197,8 @@ def _extended(document: Mapping[str, Any]) -> dict[str, Any]:
     for task in parent.get("tasks", ()) if "seeds" in document else ():
         if isinstance(task, dict):
             task.pop("seeds", None)
-    return {key: parent[key] for key in _INHERITED if key in parent} | dict(document)
+    keys = _INHERITED + _OF_THE_TASKS * ("tasks" not in document)
+    return {key: parent[key] for key in keys if key in parent} | dict(document)
 
 
 def _by_name(item: Any) -> list[Any]:

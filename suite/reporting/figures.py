@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ...envs.coverage.levels import AXES
 from ...envs.coverage.measures import ESTIMATED_MEASURE
 from ...envs.types import Array
-from ..analysis.scores import FEW_SEEDS, summarise
+from ..analysis.scores import FEW_SEEDS, summarise, summarise_each
 from ..analysis.statistics import iqm, tail_means
 from ..analysis.sweep_curves import TAILS, SweepCurve, sweep_curves
 from .style import REFERENCE, Styles, legend, log_axis, panels, unjoined, wrapped
@@ -22,6 +22,7 @@ _TITLE = "IQM over seeds, with 95% bootstrap intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
 _MANY = 8  # curves, past which panels are drawn smaller, and only the page has their tails
 _MOST_PANELS = 40  # past which a figure is too large to read, and only the page has the curves
+_MOST_COVERAGE_PANELS = 18  # they are larger
 _LABEL_ROOM = 0.08  # of an axis, between one level's label and the next
 
 
@@ -121,7 +122,7 @@ def _coverage_figure(runs: pd.DataFrame, styles: Styles) -> Figure | None:
     runs = runs.assign(width=runs["feature_width"].fillna(runs[ESTIMATED_MEASURE]))
     tasks = runs[runs["width"] > 0].groupby("task")
     tasks_shown = [(str(name), own) for name, own in tasks if own["level"].nunique() > 1]
-    if not tasks_shown:
+    if not 0 < len(tasks_shown) <= _MOST_COVERAGE_PANELS:
         return None
     figure, grid = score_panels(
         len(tasks_shown), styles, f"{_TITLE}. A column of points is one level"
@@ -130,11 +131,11 @@ def _coverage_figure(runs: pd.DataFrame, styles: Styles) -> Figure | None:
         # Width is relative to n, so this is the uncertainty that is left at the level's own size.
         rows = task["transitions"].fillna(task["size"])
         places = (task["width"] / np.sqrt(rows)).groupby(task["level"]).median()
-        for agent, own in task.groupby("agent"):
-            cells, style = own.groupby("level"), unjoined(styles[str(agent)])
-            middle, low, high = np.array([summarise(iqm, cell) for _, cell in cells]).T
-            axes.plot(places[list(cells.groups)], middle, **style)
-            axes.vlines(places[list(cells.groups)], low, high, color=style["color"], linewidth=0.6)
+        summaries = pd.DataFrame(summarise_each(iqm, task, ["agent", "level"])).T
+        for agent, own in summaries.groupby(level=0):
+            at, style = places[own.index.get_level_values(1)], unjoined(styles[str(agent)])
+            axes.plot(at, own[0], **style)
+            axes.vlines(at, own[1], own[2], color=style["color"], linewidth=0.6)
         behavior = task.groupby("level")["baseline"].mean()
         axes.plot(places, behavior, "_", color=REFERENCE["color"], markersize=12)
         kind = "estimated " if task["feature_width"].isna().all() else ""

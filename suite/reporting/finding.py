@@ -1,12 +1,10 @@
 """What a results folder shows, in a few sentences that are worked out from its tables."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from ..analysis.regimes import TaskMap, is_worth_a_map
 from ..analysis.scores import ALL_TASKS, EXACT_TASKS
 
 
@@ -39,36 +37,43 @@ def scope(rows: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def finding(board: pd.DataFrame, maps: list[TaskMap], highlight: Collection[str] = ()) -> list[str]:
+def finding(board: pd.DataFrame, pairs: pd.DataFrame, highlight: Collection[str] = ()) -> list[str]:
+    """Who leads the main table, how surely, and what that covers. `pairs` is improvement.csv."""
     if (rows := main_rows(board)).empty:
         return []
     best, tasks = rows.iloc[0], json.loads(rows["tasks"].iloc[0])
-    where = f"On {tasks[0]}" if len(tasks) == 1 else f"Over {len(tasks)} tasks"
-    level = f"mean {best['metric']}, {best['mean']:.1f}"
+    where = f"On {tasks[0]}" if len(tasks) == 1 else f"Over {len(tasks)} tasks ({best['group']})"
+    level = f"{best['mean']:.1f}{_interval(best['mean_low'], best['mean_high'])}"
     if len(rows) == 1:
-        return [f"{where}, only {best['agent']} is ranked. It has a {level.replace(',', ' of')}."]
-    tied = [agent for agent in rows["agent"][rows["rank"] == 1] if agent != best["agent"]]
-    rivals = f"but is tied with {listed(tied)}" if tied else "but doesn't clearly beat all the rest"
-    if best["rank_to"] == 1:
-        rivals = "and beats every other agent there"
-    sentences = [f"{where}, {best['agent']} has the highest {level}, {rivals}."]
+        sentences = [f"{where}, only {best['agent']} is ranked. Its mean is {level}."]
+    else:
+        sentences = [f"{where}, {best['agent']} has the highest mean {best['metric']}, {level}."]
+        sentences += _how_surely(rows, pairs)
     for own in rows[rows["agent"].isin(highlight) & (rows.index != best.name)].itertuples():
         sentences.append(f"{own.agent} has {own.mean:.1f}.")
-    if is_worth_a_map(maps):
-        regimes = [regime for own in maps for regime in own.regimes.values()]
-        counts = Counter(
-            standing.kind for regime in regimes for standing in regime if standing.tied
-        )
-        shares = listed(f"{kind} ({count})" for kind, count in counts.most_common(3))
-        sentences.append(
-            f"In {len(regimes)} regimes, the kinds most often best or tied are {shares}."
-        )
-        usual, worst = (rows.iloc[rows[name].argmin()] for name in ("regret", "worst_regret"))
-        sentences.append(
-            f"Against each regime's best agent, {usual['agent']} loses least on average "
-            f"({usual['regret']:.1f}), and {worst['agent']} at worst ({worst['worst_regret']:.1f})."
-        )
-    return sentences
+    others = {task for own in board["tasks"] for task in json.loads(own)} - {*tasks}
+    rest = f", and leaves out {len(others)} other task{'s' * (len(others) > 1)}" if others else ""
+    return [*sentences, f"That is with {best['protocol']} settings{rest}."]
+
+
+def _interval(low: float, high: float) -> str:
+    return "" if pd.isna(low) else f" (95% interval {low:z.1f} to {high:z.1f})"
+
+
+def _how_surely(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
+    best, second = rows.iloc[0], rows.iloc[1]
+    if pd.isna(best["mean_low"]):
+        return [f"Next is {second['agent']}, with {second['mean']:.1f}. One seed can't rank them."]
+    two = pairs[["agent", "rival"]].isin([best["agent"], second["agent"]]).all(axis=1)
+    here = (pairs["protocol"] == best["protocol"]) & (pairs["group"] == best["group"])
+    sentences = []
+    for pair in pairs[two & here].to_dict("records"):
+        sign = 1 if pair["agent"] == best["agent"] else -1
+        ends = sorted(sign * pair[f"difference_{end}"] for end in ("low", "high"))
+        lead = f"{abs(pair['difference']):.1f}{_interval(*ends)}"
+        sentences.append(f"It leads the next, {second['agent']}, by {lead}.")
+    place = "is first" if best["rank_to"] == 1 else f"could rank from 1 to {best['rank_to']}"
+    return [*sentences, f"Allowing for chance in all the comparisons, it {place} of {len(rows)}."]
 
 
 def claims_finding(claims: pd.DataFrame) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the page says of its tables and their columns."""
+"""What the page says of its tables, their columns, and the behaviours."""
 
 #: The tables that the page shows after the leaderboard.
 TABLES = {
@@ -9,6 +9,18 @@ TABLES = {
     "selection": "How well each selector chooses a setting",
     "audit": "Whether each agent's estimate of its own value is below the truth",
     "auc": "The mean height of each curve",
+}
+BEHAVIORS = {
+    "random": "takes uniform actions",
+    "medium-replay": "is a learner's buffer, from its first steps until it plays moderately",
+    "soft-30": "favours better actions a little, and scores 30",
+    "medium-broad": "is a flawed policy with much noise: half its discrete actions are uniform",
+    "expert-broad": "is the best policy with much noise: half its discrete actions are uniform",
+    "soft-70": "favours better actions strongly, and scores 70",
+    "stitch": "follows one of three policies an episode, each good in only some states",
+    "medium-expert": "takes half its rows from medium, and half from expert",
+    "medium": "is a flawed policy that scores about 50, and seldom explores",
+    "expert": "is the best policy, and seldom explores",
 }
 _INTERVALS = {
     f"{name}_{end}": f"the {side} end of the 95% interval of {of}"
@@ -44,7 +56,8 @@ COLUMNS = {
     "settings": "the number of settings that were tried",
     "runs": "the number of trained policies behind the row",
     "failed": "runs that raised an error, passed the time limit or diverged",
-    "seeds": "the number of seeds or, in the leaderboard, each seed's mean where there are few",
+    "seeds": "the number of seeds or, in the leaderboard, each seed's mean where there are few "
+    "and every task has them all",
     "task": "the problem",
     "group": "a task, or several together",
     "size": "the amount of data",

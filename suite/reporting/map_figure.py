@@ -1,43 +1,39 @@
-"""The map as a figure: a grid for each task, coloured by the best kind of pessimism."""
+"""The map as a figure: the agents to use, for each size and source of data."""
 
 import math
 import textwrap
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 
 from ..analysis.kinds import in_order
 from ..analysis.regimes import Standing, TaskMap, is_worth_a_map
-from .style import kind_colour, tint
+from .style import Style, kind_colour, tint
 
 MAP_CAPTION = (
-    "Each square names the kind of pessimism with the best mean score, and gives that score. Dots "
-    "are kinds that are tied with it, and the last line is what the others lose. A square is white "
-    "if having no pessimism is tied too, or if all kinds are."
+    "Each square has its best three agents, their mean scores, and what they lose to the best "
+    "agent on each task. Its colour is the first one's kind of pessimism. A name is grey if "
+    "another agent is shown to be better."
 )
+NAMED = 3
 # In inches: a square, the room for labels to a grid's left and above it, and the figure's width.
-_SQUARE_WIDTH, _SQUARE_HEIGHT, _LEFT, _ABOVE, _WIDEST = 1.15, 0.6, 1.1, 0.6, 12.7
-_CAPTION, _LEGEND = 0.55, 0.5
+_SQUARE_WIDTH, _SQUARE_HEIGHT, _LEFT, _ABOVE, _WIDEST = 2.05, 0.66, 1.1, 0.6, 15.0
+_CAPTION, _LEGEND = 0.55, 0.4
+_LONGEST_NAME = 15
+_MOST_MAPS = 12  # past which only the page has them
 
 
 def regime_colour(regime: list[Standing]) -> str:
-    tied = [standing.kind for standing in regime if standing.tied]
-    return tint(
-        kind_colour(regime[0].kind), 0.0 if "none" in tied or len(tied) == len(regime) else 0.4
-    )
+    return tint(kind_colour(regime[0].kind), 0.16)
 
 
-def losses(regime: list[Standing]) -> str:
-    """The range of what the kinds that aren't tied lose."""
-    lost = [standing.regret for standing in regime if not standing.tied]
-    ends = dict.fromkeys(f"−{x:.0f}" if x >= 1 else f"−{x:.1g}" for x in lost[:1] + lost[-1:])
-    return " to ".join(ends) or "all tied"
+def loss(standing: Standing) -> str:
+    return f"−{standing.regret:.1f}".replace("−0.0", "0")
 
 
 def map_figure(maps: list[TaskMap]) -> Figure | None:
-    if not is_worth_a_map(maps):
+    if not is_worth_a_map(maps) or len(maps) > _MOST_MAPS:
         return None
     corners, width, height = _layout(maps)
     figure = Figure(figsize=(width, height))
@@ -47,8 +43,8 @@ def map_figure(maps: list[TaskMap]) -> Figure | None:
         across, down = len(own.sizes) * _SQUARE_WIDTH, len(own.behaviors) * _SQUARE_HEIGHT
         box = left / width, 1 - (top + down) / height, across / width, down / height
         _draw_task(figure.add_axes(box), own)
-    kinds = in_order({s.kind for own in maps for regime in own.regimes.values() for s in regime})
-    dots = [Line2D([], [], marker="o", markersize=8, lw=0, color=kind_colour(k)) for k in kinds]
+    kinds = in_order({regime[0].kind for own in maps for regime in own.regimes.values()})
+    dots = [Patch(fc=tint(kind_colour(kind), 0.16), ec="0.6") for kind in kinds]
     in_a_row = math.ceil(len(kinds) / math.ceil(1.5 * len(kinds) / width))
     figure.legend(dots, kinds, loc="lower center", ncols=in_a_row, frameon=False)
     return figure
@@ -56,7 +52,7 @@ def map_figure(maps: list[TaskMap]) -> Figure | None:
 
 def _layout(maps: list[TaskMap]) -> tuple[list[tuple[float, float]], float, float]:
     """Grids go side by side while they fit. Returns their top left corners, and the whole size."""
-    corners, right, top, bottom, width = [], 0.0, _CAPTION, _CAPTION, 9.0
+    corners, right, top, bottom, width = [], 0.0, _CAPTION, _CAPTION, 7.4
     for own in maps:
         across = max(len(own.sizes) * _SQUARE_WIDTH, min(0.085 * len(own.task), 4.0))
         if right + _LEFT + across > _WIDEST:
@@ -71,21 +67,22 @@ def _layout(maps: list[TaskMap]) -> tuple[list[tuple[float, float]], float, floa
 def _draw_task(axes: Axes, own: TaskMap) -> None:
     sizes, behaviors = own.sizes, own.behaviors
     for (behavior, size), regime in own.regimes.items():
-        x, y, best = sizes.index(size), behaviors.index(behavior), regime[0]
+        x, y = sizes.index(size), behaviors.index(behavior)
         axes.add_patch(Rectangle((x, y), 1, 1, fc=regime_colour(regime), ec="0.6", clip_on=False))
-        axes.text(x + 0.5, y + 0.21, best.kind, ha="center", va="center", size=8, weight="bold")
-        axes.text(x + 0.07, y + 0.52, f"{best.mean:.0f}", va="center", size=11)
-        tied = [standing.kind for standing in regime[1:] if standing.tied]
-        places = [x + 0.91 - 0.095 * k for k in range(len(tied))]
-        colours = [kind_colour(kind) for kind in tied]
-        axes.scatter(places, [y + 0.51] * len(tied), s=46, c=colours, edgecolors="white", zorder=3)
-        axes.text(x + 0.5, y + 0.83, losses(regime), ha="center", va="center", size=8, color="0.25")
-    axes.set_xticks([k + 0.5 for k in range(len(sizes))], [f"{size:,}" for size in sizes])
+        for k, each in enumerate(regime[:NAMED]):
+            name = each.agent[: _LONGEST_NAME - 1] + "…"
+            name = name if len(each.agent) > _LONGEST_NAME else each.agent
+            look: Style = {"va": "center", "size": 9.5, "weight": "normal" if k else "bold"}
+            look["color"], line = "black" if each.tied_for_best else "0.4", y + 0.21 + 0.3 * k
+            axes.text(x + 0.04, line, name, **look)
+            axes.text(x + 0.72, line, f"{each.mean:.0f}", ha="right", **look)
+            axes.text(x + 0.97, line, loss(each), ha="right", **look)
+    axes.set_xticks([k + 0.5 for k in range(len(sizes))], list(map(own.size_name, sizes)))
     names = [textwrap.fill(behavior, 13) for behavior in behaviors]
-    axes.set_yticks([k + 0.5 for k in range(len(names))], names, size=8.5)
+    axes.set_yticks([k + 0.5 for k in range(len(names))], names)
     axes.set(xlim=(0, len(sizes)), ylim=(len(behaviors), 0))
     axes.set_title(own.task[:46], loc="left", weight="bold")
-    axes.text(0, -0.07, f"{own.unit}:", ha="right", size=8.5, color="0.4")
+    axes.text(0, -0.07, "size:" if own.size_names else f"{own.unit}:", ha="right", color="0.4")
     axes.tick_params(labeltop=True, labelbottom=False, pad=0)
     axes.set_frame_on(False)
     axes.grid(False)

@@ -3,6 +3,7 @@
 import gzip
 import inspect
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,14 +13,15 @@ from plotly.offline import get_plotlyjs
 
 from ...algorithms.registry import AGENTS
 from ...envs.coverage.levels import AXES
+from ...envs.tasks.registry import TASKS
 from ...envs.tasks.task import BY_BREADTH
 from ..analysis.kinds import KINDS, in_order
-from ..analysis.regimes import is_worth_a_map, task_maps
+from ..analysis.regimes import TaskMap, is_worth_a_map, task_maps
 from ..storage.study_tables import file_stem
 from .documents import render, section_of
 from .finding import main_rows
-from .glossary import COLUMNS, TABLES
-from .map_figure import MAP_CAPTION, losses, regime_colour
+from .glossary import BEHAVIORS, COLUMNS, TABLES
+from .map_figure import MAP_CAPTION, NAMED, loss, regime_colour
 from .style import Styles, kind_colour
 
 #: Figures that the page draws for itself.
@@ -29,6 +31,7 @@ _REDRAWN = ("regimes", "cvar_vs_", *(f"score_vs_{sweep}" for sweep in AXES))
 def report_page(
     manifest: Mapping[str, Any],
     finding: Sequence[str],
+    pooled: TaskMap | None,
     runs: pd.DataFrame,
     tables: Mapping[str, pd.DataFrame],
     pictures: Mapping[str, bytes],
@@ -45,6 +48,7 @@ def report_page(
         for (protocol, group), rows in groups
     ]
     data = {
+        "name": manifest.get("experiment", {}).get("name", "results"),
         "boards": boards,
         "main": main["group"].iloc[0] if len(main) else None,
         "curves": _plain(tables["cvar"]),
@@ -66,12 +70,16 @@ def report_page(
         map_caption=MAP_CAPTION,
         regime_colour=regime_colour,
         kind_colour=kind_colour,
-        losses=losses,
+        loss=loss,
+        named=NAMED,
+        pooled=pooled,
         claims=claims,
         tables={name: text for name, text in TABLES.items() if len(tables[name])},
         pictures=pictures,
         others=[name for name in pictures if not name.startswith(_REDRAWN) and name not in claims],
-        agents=_agents(runs),
+        agents=_agents(runs, manifest.get("submissions", {})),
+        tasks=_tasks(runs, manifest),
+        behaviors={name: BEHAVIORS.get(name, "is the task's own") for name in _behaviors(runs)},
         kinds={kind: KINDS.get(kind, "is none of ours") for kind in in_order({*runs["kind"]})},
         columns={name: text for name, text in COLUMNS.items() if name in headings},
         data=data,
@@ -96,14 +104,32 @@ def _claims_by_figure(claims: pd.DataFrame, pictures: Mapping[str, bytes]) -> di
     return {str(name): own.to_dict("records") for name, own in groups if name in pictures}
 
 
-def _agents(runs: pd.DataFrame) -> dict[str, str]:
+def _first_paragraph(documented: object) -> str:
+    return " ".join(((documented and inspect.getdoc(documented)) or "").split("\n\n")[0].split())
+
+
+def _agents(runs: pd.DataFrame, submissions: Mapping[str, str]) -> dict[str, str]:
     """A sentence or two for each agent, from its method's own documentation."""
     described = {}
     for run in runs.sort_values(["agent", "setting"]).drop_duplicates("agent").to_dict("records"):
-        method, text = AGENTS.get(run["method"]), "A method that is not built in."
-        if method and (documented := inspect.getdoc(method)):
-            text = " ".join(documented.split("\n\n")[0].split())
+        text = submissions.get(run["agent"]) or _first_paragraph(AGENTS.get(run["method"]))
         changed = run["params"] not in ("", "{}") and not run["setting"]
         settings = f" Changed settings: {run['params']}." if changed else ""
+        text = text or "A method that is not built in."
         described[run["agent"]] = f"{text} Kind: {run['kind']}.{settings}"
     return described
+
+
+def _tasks(runs: pd.DataFrame, manifest: Mapping[str, Any]) -> dict[str, str]:
+    """The same for each task."""
+    tables = manifest.get("experiment", {}).get("tasks", ())
+    names, described = {table["label"]: table.get("name") for table in tables}, {}
+    for label, is_family in runs.groupby("task")["in_family"].any().items():
+        name = re.sub(r"-v\d+$", "", names.get(label) or str(label))
+        text = _first_paragraph(TASKS.get(name, [None])[0]) or "A task that is not built in."
+        described[str(label)] = text + " Each seed draws a new instance." * is_family
+    return described
+
+
+def _behaviors(runs: pd.DataFrame) -> list[str]:
+    return sorted(set(runs["behavior"]), key=lambda name: ([*BY_BREADTH, name].index(name), name))

@@ -1,5 +1,6 @@
 """Every table, figure and page of a results folder, made from its CSV files alone."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from ..analysis.protocols import (
     settings_table,
 )
 from ..analysis.published import published_table
-from ..analysis.regimes import regime_table, task_maps
+from ..analysis.regimes import TaskMap, pooled_map, regime_table, task_maps
 from ..analysis.scores import groups, named_groups, scored
 from ..analysis.sweep_curves import area_table, cvar_table
 from ..storage.output_folder import OutputFolder, writing_to
@@ -99,9 +100,20 @@ def write_report(output: OutputFolder, *, quiet: bool = False, view: View | None
         _write_studies_alone(read_studies(output.path), output, view)
 
 
+def text_files(folder: Path) -> dict[str, str | None]:
+    """Each table that `report` writes, by its file's name, or None if the runs give no such."""
+    if not runs_file(folder):
+        return _as_csv(_tables_of_studies(read_studies(folder)))
+    results = _Results(folder, View())
+    return _texts(results, _tables(results), View())
+
+
+def _tables_of_studies(studies: Tables) -> Tables:
+    return {"claims": claims_table(studies, None), **_summaries(studies)}
+
+
 def _write_studies_alone(studies: Tables, output: OutputFolder, view: View) -> None:
-    tables = {"claims": claims_table(studies, None), **_summaries(studies)}
-    _write_tables(output, tables)
+    _write_texts(output, _as_csv(tables := _tables_of_studies(studies)))
     pictures = _draw(output, _study_figures(studies), view.figure_format or "pdf")
     for table in filter(len, tables.values()):
         print(table.to_string(index=False, float_format="{:.3g}".format))
@@ -113,34 +125,66 @@ def _summaries(studies: Tables) -> dict[str, pd.DataFrame]:
     return {f"{file_stem(n)}_summary": found.get(n, pd.DataFrame()) for n in study_names()}
 
 
-def _write_tables(output: OutputFolder, tables: Tables) -> None:
-    for name, table in tables.items():
-        if len(table) or name == "leaderboard":
-            output.write(f"{name}.csv", csv_text(table, digits=5))
+def _as_csv(tables: Tables) -> dict[str, str | None]:
+    return {
+        f"{name}.csv": csv_text(table, digits=5) if len(table) or name == "leaderboard" else None
+        for name, table in tables.items()
+    }
+
+
+def _write_texts(output: OutputFolder, texts: Mapping[str, str | None]) -> None:
+    for name, text in texts.items():
+        if text is None:
+            output.remove(name)  # it would belong to earlier runs
         else:
-            output.remove(f"{name}.csv")  # it would belong to earlier runs
+            output.write(name, text)
 
 
-def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> None:
-    manifest, tables = results.manifest, _tables(results)
-    board = tables["leaderboard"]
-    _write_tables(output, tables | _summaries(results.studies))
-    pictures = _draw(output, _figures(results, tables), results.figure_format)
-    found = claims_finding(tables["claims"])
-    found += finding(board, task_maps(tables["regimes"]), view.highlight)
+def _finding(tables: Tables, view: View) -> list[str]:
+    board, pairs = tables["leaderboard"], tables["improvement"]
+    return claims_finding(tables["claims"]) or finding(board, pairs, view.highlight)
+
+
+def _texts(results: _Results, tables: Tables, view: View) -> dict[str, str | None]:
+    manifest, board, found = results.manifest, tables["leaderboard"], _finding(tables, view)
+    texts = _as_csv({**tables, **_summaries(results.studies)}) | {"table.tex": None}
     for name in ("leaderboard.md", "leaderboard.tex"):
-        output.write(name, render(name, manifest, sections=sections_of(board), finding=found))
+        texts[name] = render(name, manifest, sections=sections_of(board), finding=found)
     own_board = board[board["protocol"] == results.protocol]
-    if (conditions := conditions_table(tables["regimes"], own_board, view.highlight)).columns:
-        latex = render("table.tex", manifest, table=conditions, protocol=results.protocol)
-        output.write("table.tex", latex)
-    else:
-        output.remove("table.tex")
-    text = report_page(manifest, found, results.runs, tables, pictures, results.styles)
+    if (table := conditions_table(tables["regimes"], own_board, view.highlight)).columns:
+        texts["table.tex"] = render("table.tex", manifest, table=table, protocol=results.protocol)
+    return texts
+
+
+def _write(results: _Results, output: OutputFolder, view: View, quiet: bool) -> list[str]:
+    """Returns the finding."""
+    tables = _tables(results)
+    _write_texts(output, _texts(results, tables, view))
+    pictures = _draw(output, _figures(results, tables), results.figure_format)
+    found, pooled = _finding(tables, view), _pooled_map(results, tables)
+    text = report_page(
+        results.manifest, found, pooled, results.runs, tables, pictures, results.styles
+    )
     page = output.write("report.html", text)
     if not quiet:
         _print_summary(found, tables)
     print(f"Wrote the tables, {len(pictures)} figures and {page.name} in {output.path}")
+    return found
+
+
+def _pooled_map(results: _Results, tables: Tables) -> TaskMap | None:
+    """Of the tasks that the finding is about."""
+    main = main_rows(tables["leaderboard"])
+    tasks = json.loads(main["tasks"].iloc[0]) if len(main) else []
+    names = results.manifest.get("experiment", {}).get("size_names", ())
+    return pooled_map(tables["regimes"], tasks, names)
+
+
+def report_pages(folder: Path, out: Path) -> list[str]:
+    """Write the whole report of a folder with runs to `out`, and give its finding."""
+    results = _Results(folder, View())
+    with writing_to(out) as output:
+        return _write(results, output, View(), quiet=True)
 
 
 def redraw(folder: Path) -> None:
@@ -216,7 +260,8 @@ def _study_figures(studies: Tables) -> _Figures:
 
 def _figures(results: _Results, tables: Tables) -> _Figures:
     styles = results.styles
-    yield "regimes", map_figure(task_maps(tables["regimes"]))
+    pooled = _pooled_map(results, tables)
+    yield "regimes", map_figure([pooled] if pooled else task_maps(tables["regimes"]))
     yield from _study_figures(results.studies)
     yield from score_figures(results.drawn, styles)
     yield from curve_figures(results.runs, results.curves, styles)

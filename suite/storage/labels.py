@@ -13,6 +13,8 @@ def is_label(text: str) -> bool:
 
 
 def checked_label(text: str) -> str:
+    """Without spaces at its ends, which reading a table would drop."""
+    text = text.strip()
     if not is_label(text):
         raise InputError(f"{text!r} {LABEL_RULE}: set label")
     return text

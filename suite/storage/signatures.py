@@ -49,6 +49,7 @@ _BEGINNINGS = {
     "comparison.csv": rb"policy,episodes,estimate,ci_low,",
     "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which|[^\n]*\n\nValues are the ",
     "policy.safetensors": rb".{8}{__metadata__:{((format_version:\d+,)?about:{\\agent|.*chosen-p)",
+    "index.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
     "comparison.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
 }
 _PALETTE_PNG = rb"\x89PNG.{21}\x03"

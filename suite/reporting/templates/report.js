@@ -46,19 +46,34 @@ function showTable(place, name, columns, rows) {
   const save = () => {
     const text = [columns, ...rows].map(row => row.map(value => `"${String(value ?? "").replaceAll('"', '""')}"`).join(",")).join("\n");
     // The mark tells a spreadsheet that the file is UTF-8.
-    element("a", { download: `${name}.csv`, href: URL.createObjectURL(new Blob(["\ufeff", text, "\n"], { type: "text/csv" })) }).click();
+    element("a", { download: `${`${data.name} ${name}`.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/-$/, "")}.csv`, href: URL.createObjectURL(new Blob(["\ufeff", text, "\n"], { type: "text/csv" })) }).click();
   };
   fill();
   place.replaceChildren(
-    element("div", { className: "wide" }, element("table", { className: "sortable" }, element("thead", {}, element("tr", {}, ...headings)), body)),
+    element("div", { className: "wide", tabIndex: 0 }, element("table", { className: "sortable" }, element("thead", {}, element("tr", {}, ...headings)), body)),
     element("button", { className: "download", onclick: save }, "Download as CSV"));
 }
 
 function plot(id, traces, layout) {
   const shared = { font: { family: "system-ui, sans-serif" }, margin: { t: 10, r: 10, b: 40, l: 10 }, dragmode: false, hovermode: "closest" };
-  byId(id).style.height = `${layout.height}px`;
+  const chart = byId(id), readout = chart.nextElementSibling;
+  chart.style.height = `${layout.height}px`;
   Plotly.react(id, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
+  const stops = traces.flatMap((trace, curveNumber) => trace.told.map((text, pointNumber) => ({ text, curveNumber, pointNumber })));
+  let at = -1;
+  readout.textContent = "";
+  chart.onkeydown = event => {
+    const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+    if (!step || !stops.length) return;
+    event.preventDefault();
+    at = Math.min(Math.max(at + step, 0), stops.length - 1);
+    readout.textContent = stops[at].text;
+    Plotly.Fx.hover(id, [stops[at]]);
+  };
 }
+
+// What hovering shows, and what the arrow keys read.
+const telling = told => ({ told, hoverinfo: "text", hovertext: told.map(plain) });
 
 const bars = (rows, name) => ({
   array: rows.map(row => row[`${name}_high`] - row[name]),
@@ -81,8 +96,8 @@ function showLeaderboard() {
     return {
       name: board.protocol, mode: "markers", x: rows.map(row => row.mean), error_x: { ...bars(rows, "mean"), color: look.colour },
       y: rows.map(row => order.indexOf(row.agent) + 0.25 * (k - (boards.length - 1) / 2)),
-      marker: { size: 8, color: look.colour, symbol: look.symbol }, hoverinfo: "text",
-      hovertext: rows.map(row => `${plain(row.agent)}, ${board.protocol}: ${row.mean?.toFixed(1)}`),
+      marker: { size: 8, color: look.colour, symbol: look.symbol },
+      ...telling(rows.map(row => `${row.agent}, ${board.protocol}: ${row.mean?.toFixed(1)}`)),
     };
   });
   plot("means", traces, {
@@ -95,12 +110,12 @@ function showLeaderboard() {
     const shown = ["mean", "rank", "95% interval"], tables = boards.map(board => chosen(board.shown));
     const columns = shown.flatMap(name => boards.map(board => `${name}, ${board.protocol}`));
     const rows = order.map(agent => [agent, ...shown.flatMap(name => tables.map(table => table.find(row => row.agent === agent)?.[name]))]);
-    showTable(byId("board"), "protocols", ["agent", ...columns], rows);
+    showTable(byId("board"), `protocols ${byId("group").value}`, ["agent", ...columns], rows);
   } else {
     // The score comes straight after the name, so that a phone shows it.
     const all = boards[0]?.shown.columns ?? [], last = ["kind", "class"];
     const columns = distinct(["agent", "mean", ...all.filter(name => !last.includes(name)), ...last]).filter(name => all.includes(name));
-    showTable(byId("board"), "leaderboard", columns, boards.flatMap(board => chosen(board.shown)).map(row => columns.map(name => row[name])));
+    showTable(byId("board"), `leaderboard ${byId("group").value} ${boards[0]?.protocol ?? ""}`, columns, boards.flatMap(board => chosen(board.shown)).map(row => columns.map(name => row[name])));
   }
 }
 
@@ -115,24 +130,28 @@ function showCurves() {
   const levels = distinct(all.map(point => point.level)).sort((a, b) => (isKind ? breadth(a) - breadth(b) : a - b));
   const pairs = ticked("agents").flatMap(agent => ticked("protocols").map(protocol => [agent, protocol]));
   const drawn = pairs.map(([agent, protocol]) => all.filter(point => point.agent === agent && point.protocol === protocol)).filter(rows => rows.length);
+  const labelOf = ({ agent, protocol }) => (ticked("protocols").length > 1 ? `${agent}, ${protocol}` : agent);
   const traces = drawn.map((rows, k) => {
     rows.sort((a, b) => levels.indexOf(a.level) - levels.indexOf(b.level));
     const { agent, protocol } = rows[0], color = colours.get(agent), look = PROTOCOLS[protocol];
-    const label = plain(ticked("protocols").length > 1 ? `${agent}, ${protocol}` : agent);
+    const label = labelOf(rows[0]);
     // Behaviours are kinds, so their points can stand apart. Amounts stay exactly where they are.
     const place = row => (isKind ? levels.indexOf(row.level) + 0.7 * ((k + 0.5) / drawn.length - 0.5) : Number(row.level));
     return {
-      name: label, mode: isKind ? "markers" : "lines+markers", x: rows.map(place), y: rows.map(row => row[name]),
+      name: plain(label), mode: isKind ? "markers" : "lines+markers", x: rows.map(place), y: rows.map(row => row[name]),
       error_y: { ...bars(rows, name), color, thickness: 1 }, line: { color, dash: look.dash }, marker: { color, size: 8, symbol: markerOf(agent)[0] + look.filling },
-      hoverinfo: "text", hovertext: rows.map(row => `${label} at ${plain(row.level)}: ${row[name]?.toFixed(1)}`),
+      ...telling(rows.map(row => `${label} at ${row.level}: ${row[name]?.toFixed(1)}`)),
     };
   });
   const key = (...parts) => element("span", { className: "key" }, ...parts);
   const lines = ticked("protocols").length > 1 ? ticked("protocols").map(protocol => key(`${protocol}: ${PROTOCOLS[protocol].dash} lines`)) : [];
   byId("legend").replaceChildren(...distinct(drawn.map(rows => rows[0].agent)).map(agent =>
     key(element("span", { style: `color: ${colours.get(agent)}` }, markerOf(agent)[1]), " ", agent)), ...lines);
+  const table = drawn.map(rows => [labelOf(rows[0]), ...levels.map(level => rows.find(row => row.level === level)?.[name]?.toFixed(1))]);
+  showTable(byId("points"), `${name} ${byId("curve").value}`, ["agent", ...levels], table);
   plot("curves", traces, {
-    height: 420, showlegend: false,
+    // Points at one amount can hide each other, so hovering lists them all.
+    height: 420, showlegend: false, hovermode: isKind ? "closest" : "x unified",
     xaxis: { title: { text: data.axes[sweep] }, type: isSize ? "log" : "linear", zeroline: false, automargin: true, tickvals: isKind ? [...levels.keys()] : levels.map(Number), ticktext: levels.map(plain) },
     yaxis: { title: { text: byId("statistic").selectedOptions[0].text }, automargin: true },
   });
@@ -159,7 +178,13 @@ byId("curve").append(...distinct(points.toSorted(bySize).map(curveName)).map(nam
 byId("against-data").hidden = !points.length;
 for (const part of document.querySelectorAll("[data-table]")) {
   const name = part.dataset.table, table = data.tables[name];
-  showTable(part.lastElementChild, name, table.columns, table.data);
+  // A row's name comes first, where it stays in view.
+  const first = Math.max(table.columns.indexOf("agent"), 0), moved = row => [row[first], ...row.toSpliced(first, 1)];
+  showTable(part.lastElementChild, name, moved(table.columns), table.data.map(moved));
+}
+// Under its map, where the list covers nothing.
+for (const square of document.querySelectorAll(".regime")) {
+  square.onfocus = () => square.closest(".map").lastElementChild.replaceChildren(square.querySelector("template").content.cloneNode(true));
 }
 await loadPlotly();
 document.addEventListener("change", show);

@@ -49,6 +49,7 @@ def _claims(audit: pd.DataFrame) -> Iterator[Claim]:
 STUDY = Study(
     parts=("iql", "td3bc"),
     measure=_measure,
+    trains_networks=True,
     names=["task", "agent"],
     numbers=["value_estimate", "audited_value"],
     audit_claims=_claims,

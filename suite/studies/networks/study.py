@@ -77,6 +77,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
 STUDY = Study(
     parts=_AGENTS,
     measure=_measure,
+    trains_networks=True,
     names=["agent"],
     places=["rarity"],
     numbers=["points_lost", "value_estimate", "audited_value", "uniform_concentrability"],

@@ -95,9 +95,9 @@ def test_agents_that_trade_wins_are_tied_and_few_seeds_are_shown(reported):
     assert reported(runs("a", range(10)))["seed_means"].isna().all()
 
 
-def test_a_seed_that_one_task_lacks_has_no_pooled_mean(reported):
+def test_no_seed_is_shown_where_one_task_lacks_some(reported):
     rows = [runs(a, [90, 80, 70]) + runs(a, [10, 0], task="hard") for a in "ab"]
-    assert reported(rows[0] + rows[1])["seed_means"][0] == "[50.0, 40.0]"
+    assert reported(rows[0] + rows[1])["seed_means"].isna()[0]
 
 
 def test_improvement_is_paired_by_seed(reported):

@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from selenium import webdriver
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from cases import ROOT
@@ -81,15 +81,20 @@ def column(page, k, table="#board"):
 
 
 def test_it_opens_with_the_finding_and_the_map_and_names_stay_text(page):
-    assert "pevi has the highest mean score, 80.0" in find(page, "h1 + p")[0].text
-    assert [cell.text for cell in find(page, ".regime b")] == ["pointwise bonus"] * 16
+    finding = find(page, "h1 + p")[0].text
+    assert "Over 2 tasks (all), pevi has the highest mean score, 80.0 (95% interval" in finding
+    assert "It leads the next, bcp, by 20.0 (95% interval 20.0 to 20.0)" in finding
+    pooled = find(page, "body > .map .regime")
+    assert [cell.text.split()[:6] for cell in pooled] == [
+        ["pevi", "80", "0", "bcp", "60", "−20.0"]
+    ] * 8
     assert column(page, 1) == list(MEANS)
     assert ODD in [label.text for label in find(page, "#means .ytick")]
     assert find(page, "img[src=x]") == []
     defined = {term.text for term in find(page, "dt")}
     assert {
-        *MEANS,
-        *(h.get_attribute("textContent") for h in find(page, ".sortable th")),
+        *(*MEANS, "easy", "hard", "expert", "random"),
+        *(h.get_attribute("textContent") for h in find(page, ":not(#points) > .wide .sortable th")),
     } <= defined
 
 
@@ -108,27 +113,52 @@ def test_the_reader_picks_agents_tasks_and_protocols(page):
 
 
 def test_hovering_shows_a_value(page):
-    ActionChains(page).move_to_element(find(page, ".regime")[0]).perform()
-    assert "50.0 bcp" in find(page, ".regime ul")[0].text
     page.execute_script("means.scrollIntoView()")
     ActionChains(page).move_to_element(find(page, "#means .point")[1]).perform()
     hover = WebDriverWait(page, 30).until(lambda _: find(page, "#means .hovertext"))
     assert hover[0].text == "bcp, default: 60.0"
 
 
+def test_a_chosen_square_lists_its_agents_below_the_map(page):
+    (square := find(page, ".regime")[0]).click()
+    lines = find(page, ".standings li")
+    assert [line.text.strip() for line in lines[:2]] == ["pevi 80.0 (0)", "bcp 60.0 (−20.0)"]
+    assert lines[0].rect["y"] > square.rect["y"] + square.rect["height"]
+
+
+def test_the_keyboard_reads_a_chart_and_a_table_has_every_point(page):
+    find(page, "#means")[0].send_keys(Keys.ARROW_RIGHT * 2)
+    assert find(page, "#means + .readout")[0].text == "bcp, default: 60.0"
+    find(page, "#curves")[0].send_keys(Keys.ARROW_RIGHT * 3 + Keys.ARROW_LEFT)
+    assert find(page, "#curves + .readout")[0].text == "bcp at 100: 50.0"
+    assert column(page, 3, "#points") == ["50.0", "80.0", "20.0"]
+
+
 def test_a_table_is_downloaded_as_it_is_sorted(page, folder):
     find(page, "#board th")[1].click()
     find(page, "#board .download")[0].click()
-    WebDriverWait(page, 30).until(lambda _: (folder / "saved" / "leaderboard.csv").exists())
-    saved = pd.read_csv(folder / "saved" / "leaderboard.csv")
+    path = folder / "saved" / "results-leaderboard-all-default.csv"
+    WebDriverWait(page, 30).until(lambda _: path.exists())
+    saved = pd.read_csv(path)
     assert saved[["agent", "mean"]].to_numpy().tolist() == [[ODD, 20], ["bcp", 60], ["pevi", 80]]
 
 
 def test_a_phone_shows_the_scores_and_the_whole_map(browser, folder):
     visit(browser, folder, width=375)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
-    for part in find(browser, ".regime, #board td:nth-child(2), .chart svg.main-svg"):
+    for part in find(browser, "body > .map .regime, #board td:nth-child(2), .chart svg.main-svg"):
         assert part.rect["x"] + part.rect["width"] <= 375
+    browser.execute_script("board.firstElementChild.scrollLeft = 1000")
+    assert find(browser, "#board td")[1].rect["x"] < 0 <= find(browser, "#board td")[0].rect["x"]
+
+
+def test_a_sites_index_leads_to_each_page(browser, folder, call, tmp_path):
+    assert call("report", folder, "--site", "site")[0] == 0
+    browser.get((tmp_path / "site").rename(tmp_path / "moved").joinpath("index.html").as_uri())
+    assert "pevi has the highest mean" in find(browser, "h2 + p")[0].text
+    find(browser, "h2 a")[0].click()
+    WebDriverWait(browser, 120).until(lambda _: find(browser, "[data-ready]"))
+    assert column(browser, 1) == list(MEANS)
 
 
 def test_each_claim_stands_beside_its_figure_and_verdicts_sort(browser, tmp_path):

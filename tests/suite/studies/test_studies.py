@@ -121,7 +121,6 @@ def test_a_slope_is_that_of_the_power():
 def test_a_verdict_needs_the_whole_interval(interval, at_most, at_least):
     verdicts = [Claim("", side, -0.5, (0, *interval)).verdict for side in ("at most", "at least")]
     assert verdicts == [at_most, at_least]
-    assert Claim("", "at most", -0.5, (0, *interval), refutable=False).verdict != "fails"
 
 
 def test_the_committed_claims_follow_from_the_committed_tables():

@@ -1,0 +1,1 @@
+"""Checking a results folder, which may come from anyone."""

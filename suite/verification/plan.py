@@ -1,0 +1,113 @@
+"""What a folder should hold, by its manifest or, for a submission, by the benchmark."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ...envs.coverage.levels import Level, checked_level
+from ...envs.errors import InputError, explain
+from ...envs.tasks.registry import plain_name
+from ...envs.types import Count, Index
+from ..config.experiment import MAX_RUNS, TaskEntry
+from ..config.experiment_file import experiment_from
+from ..storage.benchmark import PUBLISHED, benchmark_of, one_benchmark
+from ..storage.results import MANIFEST, read_manifest
+from ..storage.submission import read_submission
+
+#: A task with one of these keys runs code, or reads files, that the folder's author chose.
+_OWN_KEYS = {"file", "data", "env", "arrays"}
+
+
+class PlannedAgent(BaseModel):
+    label: str
+    tasks: list[str] | None = None
+
+
+class PlannedTask(BaseModel):
+    """Any other key is from the task's table."""
+
+    model_config = ConfigDict(extra="allow")
+
+    label: str
+    seeds: Count
+    groups: list[str] = []
+    levels: list[dict[str, Any]]
+
+    def exact_levels(self) -> list[Level]:
+        return [
+            checked_level(self.label, own.pop("size", 0), own.pop("behavior", ""), own)
+            for own in map(dict, self.levels)
+        ]
+
+    def built_in(self) -> TaskEntry | None:
+        """The task, unless it is its author's own."""
+        table = {"label": self.label, **(self.model_extra or {})}
+        try:
+            plain_name(str(table.get("name")))
+        except InputError:
+            return None
+        if table.keys() & _OWN_KEYS:
+            return None
+        (entry,) = experiment_from({"agents": "bc", "tasks": table}, Path("manifest")).tasks
+        return replace(entry, levels=tuple(self.exact_levels()), groups=tuple(self.groups))
+
+
+class Part(BaseModel):
+    """What one command was asked to run. A merged folder has several."""
+
+    first_seed: Index
+    seeds: Count
+    beside: str | None = None
+    time_limit: float | None = None
+    agents: list[PlannedAgent]
+    tasks: list[PlannedTask]
+
+    def seeds_of(self, task: PlannedTask) -> range:
+        return range(self.first_seed, self.first_seed + task.seeds)
+
+
+@dataclass(frozen=True)
+class Plan:
+    parts: list[Part]
+    #: The whole of today's benchmark, if the folder says that it is of that.
+    benchmark: Part | None
+
+    @property
+    def tasks(self) -> dict[str, PlannedTask]:
+        """Each with the levels of all the parts."""
+        joined: dict[str, PlannedTask] = {}
+        for task in (task for part in self.parts for task in part.tasks):
+            levels = joined[task.label].levels if task.label in joined else []
+            joined[task.label] = task.model_copy(update={"levels": levels + task.levels})
+        return joined
+
+
+def plan_of(folder: Path) -> Plan:
+    if not (manifest := read_manifest(folder)):
+        raise InputError(f"{folder} has no {MANIFEST}, which says what it should hold")
+    stated, published = manifest.get("experiment", {}), read_manifest(PUBLISHED)["experiment"]
+    whole = Part.model_validate(published)
+    if submission := read_submission(folder):
+        one_benchmark({folder: stated, "this release": published})
+        tasks = [task for task in whole.tasks if submission.track in ("all", *task.groups)]
+        entered = {"agents": [PlannedAgent(label=submission.agent)], "tasks": tasks}
+        return Plan([whole.model_copy(update=entered)], None)
+    try:
+        parts = list(_parts(manifest))
+    except ValidationError as error:
+        raise explain(error, f"{folder / MANIFEST}: experiment", Part.model_fields) from error
+    if sum(task.seeds * len(task.levels) for part in parts for task in part.tasks) > MAX_RUNS:
+        raise InputError(f"{folder / MANIFEST} has more than {MAX_RUNS:,} cells")
+    return Plan(parts, whole if benchmark_of(stated) == benchmark_of(published) else None)
+
+
+def _parts(manifest: Mapping[str, Any]) -> Iterator[Part]:
+    experiment = manifest.get("experiment", {})
+    if "first_seed" in experiment or not manifest.get("merged"):
+        yield Part.model_validate(experiment)
+    else:
+        for merged in manifest["merged"]:
+            yield from _parts(merged)

@@ -1,0 +1,131 @@
+"""Submissions: making one, checking it, and ranking it. The committed ones are all verified."""
+
+import gzip
+import hashlib
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from cases import ROOT
+from pessibench.envs.errors import InputError
+from pessibench.suite.commands import submitting
+from pessibench.suite.commands.ranking import with_submissions
+from pessibench.suite.config.experiment_file import experiment_from, load_experiment
+from pessibench.suite.storage.benchmark import PUBLISHED
+from pessibench.suite.storage.results import read_manifest, read_runs
+
+SUBMISSIONS = sorted(path for path in (ROOT / "submissions").iterdir() if path.is_dir())
+EXAMPLE = ROOT / "submissions" / "count-penalty"
+BUDGET = ("--settings-tried", 1, "--tuned-on", "nothing")
+#: A digest of each version's cells and their data.
+VERSIONS = {"core-2": "51ec5f7993baf8b3"}
+
+
+@pytest.mark.parametrize("folder", SUBMISSIONS, ids=lambda folder: folder.name)
+def test_a_committed_submission_is_small_and_verifies(call, folder):
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 1_000_000
+    assert read_manifest(folder)["submission"]["agent"] == folder.name
+    status, out, err = call("verify", folder, "--run-code")
+    assert status == 0, out + err
+
+
+def test_the_published_runs_are_of_todays_benchmark_whose_cells_are_pinned():
+    today, published = load_experiment("core").resolved(), read_manifest(PUBLISHED)["experiment"]
+    for key in ("benchmark", "first_seed", "tasks"):
+        assert json.loads(json.dumps(today[key])) == published[key]
+    cells = read_runs(PUBLISHED, whole=True)[["task", "size", "behavior", "seed", "data_hash"]]
+    digest = hashlib.sha256(
+        cells.drop_duplicates().to_csv(index=False, lineterminator=";").encode()
+    )
+    assert digest.hexdigest()[:16] == VERSIONS[today["benchmark"]]
+
+
+def test_they_are_the_committed_ones():
+    if not (committed := ROOT / "results" / "core" / "runs.csv.gz").exists():
+        pytest.skip("make bench has replaced them")
+    assert committed.read_bytes() == (PUBLISHED / committed.name).read_bytes()
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """On one of the benchmark's tasks."""
+
+    def narrowed(*arguments):
+        return experiment_from(*arguments).narrowed(seeds=3, agents=None, tasks=["inventory"])
+
+    monkeypatch.setattr(submitting, "experiment_from", narrowed)
+
+
+@pytest.mark.usefixtures("briefly")
+def test_submit_ranks_a_method_and_packs_only_what_it_imports(call, tmp_path):
+    source = (ROOT / "examples" / "count_penalty.py").read_text("utf-8")
+    (tmp_path / "mine.py").write_text(source + "\nimport my_helper\n", "utf-8")
+    for name in ("my_helper.py", "private.py"):
+        (tmp_path / name).write_text("")
+    command = "submit", "mine.py", *BUDGET, "--set", "penalty=0.3", "--workers", 0
+    status, out, err = call(*command)
+    assert status == 0, err
+    folder = tmp_path / "submissions" / "count-penalty"
+    assert {path.name for path in folder.glob("[!.]*")} == {
+        *("mine.py", "my_helper.py", "experiment.toml"),
+        *("manifest.json", "runs.csv.gz", "timings.csv.gz"),
+    }
+    own = read_runs(folder, whole=True)
+    assert (len(own), set(own["params"])) == (45, {'{"penalty": 0.3}'})
+    pevi = read_runs(PUBLISHED).query("agent == 'pevi' and task == 'inventory' and seed < 103")
+    told = next(line for line in out.splitlines()[::-1] if line.split()[:1] == ["pevi"])
+    lead, low, high = map(float, told.split()[1:])
+    assert low < lead < high
+    assert lead == pytest.approx(own["score"].mean() - pevi["score"].mean(), abs=0.05)
+    with pytest.raises(InputError, match="has no runs on"):  # its own manifest is not believed
+        with_submissions([folder])
+
+
+@pytest.mark.parametrize(
+    ("setting", "told"),
+    [
+        ("penalty", "as a line of TOML"),
+        ("penalty=1\n[[tasks]]", "as a line of TOML"),
+        ('tasks="inventory"', "no setting of the method"),
+        ("grid=true", "no grid"),
+        ("penality=1", "penalty"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_any_work(call, tmp_path, setting, told):
+    file = ROOT / "examples" / "count_penalty.py"
+    status, _, err = call("submit", file, *BUDGET, "--set", setting)
+    assert (status, told in err, [*tmp_path.iterdir()]) == (2, True, [])
+
+
+def test_a_submission_is_marked_and_described_among_the_published_runs():
+    runs, described = with_submissions([EXAMPLE])
+    assert set(runs["agent"]) - set(read_runs(PUBLISHED)["agent"]) == {"count-penalty (submitted)"}
+    assert "Settings tried: " in described["count-penalty (submitted)"]
+
+
+def test_a_seed_dropped_from_both_the_runs_and_the_manifest_is_missed(call, tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "copy")
+    runs = pd.read_csv(folder / "runs.csv.gz", dtype=str, keep_default_na=False)
+    text = runs.query("seed != '119'").to_csv(index=False)
+    (folder / "runs.csv.gz").write_bytes(gzip.compress(text.encode()))
+    manifest = folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"seeds": 20', '"seeds": 19'))
+    status, _, err = call("leaderboard", folder)
+    assert (status, "15 of its runs are missing" in err) == (2, True)
+
+
+def test_versions_of_a_benchmark_are_never_ranked_together(call, tmp_path):
+    old = shutil.copytree(EXAMPLE, tmp_path / "old")
+    (old / "manifest.json").write_text(
+        (old / "manifest.json").read_text().replace("core-2", "core-1")
+    )
+    (tmp_path / "mine.toml").write_text('extends = "core"\nbeside = "old"\nagents = "pevi"')
+    for command in (
+        ("leaderboard", old),
+        ("merge", old, EXAMPLE, "--out", "x"),
+        ("run", "mine.toml"),
+    ):
+        status, _, err = call(*command)
+        assert (status, "is of core-1" in err) == (2, True), command
