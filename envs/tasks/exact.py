@@ -202,7 +202,9 @@ class ExactTask(Task):
             return uniform + (best - uniform) * score / 100 - reached
 
         enough = bisect_left(range(states), 0.0, lo=1, key=shortfall)
-        return with_flaws(min(enough - 1, enough, key=lambda count: abs(shortfall(count))))
+        # A harmless last flaw ties, and rounding must not decide that on each CPU anew.
+        closer = abs(shortfall(enough)) < abs(shortfall(enough - 1)) * (1 - 1e-9)
+        return with_flaws(enough - 1 + closer)
 
     def _stitch_pieces(self) -> list[Array]:
         """Policies that each mend a third of one poor policy's mistakes.

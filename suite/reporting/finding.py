@@ -69,8 +69,13 @@ def _how_surely(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
     sentences = []
     for pair in pairs[two & here].to_dict("records"):
         sign = 1 if pair["agent"] == best["agent"] else -1
-        ends = sorted(sign * pair[f"difference_{end}"] for end in ("low", "high"))
-        lead = f"{abs(pair['difference']):.1f}{_interval(*ends)}"
+        wide, narrow = (
+            sorted(sign * pair[f"{name}_{end}"] for end in ("low", "high"))
+            for name in ("difference", "these_tasks")
+        )
+        lead = f"{abs(pair['difference']):.1f}{_interval(*wide)}"
+        if wide != narrow and pd.notna(narrow[0]):  # the tasks are families
+            lead = lead[:-1] + " on new tasks, and {:z.1f} to {:z.1f} on these)".format(*narrow)
         sentences.append(f"It leads the next, {second['agent']}, by {lead}.")
     place = "is first" if best["rank_to"] == 1 else f"could rank from 1 to {best['rank_to']}"
     return [*sentences, f"Allowing for chance in all the comparisons, it {place} of {len(rows)}."]

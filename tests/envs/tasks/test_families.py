@@ -1,12 +1,14 @@
 """Other people's tasks have their published values, and every family has sound instances."""
 
 import inspect
+from itertools import count
 
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from pessibench.envs import InputError, make_task
+from pessibench.envs.tasks.exact import ExactTask
 from pessibench.envs.tasks.registry import TASKS
 
 FAMILIES = [n for n, (make, _) in TASKS.items() if "instance" in inspect.signature(make).parameters]
@@ -100,3 +102,14 @@ def test_a_block_mdps_values_are_linear_in_its_features_and_a_smooth_walks_nearl
 def test_a_gridworld_takes_a_layout_or_an_instance():
     with pytest.raises(InputError, match="not both"):
         make_task("gridworld", layout=["SG"], instance=1)
+
+
+def test_rounding_does_not_choose_the_medium_behaviour(monkeypatch):
+    """In this instance the last flaw changes no return, so two counts of flaws tie."""
+    hashes, exact = set(), ExactTask._return
+    for sign in (-1, 1):
+        noise = (sign * 1e-12 * k for k in count())
+        monkeypatch.setattr(ExactTask, "_return", lambda *a, n=noise: exact(*a) + next(n))
+        task = make_task("inventory", capacity=10, instance=116)
+        hashes.add(task.dataset(size=240, behavior="medium").content_hash)
+    assert len(hashes) == 1

@@ -35,7 +35,11 @@ def test_the_leaderboard_and_figures_come_from_runs_csv_alone(tmp_path):
         ["a", "strong", 15, 8],
     ]
     assert (board["ci_low"] < board["iqm"]).all()
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"score_vs_size", "profiles", "regimes"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "score_vs_size",
+        "profiles",
+        "regimes",
+    }
 
 
 def test_redrawing_gives_the_same_figures_and_writes_nothing_else(tmp_path):
