@@ -5,7 +5,7 @@ PEER := build/jax-corl
 # In a clone of https://github.com/nissymori/JAX-CORL.
 JAX_CORL ?= ../JAX-CORL/algos
 
-.PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures docs
+.PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures site docs
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -41,6 +41,10 @@ lint: $(INSTALLED) ## Check all code with ruff, and the source's types with mypy
 
 figures: $(INSTALLED) ## Rebuild every table, figure and page in results/ from the runs
 	$(BIN)/pessibench report $(dir $(wildcard results/*/manifest.json))
+
+site: $(INSTALLED) ## Write the leaderboard, with its submissions, and the main results as a static site, into build/site
+	$(BIN)/pessibench leaderboard $(wildcard submissions/*/) --out build/leaderboard
+	$(BIN)/pessibench report build/leaderboard $(addprefix results/,networks control tuning sweeps paper) --site build/site
 
 docs: $(INSTALLED) ## Rewrite the manual's tables, from results/ and the agents' classes
 	$(BIN)/python scripts/doc_tables.py

@@ -6,7 +6,7 @@ Usage: python scripts/doc_tables.py
 import re
 from collections.abc import Iterable
 from functools import cache
-from operator import attrgetter
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -16,12 +16,16 @@ from pessibench.algorithms.agent import Agent, supported_kinds
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import default_of
 from pessibench.envs.spaces import Kind
+from pessibench.suite.analysis.gains import leads_of
 from pessibench.suite.analysis.kinds import in_order
 from pessibench.suite.analysis.scores import CELL, scored, summarise
 from pessibench.suite.analysis.statistics import mean, with_interval
+from pessibench.suite.commands.ranking import MARK, with_submissions
 from pessibench.suite.config.experiment_file import load_experiment
+from pessibench.suite.reporting.documents import templates
 from pessibench.suite.storage.results import read_runs
 from pessibench.suite.storage.study_tables import read_studies
+from pessibench.suite.storage.submission import read_submission
 from pessibench.suite.study import study_named
 
 ROOT = Path(__file__).parents[1]
@@ -216,7 +220,7 @@ def control_defaults() -> pd.DataFrame:
     means, columns = runs.groupby(["method", "setting"])["score"].mean(), {}
     for name, method in sorted(AGENTS.items()):
         if name in means and method.pessimism:
-            setting, grid = attrgetter("parameter", "grid")(method.pessimism.on("control"))
+            setting, grid = (own := method.pessimism.on("control")).parameter, own.grid
             scores = {x: round(means[name, f"{setting}={x:g}"]) for x in grid[1:-1]}
             default = scores[default_of(method, setting, "control")]
             columns[f"`{name}`"] = default, max(scores.values()), min(scores.values())
@@ -258,6 +262,30 @@ def speed() -> pd.DataFrame:
     return shown.rename(columns=names).reset_index()
 
 
+def submissions() -> pd.DataFrame:
+    folders = sorted(path.parent for path in ROOT.glob("submissions/*/manifest.json"))
+    runs, rows = scored(with_submissions(folders)[0]), []
+    for stated, track in product(
+        filter(None, map(read_submission, folders)), ("tables", "features")
+    ):
+        own = runs[runs["task"].isin([task.label for task in CORE.tasks if track in task.groups])]
+        label = stated.agent + MARK
+        if len(leads := leads_of(label, own)):
+            rival, *lead = leads[~leads["rival"].str.endswith(MARK)].iloc[0]
+            level = own[own["agent"] == label].groupby("task")["result"].mean().mean()
+            budget = templates().filters["markdown"](" ".join(stated.tuned_on.split()))
+            rows.append(
+                (
+                    stated.agent,
+                    track,
+                    level,
+                    f"{interval(lead)} over `{rival}`",
+                    f"{stated.settings_tried}, on {budget}",
+                )
+            )
+    return pd.DataFrame(rows, columns=["agent", "track", "mean", "lead", "settings tried"])
+
+
 def verdicts() -> pd.DataFrame:
     claims = pd.read_csv(RESULTS / "paper" / "claims.csv")
     return claims["verdict"].value_counts().to_frame().T
@@ -286,6 +314,7 @@ TABLES = {
     "methods": methods,
     "speed": speed,
     "verdicts": verdicts,
+    "submissions": submissions,
 }
 
 

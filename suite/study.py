@@ -15,6 +15,7 @@ _STUDIES = Path(__file__).with_name("studies")
 EXPERIMENT_FILE = "experiment.toml"
 #: The share of estimates that must be below the truth, for them to count as lower bounds.
 VALIDITY = 0.9
+_ROUNDING = 1e-12
 Row = dict[str, Any]
 #: An estimate, and the ends of its 95% interval.
 Measured = tuple[float, float, float]
@@ -31,7 +32,7 @@ class Claim(NamedTuple):
     @property
     def verdict(self) -> str:
         low, high = self.measured[1:]
-        under, over = high <= self.bound, low >= self.bound
+        under, over = high <= self.bound + _ROUNDING, low >= self.bound - _ROUNDING
         holds, fails = (under, over) if self.side == "at most" else (over, under)
         return "holds" if holds else "fails" if fails else "undecided"
 

@@ -12,7 +12,12 @@ import pytest
 from cases import ROOT
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 #: Added to the commands that take minutes, to do the same with less.
 BRIEFLY = {
     "run": ["--workers", "0", "--seeds", "1"],
@@ -33,6 +38,11 @@ def test_the_readmes_commands_run(call, tmp_path):
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True)
         elif program == "python":
             subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
+        elif arguments[0] in (
+            "submit",
+            "verify",
+        ):  # they take minutes, and test_submitting has them
+            assert call(*arguments, "--help")[0] == 0
         else:
             assert program == "pessibench"
             status, _, err = call(*arguments, *BRIEFLY.get(arguments[0], []))

@@ -102,8 +102,9 @@ def pooled_map(
     sizes = sorted(set(rows["size"]))
     rows = rows.assign(size=rows.groupby("task")["size"].rank("dense").astype(int) - 1)
     means = rows.pivot_table("mean", ["behavior", "size", "task"], "agent")
-    if means.isna().any(axis=None) or len(means) != len(tasks) * len(
-        means.index.droplevel(2).unique()
+    if (
+        means.isna().any(axis=None)
+        or (means.groupby(["behavior", "size"]).size() < len(tasks)).any()
     ):
         return None
     count, kinds = rows["size"].max() + 1, dict(zip(rows["agent"], rows["kind"], strict=True))
@@ -118,7 +119,14 @@ def pooled_map(
         tied = (
             Differences.of([table.to_numpy()]).could_be_best() & ever_tied.loc[table.index[0][:2]]
         )
-        standings = map(Standing, table.columns.map(kinds), table, table.mean(), regrets, tied)
+        standings = map(
+            Standing,
+            map(kinds.__getitem__, table.columns),
+            table.columns,
+            table.mean(),
+            regrets,
+            tied,
+        )
         pooled.regimes[table.index[0][:2]] = sorted(standings, key=lambda own: own.regret)
     return pooled if is_worth_a_map([pooled]) else None
 

@@ -60,28 +60,24 @@ def summarise(
     """A statistic of each run's `result`, or of its entry in `values`, with its interval."""
     numbers = np.asarray(runs["result"] if values is None else values, dtype=float)
     over_tasks = runs["task"].nunique() > 1 and are_families(runs)
-    return _summary(statistic, numbers, *(runs[name].to_numpy() for name in CELL), over_tasks)
+    return _summary(statistic, numbers, [runs[name].to_numpy() for name in CELL], over_tasks)
 
 
 def summarise_each(
     statistic: Statistic, runs: pd.DataFrame, by: list[str]
 ) -> dict[Any, tuple[Any, Any, Any, int]]:
     """`summarise`, and the number of runs, for each group within one task. It is far quicker."""
-    columns = [runs["result"].to_numpy(float), *(runs[name].to_numpy() for name in CELL)]
+    numbers, cells = runs["result"].to_numpy(float), [runs[name].to_numpy() for name in CELL]
     return {
-        key: (*_summary(statistic, *(column[rows] for column in columns)), len(rows))
+        key: (*_summary(statistic, numbers[rows], [own[rows] for own in cells]), len(rows))
         for key, rows in runs.groupby(by).indices.items()
     }
 
 
 def _summary(
-    statistic: Statistic,
-    numbers: Array,
-    tasks: Array,
-    levels: Array,
-    seeds: Array,
-    over_tasks: bool = False,
+    statistic: Statistic, numbers: Array, cells: list[Array], over_tasks: bool = False
 ) -> tuple[Any, Any, Any]:
+    tasks, levels, seeds = cells
     strata = []
     for task in sorted(set(tasks)):
         own = tasks == task

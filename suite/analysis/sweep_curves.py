@@ -84,9 +84,8 @@ def cvar_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         found = summarise_each(tails_of, runs, ["task", "level", "agent"]) if curves else {}
         for curve in curves:
             about = protocol, curve.task, curve.sweep, curve.held
-            for (agent, at), level in (
-                curve.runs.groupby(["agent", curve.sweep])["level"].first().items()
-            ):
+            points = curve.runs[["agent", curve.sweep, "level"]].drop_duplicates()
+            for agent, at, level in sorted(points.itertuples(index=False)):
                 *summary, count = found[about[1], level, agent]
                 shown = at if isinstance(at, str) else f"{at:.8g}"
                 rows.append((*about, agent, shown, *np.array(summary).T.ravel(), count))

@@ -105,7 +105,8 @@ def _claims_by_figure(claims: pd.DataFrame, pictures: Mapping[str, bytes]) -> di
 
 
 def _first_paragraph(documented: object) -> str:
-    return " ".join(((documented and inspect.getdoc(documented)) or "").split("\n\n")[0].split())
+    text = inspect.getdoc(documented) if documented else None
+    return " ".join((text or "").split("\n\n")[0].split())
 
 
 def _agents(runs: pd.DataFrame, submissions: Mapping[str, str]) -> dict[str, str]:

@@ -69,7 +69,7 @@ def _runs_on(agent: PlannedAgent, task: PlannedTask, entry: TaskEntry | None) ->
     names = {task.label, (task.model_extra or {}).get("name"), *task.groups}
     if agent.tasks is None or names & set(agent.tasks):
         return True
-    return entry and entry.is_among(agent.tasks)
+    return entry.is_among(agent.tasks) if entry else None
 
 
 def _cells(part: Part, task: PlannedTask, runs: pd.DataFrame) -> set[_Cell]:

@@ -111,7 +111,7 @@ def study_disagreements(
     """Measures one part again, on one seed."""
     if missing := set(seeds) - set(stated["seed"]):
         yield f"the study {name} lacks seed {min(missing)}"
-    part, seed = study.parts[rng.integers(len(study.parts))], int(rng.choice(seeds))
+    part, seed = study.parts[int(rng.integers(len(study.parts)))], int(rng.choice(seeds))
     with job_conditions():
         rows = pd.DataFrame(study.measure(part, range(seed, seed + 1)))
     joined = rows.merge(stated, "left", study.key, suffixes=("", " stated"))

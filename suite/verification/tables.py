@@ -46,7 +46,7 @@ def _wrong_entries(name: str, stated_text: str, text: str, has_timings: bool) ->
             yield f"{name} lacks the column {column}"
             continue
         told, true = stated[column].to_numpy(), given[column].to_numpy()
-        numbers = (pd.to_numeric(own, errors="coerce").astype(float) for own in (told, true))
-        close = np.isclose(*numbers, rtol=_DIGITS_KEPT, atol=_DIGITS_KEPT)
+        a, b = (pd.to_numeric(own, errors="coerce").astype(float) for own in (told, true))
+        close = np.isclose(a, b, rtol=_DIGITS_KEPT, atol=_DIGITS_KEPT)
         for row in np.flatnonzero((told != true) & ~close)[:1]:
             yield f"{name}, line {row + 2}: {column} is {told[row]}, but the runs give {true[row]}"
