@@ -29,6 +29,8 @@ def inconsistencies(
     yield from _wrong_cells(runs, plan, entries)
     yield from _changing_settings(runs)
     yield from _scores_off_scale(runs)
+    if plan.is_submission:
+        yield from _unfair_entry(runs)
 
 
 def _other_tasks(plan: Plan) -> Iterator[str]:
@@ -95,6 +97,14 @@ def _changing_settings(runs: pd.DataFrame) -> Iterator[str]:
     changed = kinds[kinds.duplicated(["task", "agent", "setting"])].drop_duplicates("agent")
     for run in changed.to_dict("records"):
         yield f"{run_name(run)}: its method or params differ from its other runs' on that task"
+
+
+def _unfair_entry(runs: pd.DataFrame) -> Iterator[str]:
+    if len(runs.drop_duplicates(["method", "params", "setting"])) > 1:
+        yield "a submission has one setting for all cells, but this has several"
+    skips = (runs["status"] == "skipped").groupby(runs["task"]).nunique()
+    for task in skips.index[skips > 1]:
+        yield f"it skips only some cells of {task}, which every rival would then lose too"
 
 
 def _scores_off_scale(runs: pd.DataFrame) -> Iterator[str]:

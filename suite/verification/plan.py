@@ -74,6 +74,7 @@ class Plan:
     parts: list[Part]
     #: The whole of today's benchmark, if the folder says that it is of that.
     benchmark: Part | None
+    is_submission: bool = False
 
     @property
     def tasks(self) -> dict[str, PlannedTask]:
@@ -94,7 +95,7 @@ def plan_of(folder: Path) -> Plan:
         one_benchmark({folder: stated, "this release": published})
         tasks = [task for task in whole.tasks if submission.track in ("all", *task.groups)]
         entered = {"agents": [PlannedAgent(label=submission.agent)], "tasks": tasks}
-        return Plan([whole.model_copy(update=entered)], None)
+        return Plan([whole.model_copy(update=entered)], None, is_submission=True)
     try:
         parts = list(_parts(manifest))
     except ValidationError as error:

@@ -1,19 +1,22 @@
 """SAC-N and EDAC: SAC, made pessimistic by taking the least of many critics."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
 from ....envs.spaces import Kind
 from ....envs.types import Positive
-from ...agent import Pessimism
+from ...agent import Pessimism, Run
 from ...neural.learners.ensemble import EnsembleAgent, EnsembleSize, EnsembleState
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
+from ...scales import Default
 from ..baselines.sac import SoftActorCritic
+
+CRITICS = Default(finite=10, vectors=10, control=5)
 
 
 def gradient_similarity(gradients: Tensor) -> Tensor:
@@ -46,7 +49,7 @@ class SACN(EnsembleAgent):
     pessimism = Pessimism("critics", (2, 3, 5, 10, 20, 35, 50))
 
     #: N. More critics are more pessimistic, and two are `sac`.
-    critics: EnsembleSize = 10
+    critics: Annotated[EnsembleSize | None, CRITICS] = None
     #: EDAC's η, the weight of a penalty on critics whose slopes in the action agree.
     diversity: Positive | None = None
 
@@ -56,3 +59,9 @@ class SACN(EnsembleAgent):
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _SACN()
+
+    def settings_for(self, run: Run) -> dict[str, Any]:
+        return super().settings_for(run) | {"critics": self.actions_a_row(run.data)}
+
+    def actions_a_row(self, data: Dataset) -> int:
+        return int(CRITICS.resolve(self.critics, data))

@@ -1,6 +1,5 @@
 """Submissions: making one, checking it, and ranking it. The committed ones are all verified."""
 
-import gzip
 import hashlib
 import json
 import shutil
@@ -105,15 +104,26 @@ def test_a_submission_is_marked_and_described_among_the_published_runs():
     assert "Settings tried: " in described["count-penalty (submitted)"]
 
 
-def test_a_seed_dropped_from_both_the_runs_and_the_manifest_is_missed(call, tmp_path):
+UNFAIR = {
+    "15 of its runs are missing": lambda runs: runs.query("seed != '119'"),
+    "one setting for all cells": lambda runs: runs.assign(
+        params=runs["params"].mask(runs["task"] == "taxi", '{"penalty": 1}')
+    ),
+    "skips only some cells": lambda runs: runs.assign(
+        status=runs["status"].mask(runs["behavior"] == "random", "skipped")
+    ),
+}
+
+
+@pytest.mark.parametrize("told", UNFAIR)
+def test_an_unfair_entry_is_not_ranked_whatever_its_manifest_says(call, tmp_path, told):
     folder = shutil.copytree(EXAMPLE, tmp_path / "copy")
     runs = pd.read_csv(folder / "runs.csv.gz", dtype=str, keep_default_na=False)
-    text = runs.query("seed != '119'").to_csv(index=False)
-    (folder / "runs.csv.gz").write_bytes(gzip.compress(text.encode()))
+    UNFAIR[told](runs).to_csv(folder / "runs.csv.gz", index=False)
     manifest = folder / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"seeds": 20', '"seeds": 19'))
     status, _, err = call("leaderboard", folder)
-    assert (status, "15 of its runs are missing" in err) == (2, True)
+    assert (status, told in err) == (2, True)
 
 
 def test_versions_of_a_benchmark_are_never_ranked_together(call, tmp_path):
