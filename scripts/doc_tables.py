@@ -175,12 +175,11 @@ def calibration() -> pd.DataFrame:
 
 def control() -> pd.DataFrame:
     runs = scored(read_runs(RESULTS / "control"))
-    runs["body"] = runs["task"].str.removesuffix("-v1")
-    return (
-        runs.pivot_table("result", ["body", "behavior"], "agent")
-        .rename(columns="`{}`".format)
-        .reset_index()
-    )
+    runs["data"] = runs["task"].str.removesuffix("-v1") + " " + runs["behavior"]
+    means = runs.pivot_table("result", "agent", "data").round()
+    order = pd.DataFrame({"cells": means.count(axis=1), "mean": means.mean(axis=1)})
+    means = means.loc[order.sort_values(["cells", "mean"], ascending=False).index]
+    return means.map("{:.0f}".format, na_action="ignore").reset_index()
 
 
 def control_gains() -> pd.DataFrame:
@@ -196,22 +195,27 @@ def control_gains() -> pd.DataFrame:
     )
 
 
-def neural_bcp() -> pd.DataFrame:
-    """On the development cells: the mean score, and the mean error of the estimate."""
-    runs = read_runs(RESULTS / "control-defaults").query("method == 'bcp-neural' and setting != ''")
-    runs["`lam_scale`"] = runs["setting"].str.partition("=")[2].astype(float)
-    runs["estimate less truth"] = runs["value_estimate"] - runs["true_value"]
-    runs["error"] = runs["agent"].map({"bcp-neural": "squared", "bcp-neural minimax": "minimax"})
-    means = runs.groupby(["error", "`lam_scale`"])[["score", "estimate less truth"]].mean()
-    table = means.round().astype(int).stack().unstack("`lam_scale`").rename(columns="{:g}".format)
-    return table.rename_axis(["error", "at `lam_scale`"]).reset_index()
+def score_and_error(runs: pd.DataFrame, by: str) -> pd.DataFrame:
+    runs = runs.assign(**{"estimate less truth": runs["value_estimate"] - runs["true_value"]})
+    return runs.groupby(by)[["score", "estimate less truth"]].mean().round().astype(int)
 
 
-def bcp_and_atac() -> pd.DataFrame:
-    runs = read_runs(RESULTS / "neural-bcp").rename(columns={"agent": "pessimism, error"})
-    runs["estimate less truth"] = runs["value_estimate"] - runs["true_value"]
-    means = runs.groupby("pessimism, error")[["score", "estimate less truth"]].mean()
-    return means.drop("bc").round().astype(int).reset_index()
+def bcp_by_lambda() -> pd.DataFrame:
+    runs = read_runs(RESULTS / "control-defaults").query("method == 'bcp-neural'")
+    table = score_and_error(runs, "lam_scale").T.rename(columns="{:g}".format)
+    return table.rename_axis("at `lam_scale`").reset_index()
+
+
+def bcp_by_form() -> pd.DataFrame:
+    runs = read_runs(RESULTS / "neural-bcp").query("agent not in ('bc', 'frozen')")
+    return score_and_error(runs, "agent").rename_axis("pessimism at, error").reset_index()
+
+
+def bcp_as_a_judge() -> pd.DataFrame:
+    runs = read_runs(RESULTS / "neural-bcp").query("agent == 'frozen'")
+    means = runs.groupby("warm_start")[["true_value", "value_estimate"]].mean().round().astype(int)
+    table = means.T.rename(columns="{:g}".format, index=lambda name: name.replace("_", " "))
+    return table.rename_axis("share of the steps spent cloning").reset_index()
 
 
 def control_defaults() -> pd.DataFrame:
@@ -304,8 +308,9 @@ TABLES = {
     "networks": lambda: ranking("networks", "all"),
     "control": control,
     "control-gains": control_gains,
-    "neural-bcp": neural_bcp,
-    "bcp-and-atac": bcp_and_atac,
+    "bcp-by-lambda": bcp_by_lambda,
+    "bcp-by-form": bcp_by_form,
+    "bcp-as-a-judge": bcp_as_a_judge,
     "control-defaults": control_defaults,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),

@@ -36,7 +36,6 @@ from .grids import crossed_points, pessimism_points, refuse_idle_settings
 
 _MAX_LEVELS = 100_000
 _INHERITED = ("seeds", "first_seed", "curves", "agents", "tasks", "only")
-_OF_THE_TASKS = ("benchmark", "size_names")  # inherited only with them
 _Item = TypeVar("_Item")
 _Table = TypeVar("_Table", bound=BaseModel)
 
@@ -197,7 +196,8 @@ def _extended(document: Mapping[str, Any]) -> dict[str, Any]:
     for task in parent.get("tasks", ()) if "seeds" in document else ():
         if isinstance(task, dict):
             task.pop("seeds", None)
-    keys = _INHERITED + _OF_THE_TASKS * ("tasks" not in document)
+    keys = [*_INHERITED, *["size_names"] * ("tasks" not in document)]
+    keys += ["benchmark"] * (not document.keys() & {"tasks", "first_seed"})  # or its cells differ
     return {key: parent[key] for key in keys if key in parent} | dict(document)
 
 

@@ -63,9 +63,11 @@ def test_a_setting_changes_the_policy_unless_it_is_declared_unused(name, kind):
     if "scored" in fields:
         changed["scored"] = "greedy" if method().is_sampled(data) else "sampled"
     changed["layer_norm"] = name != "rebrac"
+    if kind == "control":
+        changed |= {"error": "minimax", "pessimistic_at": "start"}
     small = {"steps": 6, "batch_size": 32, "fourier_features": 16, "beta_scale": 1.0}
     brief = {setting: value for setting, value in small.items() if setting in fields}
-    switched = [{s: CHANGED[s]} for s in SWITCHES if s in fields]
+    switched = [{s: changed[s]} for s in SWITCHES if s in fields]
     for base in [{}, *switched, *([{"hidden": ()}] if "hidden" in fields else [])]:
         agent = method(**brief | base)
         unused, plain = set(agent.unused_settings(kind)), behavior(agent, data)

@@ -11,7 +11,7 @@ from cases import ROOT
 from pessibench.envs.errors import InputError
 from pessibench.suite.commands import submitting
 from pessibench.suite.commands.ranking import with_submissions
-from pessibench.suite.config.experiment_file import experiment_from, load_experiment
+from pessibench.suite.config.experiment_file import as_experiment, experiment_from, load_experiment
 from pessibench.suite.storage.benchmark import PUBLISHED
 from pessibench.suite.storage.results import read_manifest, read_runs
 
@@ -139,3 +139,9 @@ def test_versions_of_a_benchmark_are_never_ranked_together(call, tmp_path):
     ):
         status, _, err = call(*command)
         assert (status, "is of core-1" in err) == (2, True), command
+
+
+def test_only_the_benchmarks_own_cells_inherit_its_version():
+    assert as_experiment({"extends": "core", "seeds": 2}).benchmark == "core-2"
+    for change in ({"first_seed": 1000}, {"tasks": "gridworld"}):
+        assert as_experiment({"extends": "core", "agents": "bc", **change}).benchmark is None
