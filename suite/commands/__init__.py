@@ -1,1 +1,1 @@
-"""What each command does. `cli.py` only parses the arguments."""
+"""What each command does. `cli` only parses the arguments."""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..envs.io.tables.files import Dialect
-    from ..envs.io.tables.roles import Roles
+    from ...envs.io.tables.files import Dialect
+    from ...envs.io.tables.roles import Roles
 
 Episode = Annotated[str | None, Option(help="The column of episode names.")]
 Step = Annotated[str | None, Option(help="The column that orders an episode's rows.")]
@@ -43,8 +43,8 @@ def names(listed: str | None) -> list[str] | None:
 
 def reading(given: Mapping[str, Any]) -> tuple["Roles", "Dialect"]:
     """From a command's arguments, by name."""
-    from ..envs.io.tables.files import Dialect
-    from ..envs.io.tables.roles import Roles
+    from ...envs.io.tables.files import Dialect
+    from ...envs.io.tables.roles import Roles
 
     def own(kind: Any) -> dict[str, Any]:
         found = {field.name: given[field.name] for field in fields(kind) if field.name in given}
