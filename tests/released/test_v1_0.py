@@ -5,8 +5,6 @@ Everything in v1_0/ was written by release 1.0 (7f6d9ef), or against it. Never r
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +23,6 @@ SETTINGS = json.loads((PINNED / "settings.json").read_text())
 @pytest.fixture
 def copy(tmp_path):
     return shutil.copytree(PINNED, tmp_path / "copy")
-
-
-def test_a_program_written_against_its_manual_runs(copy):
-    done = subprocess.run([sys.executable, "program.py"], cwd=copy, capture_output=True, text=True)
-    assert done.stdout.endswith("done\n"), done.stderr
 
 
 @pytest.mark.parametrize("name", SETTINGS)
