@@ -11,7 +11,7 @@ from ....envs.spaces import Kind
 from ....envs.types import Positive
 from ...agent import Pessimism, Run
 from ...neural.agent import NeuralAgent
-from ...neural.modules.actors import Actor, DeterministicActor, StochasticActor
+from ...neural.modules.actors import Actor, StochasticActor
 from ...neural.modules.critics import StateValues
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner, Metrics
@@ -38,15 +38,8 @@ def dual_loss(starts: Tensor, advantages: Tensor, alpha: Tensor, steps: Tensor) 
     return starts.mean(dim=-1) / steps + alpha * best.mean(dim=-1)
 
 
-def _misfits(actor: StochasticActor | DeterministicActor, batch: Batch) -> Tensor:
-    """The cloning loss of each row, (M, B). It is `bc`'s, so only the weights set the two apart."""
-    if isinstance(actor, StochasticActor):
-        return -actor.log_prob(batch.observations, batch.actions)
-    return (actor(batch.observations) - batch.actions).square().mean(dim=-1)
-
-
 class _State(NamedTuple):
-    actor: TrainState[Any]
+    actor: TrainState[StochasticActor]
     nu: TrainState[StateValues]
 
 
@@ -54,9 +47,7 @@ class _OptiDICE(Learner[_State]):
     extras = ("initial_observations",)
 
     def init(self, stack: Stack) -> _State:
-        # The mean of one squashed Gaussian has twice the squared error on a body's log.
-        actor = stack.stochastic_actor() if stack.discrete else stack.deterministic_actor()
-        return _State(TrainState.of(actor), TrainState.of(stack.state_values()))
+        return _State(TrainState.of(stack.stochastic_actor()), TrainState.of(stack.state_values()))
 
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         assert batch.initial_observations is not None
@@ -66,7 +57,8 @@ class _OptiDICE(Learner[_State]):
         advantages = batch.rewards + batch.discounts * there - here
         critic_loss = dual_loss(starts, advantages, settings.alpha, settings.horizon)
         weights = occupancy_ratios(advantages.detach() / settings.alpha[:, None])
-        actor_loss = (weights * _misfits(state.actor.module, batch)).mean(dim=-1)
+        log_probs = state.actor.module.log_prob(batch.observations, batch.actions)
+        actor_loss = -(weights * log_probs).mean(dim=-1)
         state = _State(*step_together(state, critic_loss + actor_loss, settings.learning_rate))
         return state, {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
@@ -94,8 +86,7 @@ class OptiDICE(StochasticAgent, NeuralAgent):
     alpha: Positive = 1.0
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
-        unused = super().unused_settings(kind) | {"target_rate": "it has no target network"}
-        return unused | ({"scored": "its actor is deterministic"} if kind == "control" else {})
+        return super().unused_settings(kind) | {"target_rate": "it has no target network"}
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _OptiDICE()
