@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .scores import CELL, FEW_SEEDS, paired_differences, summarise
+from .scores import CELL, FEW_SEEDS, paired_differences, summarise, summariser
 from .statistics import iqm, mean, shares_above, wins, worst_decile
 
 #: The runs of each protocol and group.
@@ -31,12 +31,12 @@ _THRESHOLDS = np.arange(-20, 101, 5)
 
 def leaderboard(grouped: Grouped, protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Each group's agents, by their mean. `left_out` names the experiment's other agents."""
-    agents = {agent for runs in protocols.values() for agent in runs["agent"]}
+    agents = {agent for runs in protocols.values() for agent in runs["agent"].unique()}
     best = {name: _regime_means(runs).groupby(_LEVEL).max() for name, runs in protocols.items()}
     rows = [
         row
-        | {"protocol": protocol, "group": group, "tasks": json.dumps(sorted(set(runs["task"])))}
-        | {"left_out": json.dumps(sorted(agents - set(runs["agent"])))}
+        | {"protocol": protocol, "group": group, "tasks": json.dumps(sorted(runs["task"].unique()))}
+        | {"left_out": json.dumps(sorted(agents - set(runs["agent"].unique())))}
         for (protocol, group), runs in grouped.items()
         for row in _ranked(runs, best[protocol])
     ]
@@ -51,9 +51,9 @@ def improvement_table(grouped: Grouped) -> pd.DataFrame:
         cells, (agents, differences) = results.index.to_frame(), paired_differences(runs)
         tests = np.dstack([differences.means, *differences.intervals(), differences.p_values()])
         tests = np.dstack([tests, *paired_differences(runs, these_tasks=True)[1].intervals()])
+        summary, scores = summariser(mean, cells), results[agents].to_numpy().T
         for (i, agent), (j, rival) in combinations(enumerate(agents), 2):
-            won = wins(results[agent].to_numpy(), results[rival].to_numpy())
-            rows.append((*place, agent, rival, *summarise(mean, cells, won), *tests[i, j]))
+            rows.append((*place, agent, rival, *summary(wins(scores[i], scores[j])), *tests[i, j]))
     columns = ["protocol", "group", "agent", "rival", "probability", "ci_low", "ci_high"]
     columns += ["difference", "difference_low", "difference_high", "p_value"]
     columns += ["these_tasks_low", "these_tasks_high"]
@@ -109,8 +109,8 @@ def _summary(runs: pd.DataFrame) -> dict[str, Any]:
         "train_seconds": runs.groupby("task")["train_seconds"].mean().mean(),
         "failed": int((runs["status"] != "ok").sum()),
         "metric": runs["metric"].iloc[0],
-        "function_class": "+".join(sorted(set(runs["function_class"]))),
-        "kind": "+".join(sorted(set(runs["kind"]))),
+        "function_class": "+".join(sorted(runs["function_class"].unique())),
+        "kind": "+".join(sorted(runs["kind"].unique())),
         "settings": runs["settings"].max(),
         "seed_means": json.dumps(seeds.mean(axis=1).round(1).tolist()) if shows_seeds else "",
     }

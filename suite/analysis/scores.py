@@ -1,7 +1,7 @@
 """Runs made ready for statistics: one number for each, and the groups that can be ranked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,19 +59,30 @@ def summarise(
 ) -> tuple[Any, Any, Any]:
     """A statistic of each run's `result`, or of its entry in `values`, with its interval."""
     numbers = np.asarray(runs["result"] if values is None else values, dtype=float)
-    over_tasks = runs["task"].nunique() > 1 and are_families(runs)
-    return _summary(statistic, numbers, [runs[name].to_numpy() for name in CELL], over_tasks)
+    return summariser(statistic, runs)(numbers)
+
+
+def summariser(statistic: Statistic, runs: pd.DataFrame) -> Callable[[Array], tuple[Any, Any, Any]]:
+    """`summarise`, for many sets of values on the same runs."""
+    cells = _cells(runs)
+    over_tasks = bool(cells[0].any()) and are_families(runs)
+    return lambda numbers: _summary(statistic, numbers, cells, over_tasks)
 
 
 def summarise_each(
     statistic: Statistic, runs: pd.DataFrame, by: list[str]
 ) -> dict[Any, tuple[Any, Any, Any, int]]:
     """`summarise`, and the number of runs, for each group within one task. It is far quicker."""
-    numbers, cells = runs["result"].to_numpy(float), [runs[name].to_numpy() for name in CELL]
+    numbers, cells = runs["result"].to_numpy(float), _cells(runs)
     return {
         key: (*_summary(statistic, numbers[rows], [own[rows] for own in cells]), len(rows))
         for key, rows in runs.groupby(by).indices.items()
     }
+
+
+def _cells(runs: pd.DataFrame) -> list[Array]:
+    """Each run's task, level and seed. Tasks are numbered, since comparing their names is slow."""
+    return [runs["task"].factorize(sort=True)[0], runs["level"].to_numpy(), runs["seed"].to_numpy()]
 
 
 def _summary(
@@ -79,7 +90,7 @@ def _summary(
 ) -> tuple[Any, Any, Any]:
     tasks, levels, seeds = cells
     strata = []
-    for task in sorted(set(tasks)):
+    for task in np.unique(tasks):
         own = tasks == task
         rows, columns = (np.unique(key[own], return_inverse=True)[1] for key in (seeds, levels))
         strata.append(np.full((rows.max() + 1, columns.max() + 1), np.nan))

@@ -31,7 +31,7 @@ class SweepCurve:
 
     @property
     def levels(self) -> list[Any]:
-        levels = sorted(set(self.runs[self.sweep]))
+        levels = sorted(self.runs[self.sweep].unique().tolist())
         if self.sweep == "behavior":
             levels.sort(key=lambda level: [*BY_BREADTH, level].index(level))
         return levels
