@@ -45,7 +45,8 @@ def smooth_walk(*, gamma: Discount = 0.95, instance: Index = 0) -> ExactTask:
     spacing = (_SIDE - 1) / (_CENTRES - 1)
     centres = np.argwhere(np.ones((_CENTRES, _CENTRES))) * spacing
     nearness = softmax(-1.5 * cdist(places, centres, "sqeuclidean") / spacing**2, axis=1)
-    return _task(transitions, success, nearness, gamma)
+    # The last bit of an exponential differs between CPUs, and would change the data's hash.
+    return _task(transitions, success, nearness.astype(np.float32), gamma)
 
 
 def _task(transitions: Array, success: Array, of_states: Array, gamma: float) -> ExactTask:

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from pessibench.envs import InputError, make_task
+from pessibench.envs.tasks.built_in import featured
 from pessibench.envs.tasks.exact import ExactTask
 from pessibench.envs.tasks.registry import TASKS
 
@@ -97,6 +98,12 @@ def test_a_block_mdps_values_are_linear_in_its_features_and_a_smooth_walks_nearl
             task.features.reshape(-1, task.features.shape[2]),
         )
         assert (phi @ np.linalg.lstsq(phi, q)[0] - q).std() < most * q.std()
+
+
+def test_a_smooth_walks_hash_does_not_depend_on_how_a_cpu_rounds_exponentials(monkeypatch):
+    usual, exact = make_task("smooth-walk").dataset(size=100).content_hash, featured.softmax
+    monkeypatch.setattr(featured, "softmax", lambda *a, **k: exact(*a, **k) * (1 + 3e-16))
+    assert make_task("smooth-walk").dataset(size=100).content_hash == usual
 
 
 def test_a_gridworld_takes_a_layout_or_an_instance():
