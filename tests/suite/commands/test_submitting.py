@@ -19,7 +19,7 @@ SUBMISSIONS = sorted(path for path in (ROOT / "submissions").iterdir() if path.i
 EXAMPLE = ROOT / "submissions" / "count-penalty"
 BUDGET = ("--settings-tried", 1, "--tuned-on", "nothing")
 #: A digest of each version's cells and their data.
-VERSIONS = {"core-2": "e9a9724202e4ab81"}
+VERSIONS = {"core-2": "c691b845049f1c5e"}
 
 
 @pytest.mark.parametrize("folder", SUBMISSIONS, ids=lambda folder: folder.name)
