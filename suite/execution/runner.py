@@ -145,12 +145,6 @@ class Runner:
         found = Watched(*self.store.load(key) or (None, {}))
         return found if unchanged(found.reads or {}) else Watched(None, {})
 
-    def _keep(self, key: str, answer: object, reads: Reads | None) -> Reads:
-        """A user's task is built in this process, so what was read here counts too."""
-        reads = {} if reads is None else recorded() | reads
-        self.store.save(key, [answer, reads])
-        return reads
-
     def _usable(self, content: dict[str, Any] | None) -> RunResult | None:
         """None too if its policy is wanted, and is not there."""
         if content is None:
@@ -174,8 +168,8 @@ class Runner:
             if file is not None:
                 name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
                 result = replace(result, policy=name)
-            reads = self._keep(key, asdict(result), answer.reads)
-            self._add_run(ready, planned[index], result, reads)
+            self.store.save(key, [asdict(result), answer.reads])
+            self._add_run(ready, planned[index], result, answer.reads or {})
             for notice in notices:
                 self._warn_once(notice)
         if not isinstance(answers[0], Failure):
@@ -206,7 +200,7 @@ class Runner:
                 subject = f"{grid[0].label} on {ready.group.task.label}"
                 self._warn_once(f"{subject}: no selection: {scores.cause}")
             else:
-                self._keep(key, *scores)
+                self.store.save(key, [*scores])
                 self._add_scores(ready, grid, place, scores.answer)
 
     def _key(
@@ -247,7 +241,7 @@ class Runner:
                 keys=keys,
                 job=partial(watched, job, has_user_code),
                 arguments=lambda keys: (ready.group.shared_task, ready.datasets, *arguments(keys)),
-                finish=finish,
+                finish=lambda keys, answers: finish(keys, _with_reads_here(answers, has_user_code)),
                 gpu=self.options.device != "cpu"
                 and any(_needs_device(e.agent, ready.summaries[0].kind) for e in for_each_key),
                 seconds=limit and limit * len(for_each_key),
@@ -278,6 +272,17 @@ class Runner:
         if message not in self._said:
             self._said.add(message)
             self.warn(message)
+
+
+def _with_reads_here(answers: list[Watched | Failure], has_user_code: bool) -> list[Any]:
+    """A user's task is built in this process, so what was read here counts too."""
+    here = recorded() if has_user_code else {}
+    return [
+        answer
+        if isinstance(answer, Failure)
+        else Watched(answer.answer, here | (answer.reads or {}))
+        for answer in answers
+    ]
 
 
 def _needs_device(agent: Agent, kind: Kind) -> bool:
