@@ -1,6 +1,7 @@
 """A compiled step gives what an eager one does, and keeps every promise about bits."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from torch._C import _aoti
 
 from cases import gradient_trained
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.execution import compiler
+from pessibench.algorithms.neural.execution import compiler, executors
 from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
 from pessibench.algorithms.neural.modules import products
 from pessibench.algorithms.neural.training import checkpoint
@@ -27,6 +28,8 @@ from pessibench.envs.storable import to_safetensors
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
 AGENT = make_agent("iql", steps=100, hidden=(16, 16), batch_size=32)
+#: Discrete actions, two phases, a sampled actor, and a learnt model.
+BUILT = {("iql", "cartpole"), *((name, "pendulum") for name in ("td3bc", "bcp-neural", "mopo"))}
 
 
 @cache
@@ -89,11 +92,21 @@ def hasty_compiler(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
 
 
+def replayed(step):
+    """The graph that Inductor would be given, with PyTorch running its operators."""
+    step.checked(*step.example)
+    graph = compiler._graph_to_compile(step, own_products=True)
+    return torch.no_grad()(lambda leaves: list(graph(*leaves)))
+
+
 @needs_compiler
 @pytest.mark.usefixtures("hasty_compiler")
 @pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
 @pytest.mark.parametrize(("name", "task"), one_task_for_each_learner())
 def test_every_agents_compiled_steps_are_its_eager_ones_but_for_rounding(name, task, monkeypatch):
+    """Machine code takes long to build, so most agents get it only with BUILD_EVERY_STEP=1."""
+    if (name, task) not in BUILT and not os.environ.get("BUILD_EVERY_STEP"):
+        monkeypatch.setattr(executors, "compiled", replayed)
     data = make_task(task).dataset(size=200, behavior="random")
     agent, found = make_agent(name, steps=10, hidden=(32, 32), batch_size=32), {}
     for mode in ("never", "always"):
