@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ...algorithms import Agent
 from ...algorithms.neural import NeuralAgent
 from ...algorithms.registry import method_named
 from ...algorithms.settings import configured
-from ...envs.tasks.task import normalised
+from ...envs.data.dataset import Dataset
+from ...envs.tasks.task import Task, normalised
 from ..config.experiment import TaskEntry
 from ..execution.conditions import job_conditions
 from ..execution.jobs import Cell, RunResult, Training, make_data, run_stack
@@ -26,6 +29,7 @@ from .consistency import run_name
 #: In points of score or, where a task has no scores, in hundredths of its largest return.
 TOLERANCE = 0.5
 _FALSE_ALARMS = 1e-3  # for each agent whose runs are judged by their mean
+_NUDGES = 5
 _CELL = ["task", *LEVEL, "seed"]
 
 
@@ -62,10 +66,7 @@ def recomputed(
         for run in runs:
             try:
                 agent = configured(method_named(run["method"]), json.loads(run["params"]))
-                with TemporaryDirectory() as folder:
-                    members = [Member(0, agent, seed, False, None)]
-                    training = Training("cpu", Path(folder, "stack"))
-                    result = run_stack(task, datasets, members, training)[0].result
+                result = _trained(task, datasets[0], agent, seed)
             except Exception as error:
                 agent, result = None, RunResult("failed", f"{type(error).__name__}: {error}")
             takes_steps = isinstance(agent, NeuralAgent) and not agent.needs_no_steps(summary.kind)
@@ -74,11 +75,33 @@ def recomputed(
             if task.reference is None:
                 metric, found = "return", result.episode_return
                 unit = largest_returns[run["task"]] / 100 or 1.0
-            yield Recomputed(
-                run["agent"],
-                *_compared(run, metric, unit, found, result),
-                takes_steps or summary.kind != "finite",
-            )
+            told, excess = _compared(run, metric, unit, found, result)
+            amplifies = takes_steps or summary.kind != "finite"
+            is_off = not amplifies and TOLERANCE < abs(excess) < np.inf
+            if not (is_off and agent and _is_chaotic(task, datasets[0], agent, seed, result)):
+                yield Recomputed(run["agent"], told, excess, amplifies)
+
+
+def _trained(task: Task, data: Dataset | None, agent: Agent, seed: int) -> RunResult:
+    with TemporaryDirectory() as folder:
+        members, training = [Member(0, agent, seed, False, None)], Path(folder, "stack")
+        return run_stack(task, [data], members, Training("cpu", training))[0].result
+
+
+def _is_chaotic(
+    task: Task, data: Dataset | None, agent: Agent, seed: int, found: RunResult
+) -> bool:
+    """Whether the last bits of its features move its score, as where backups never settle."""
+    score = normalised(found.episode_return, task.reference)
+    if data is None or data.features is None or score is None:
+        return False
+    for draw in range(_NUDGES):
+        noise = np.random.default_rng(draw).normal(1, 1e-15, data.features.shape)
+        nudged = _trained(task, replace(data, features=data.features * noise), agent, seed)
+        other = normalised(nudged.episode_return, task.reference)
+        if other is not None and abs(other - score) > TOLERANCE:
+            return True
+    return False
 
 
 def _compared(

@@ -9,9 +9,12 @@ import pytest
 
 from cases import ROOT
 from pessibench.suite import run
+from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.reporting.report import report
+from pessibench.suite.storage.benchmark import PUBLISHED
+from pessibench.suite.storage.results import read_runs
 from pessibench.suite.study import study_named
-from pessibench.suite.verification.recomputing import Recomputed, disagreements, sample
+from pessibench.suite.verification.recomputing import Recomputed, disagreements, recomputed, sample
 
 EXPERIMENT = {
     "seeds": 3,
@@ -161,3 +164,12 @@ def test_a_studys_edited_rows_fail(call, tmp_path):
     edit(folder / "study_ranges.csv", lambda t: t.assign(**dict.fromkeys(numbers, 1000)))
     status, out, _ = call("verify", folder, "--seed", 0)
     assert (status, "the study ranges at" in out) == (1, True)
+
+
+def test_a_run_is_not_judged_if_the_last_bits_of_its_features_move_its_score():
+    """On seed 104 the backups never settle, and two CPUs gave scores far apart."""
+    cells = "task == 'linear-mdp' and size == 64 and behavior == 'medium' and seed in (103, 104)"
+    runs = read_runs(PUBLISHED, whole=True).query(f"{cells} and agent == 'pevi'")
+    entries = {task.label: task for task in load_experiment("core").tasks}
+    (fault,) = disagreements([*recomputed(runs.assign(score=500), entries, {})])
+    assert "seed 103" in fault
