@@ -45,7 +45,9 @@ def private_data_folders(monkeypatch, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_registries(tmp_path_factory):
     """What a test registers is forgotten after it, with the users' files that it has imported."""
-    before, users = set(sys.modules), (str(ROOT / "examples"), str(tmp_path_factory.getbasetemp()))
+    committed = "examples", "submissions", "tests/released/v2_0"
+    users = str(tmp_path_factory.getbasetemp()), *(str(ROOT / name) for name in committed)
+    before = set(sys.modules)
     with patch.dict(AGENTS), patch.dict(TASKS), patch.object(sys, "path", sys.path.copy()):
         yield
     for name in sys.modules.keys() - before:
