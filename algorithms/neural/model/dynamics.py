@@ -89,11 +89,10 @@ class Dynamics(Module):
         """Every model's (s′ − s, r), at standard normal `noise` shaped like the prediction."""
         return self.mean + self.std * (prediction.mean + prediction.log_std.exp() * noise)
 
-    def sample(self, prediction: Prediction, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """s′ − s, r and the end, by a random model for each row. noise is (M, B, width + 3).
-
-        The end is one that no wall explains. `Rollouts` adds those.
-        """
+    def sample(
+        self, states: Tensor, prediction: Prediction, noise: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """s′, r and whether it ends, by a random model for each row. noise is (M, B, width + 3)."""
         models = prediction.mean.shape[1]
         which, end = torch.special.ndtr(noise[..., :2]).unbind(dim=-1)
         chosen = (which * models).long().clamp(max=models - 1)[:, None]
@@ -101,7 +100,8 @@ class Dynamics(Module):
         own = prediction._replace(mean=mean, log_std=log_std)
         drawn = self.outcomes(own, noise[:, None, :, 2:])[:, 0]
         ended = end < prediction.end_logit.take_along_dim(chosen, dim=1)[:, 0].sigmoid()
-        return drawn[..., :-1], drawn[..., -1], ended
+        reached = states + drawn[..., :-1]
+        return reached, drawn[..., -1], ended | self.is_past_a_wall(reached)
 
     def elites(self, held_out: Batch) -> Self:
         """Only the models that fit `held_out` best."""

@@ -93,7 +93,8 @@ class _Fit(Learner[TrainState[Dynamics]]):
         units = (own["reward_unit"] for own in stack.member_settings)
         moments = stack.tensor([*map(_target_moments, stack.runs, units)])
         mean, std = moments[:, None, :1].contiguous(), moments[:, None, 1:].contiguous()
-        walls = stack.scaling.states(stack.tensor([walls_of(run.data) for run in stack.runs]))
+        found = {data: walls_of(data) for data in {run.data for run in stack.runs}}
+        walls = stack.scaling.states(stack.tensor([found[run.data] for run in stack.runs]))
         choices = stack.action_width * stack.discrete
         return TrainState.of(Dynamics(network, mean, std, walls, choices))
 

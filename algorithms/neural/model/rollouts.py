@@ -57,15 +57,14 @@ class Rollouts:
         if self.dynamics.choices:
             actions = _drawn(actions, torch.special.ndtr(for_choice))
         prediction = self.dynamics(places, actions)
-        change, rewards, ended = self.dynamics.sample(prediction, for_model)
+        reached, rewards, ended = self.dynamics.sample(places, prediction, for_model)
         rewards = rewards.clamp(settings.lowest_reward[:, None], settings.highest_reward[:, None])
-        ended = ended | self.dynamics.is_past_a_wall(places + change)
         ended = ended & (settings.can_end[:, None] > 0)
         return batch._replace(
             observations=places,
             actions=actions,
             rewards=rewards,
-            next_observations=places + change,
+            next_observations=reached,
             discounts=settings.discount[:, None] * ~ended,
             terminals=ended.float(),
             noise=rest,

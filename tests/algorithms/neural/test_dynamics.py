@@ -63,9 +63,9 @@ def test_the_ensemble_learns_known_dynamics_and_disagrees_off_the_log():
     ensemble, on_log = learnt_dynamics(stack_of(agent, ramp()))
     states, rows = torch.ones(1, 4000, 1), torch.ones(1, 4000, 1)
     noise = torch.randn(1, 4000, 4, generator=torch.Generator().manual_seed(0))
-    change, rewards, ended = ensemble.sample(ensemble(states, -0.75 * rows), noise)
-    found = [change.mean(), change.std(), rewards.mean(), ended.float().mean()]
-    assert found == pytest.approx([-0.5, 0.1, -0.5, 0.25], abs=0.04)
+    reached, rewards, ended = ensemble.sample(states, ensemble(states, -0.75 * rows), noise)
+    found = [reached.mean(), reached.std(), rewards.mean(), ended.float().mean()]
+    assert found == pytest.approx([0.5, 0.1, -0.5, 0.25], abs=0.04)
     assert on_log.mean.shape[1] == 5
     assert ensemble(states, rows).disagreement.min() > on_log.disagreement.max()
 
@@ -80,12 +80,12 @@ def test_the_walls_are_the_simulators_own_limits():
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
 def test_ends_that_come_by_chance_make_no_wall(share):
     for rng in map(np.random.default_rng, range(10)):
-        states, next_states = rng.normal(size=(2, 500, 8))
+        states = rng.normal(size=(500, 8))
         data = Dataset.from_arrays(
             observations=states,
             actions=rng.uniform(-1, 1, (500, 1)),
             rewards=rng.random(500),
-            next_observations=next_states,
+            next_observations=1.1 * states,
             terminals=rng.random(500) < share,
         )
         assert np.isinf(walls_of(data)).all()
