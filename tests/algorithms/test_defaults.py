@@ -14,8 +14,18 @@ from pessibench.suite.storage.results import read_runs
 TIE = 1.0  # in points
 #: Two standard errors of a difference between two values' means over `control-defaults`.
 CONTROL_NOISE = 17.0
-#: The values that authors give for all of their locomotion data.
-AUTHORS = {"td3bc": 2.5, "iql": 3.0, "bcq": 0.05, "cql": 5.0, "a-crab": 1.0, "optidice": 1.0}
+#: The least and the most that authors use on locomotion data, if that rules out part of a grid.
+AUTHORS = {
+    "a-crab": (1, 1),
+    "bcq": (0.05, 0.05),
+    "combo": (0.5, 5),
+    "cql": (5, 5),
+    "iql": (3, 3),
+    "optidice": (1, 1),
+    "rebrac": (0.001, 0.1),
+    "sac-n": (10, 500),
+    "td3bc": (2.5, 2.5),
+}
 
 
 @cache
@@ -95,9 +105,10 @@ def test_a_default_for_continuous_actions_is_the_rules_choice_inside_its_grid(me
     scores = control_runs().query("method == @method").groupby("setting")["score"]
     assert (scores.count()[[*inner.values()]] == 3).all()
     means = scores.mean()[[*inner.values()]]
-    chosen = middle_of_best(means, pessimism, inner)
-    if method in AUTHORS and means[inner[AUTHORS[method]]] > means.max() - CONTROL_NOISE:
-        chosen = AUTHORS[method]
+    least, most = AUTHORS.get(method, (min(inner), max(inner)))
+    chosen = middle_of_best(means, pessimism, [value for value in inner if least <= value <= most])
+    if means[inner[chosen]] <= means.max() - CONTROL_NOISE:
+        chosen = middle_of_best(means, pessimism, inner)
     assert default_of(AGENTS[method], pessimism.parameter, "control") == chosen
 
 

@@ -16,7 +16,7 @@ from ...registry import register
 from ...scales import Default
 from ..baselines.sac import SoftActorCritic
 
-CRITICS = Default(finite=10, vectors=10, control=5)
+CRITICS = Default(finite=10, vectors=10, control=20)
 
 
 def gradient_similarity(gradients: Tensor) -> Tensor:
