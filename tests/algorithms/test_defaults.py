@@ -21,6 +21,7 @@ AUTHORS = {
     "combo": (0.5, 5),
     "cql": (5, 5),
     "iql": (3, 3),
+    "mobile": (0.1, 2),
     "optidice": (1, 1),
     "rebrac": (0.001, 0.1),
     "sac-n": (10, 500),

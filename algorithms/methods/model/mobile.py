@@ -77,13 +77,15 @@ class MOBILE(ModelBasedAgent):
 
     paper = "Sun et al. 2023"
     pessimism_kind = "model"
-    pessimism = Pessimism("penalty", (0.03, 0.1, 0.25, 0.5, 1.0, 1.5, 5.0))
+    pessimism = Pessimism("penalty", (0.1, 0.25, 0.5, 1.0, 1.5, 3.0, 10.0))
     is_costly = True
 
     #: λ, in deviations. A larger λ is more pessimistic.
     penalty: Annotated[NonNegative | None, PENALTY] = None
     #: The number of next states drawn from each model.
     samples: Count = 1
+    #: The length of a rollout. Short ones end before a fall, so the critic never learns of it.
+    horizon: Count = 30
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return _MOBILE()

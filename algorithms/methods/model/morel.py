@@ -9,7 +9,7 @@ from ....envs.data.counts import pair_counts
 from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy, greedy
 from ....envs.spaces import Kind
-from ....envs.types import NonNegative
+from ....envs.types import Count, NonNegative
 from ...agent import Pessimism, Run
 from ...neural.learners.in_model import CountingModelAgent, InModelState, SoftActorCriticInModel
 from ...neural.model.dynamics import Prediction
@@ -58,7 +58,7 @@ class MOReL(CountingModelAgent):
         "min_count",
         (1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0),
         vectors=Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0)),
-        control=Pessimism("threshold", (64.0, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5)),
+        control=Pessimism("threshold", (256.0, 64.0, 32.0, 16.0, 8.0, 4.0, 1.0)),
     )
     planning_settings = ("min_count",)
 
@@ -67,6 +67,8 @@ class MOReL(CountingModelAgent):
     #: Elsewhere, it is unknown if the models' disagreement is this many standard deviations above
     #: its mean on the log.
     threshold: Annotated[NonNegative | None, THRESHOLD] = None
+    #: The length of a rollout. Short ones end before a fall, so the critic never learns of it.
+    horizon: Count = 30
 
     def unused_settings(self, kind: Kind) -> dict[str, str]:
         uncounted = {} if kind == "finite" else {"min_count": "the task is not finite"}

@@ -33,9 +33,8 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
 
-    #: The widths of each model's hidden layers. By default they are `(64, 64)` or, with continuous
-    #: actions, `(128, 128, 128)`.
-    model_hidden: Widths | None = None
+    #: The widths of each model's hidden layers.
+    model_hidden: Widths = (64, 64, 64)
     #: The gradient steps that fit the models. By default they are half of `steps`, up to 20,000.
     model_steps: Count | None = None
     #: The length of a rollout.
@@ -49,11 +48,8 @@ class ModelBasedAgent(StochasticAgent, NeuralAgent):
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        # On a body, the actor finds the actions at which a smaller model flatters it.
-        hidden = (128, 128, 128) if isinstance(run.data.action_space, Box) else (64, 64)
         model_steps = min(max(settings["steps"] // 2, 1), _MOST_MODEL_STEPS)
         return settings | {
-            "model_hidden": hidden if self.model_hidden is None else self.model_hidden,
             "model_steps": self.model_steps or model_steps,
             "actor_rate": self.actor_rate or settings["learning_rate"],
             "real_rows": round(self.real_share * settings["batch_size"]),

@@ -35,15 +35,17 @@ class Prediction(NamedTuple):
 
 
 def model_loss(
-    prediction: Prediction, targets: Tensor, terminals: Tensor, past_a_wall: Tensor
+    prediction: Prediction, targets: Tensor, terminals: Tensor, past_a_wall: Tensor, beta: float
 ) -> Tensor:
     """The negative log likelihood, up to a constant, of each model. Shape (M, models).
 
     The last target is the reward. The others count only where the episode goes on. The chance of
-    an end is learnt only from the rows that no wall ends.
+    an end is learnt only from the rows that no wall ends. Each target has the weight σ^2β, as a
+    constant (β-NLL; Seitzer et al. 2022).
     """
     mean, log_std, end_logit = prediction
     surprise = 0.5 * ((targets - mean) / log_std.exp()).square() + log_std
+    surprise = surprise * (2 * beta * log_std.detach()).exp()
     ends = binary_cross_entropy_with_logits(
         end_logit, terminals.expand_as(end_logit), reduction="none"
     )
@@ -59,6 +61,8 @@ class Dynamics(Module):
     #: The mean and the deviation of the logged (s′ − s, r), each (M, 1, 1, width + 1).
     mean: Tensor
     std: Tensor
+    #: The networks' means add to this linear map of (s, a, 1). Shape (M, inputs + 1, width + 1).
+    trend: Tensor
     #: The lowest and the highest that each feature can be without ending an episode, (M, 2, width).
     walls: Tensor
     #: The number of discrete actions, or 0 for continuous ones.
@@ -67,19 +71,21 @@ class Dynamics(Module):
     def __call__(self, states: Tensor, actions: Tensor) -> Prediction:
         """Every model's prediction."""
         actions = one_hot(actions, self.choices) if self.choices else actions
-        outputs = self.network(torch.cat([states, actions], dim=-1)).transpose(0, 1)
+        inputs = torch.cat([states, actions], dim=-1)
+        outputs = self.network(inputs).transpose(0, 1)
         mean, log_std = outputs[..., :-1].chunk(2, dim=-1)
         low, high = _LOG_STD_RANGE
         log_std = low + softplus(high - softplus(high - log_std) - low)
-        return Prediction(mean, log_std, outputs[..., -1])
+        linear = inputs @ self.trend[:, :-1] + self.trend[:, -1:]
+        return Prediction(mean + linear[:, None], log_std, outputs[..., -1])
 
-    def loss(self, batch: Batch) -> Tensor:
-        """Each model's negative log likelihood, shape (M, models)."""
+    def loss(self, batch: Batch, beta: float = 0.0) -> Tensor:
+        """Each model's `model_loss`, by default its negative log likelihood. Shape (M, models)."""
         changes = batch.next_observations - batch.observations
         targets = torch.cat([changes, batch.rewards[..., None]], dim=-1)[:, None]
         prediction = self(batch.observations, batch.actions)
         ends = batch.terminals[:, None], self.is_past_a_wall(batch.next_observations)[:, None]
-        return model_loss(prediction, (targets - self.mean) / self.std, *ends)
+        return model_loss(prediction, (targets - self.mean) / self.std, *ends, beta)
 
     def is_past_a_wall(self, states: Tensor) -> Tensor:
         """Whether an episode must end on reaching each state. From (M, B, width) to (M, B)."""

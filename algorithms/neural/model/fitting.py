@@ -16,7 +16,6 @@ from torch import Tensor
 
 from ....envs.data.subsets import subset
 from ....envs.files import cache_folder, cached_file
-from ....envs.spaces import standardisation
 from ....envs.streams import stream
 from ....envs.types import Array
 from ...agent import Run
@@ -30,9 +29,11 @@ from ..training.stack import Stack
 from ..training.train_state import TrainState
 from ..training.tree import tree_map
 from .dynamics import MODELS, Dynamics, Prediction
+from .targets import linear_trend, target_moments
 from .walls import walls_of
 
-_RATE = 3e-3
+_RATE, _RATE_WIDTH = 1e-2, 64  # wider layers get a rate that is lower in proportion
+_BETA = 0.5  # the plain likelihood passes off what is hard to fit, such as a landing, as noise
 _HELD_OUT_SHARE, _ROWS_MEASURED = 0.1, 2000
 _DECIDING_SETTINGS = "model_hidden", "model_steps", "batch_size", "precision", "reward_unit"
 #: What the cache has saved this process. A run is charged it, or its cost would depend on order.
@@ -91,17 +92,19 @@ class _Fit(Learner[TrainState[Dynamics]]):
             "model", width + stack.action_width, 2 * (width + 1) + 1, hidden=hidden, ensemble=MODELS
         )
         units = (own["reward_unit"] for own in stack.member_settings)
-        moments = stack.tensor([*map(_target_moments, stack.runs, units)])
+        moments = stack.tensor([*map(target_moments, (run.data for run in stack.runs), units)])
         mean, std = moments[:, None, :1].contiguous(), moments[:, None, 1:].contiguous()
         found = {data: walls_of(data) for data in {run.data for run in stack.runs}}
         walls = stack.scaling.states(stack.tensor([found[run.data] for run in stack.runs]))
         choices = stack.action_width * stack.discrete
-        return TrainState.of(Dynamics(network, mean, std, walls, choices))
+        trend = stack.tensor([linear_trend(r.data, _split(r)[0], choices) for r in stack.runs])
+        return TrainState.of(Dynamics(network, mean, std, trend, walls, choices))
 
     def step(
         self, state: TrainState[Dynamics], batch: Batch, settings: Settings
     ) -> tuple[TrainState[Dynamics], Metrics]:
-        return state.step(state.module.loss(batch), _RATE * settings.anneal_factor), {}
+        rate = _RATE * _RATE_WIDTH / max((_RATE_WIDTH, *settings.model_hidden))
+        return state.step(state.module.loss(batch, _BETA), rate * settings.anneal_factor), {}
 
 
 def _fitted(stack: Stack) -> Sequence[dict[str, Tensor]]:
@@ -125,10 +128,3 @@ def _split(run: Run) -> tuple[Array, Array]:
     rows = stream(run.seed, "held out").permutation(len(run.data))
     spared = min(int(_HELD_OUT_SHARE * len(rows)), _ROWS_MEASURED)
     return np.sort(rows[spared:]), np.sort(rows[: spared or None])
-
-
-def _target_moments(run: Run, reward_unit: float) -> Array:
-    data = run.data
-    changes = (data.next_observations - data.observations) * ~data.terminals[:, None]
-    moments = standardisation(np.column_stack([changes, np.float32(data.rewards)]))
-    return np.asarray(moments / np.append(standardisation(data.observations)[1], reward_unit))

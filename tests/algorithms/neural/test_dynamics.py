@@ -50,7 +50,7 @@ def test_the_loss_is_the_negative_log_likelihood():
     prediction, targets = Prediction(mean, log_std, torch.zeros(1, 1, 1)), torch.tensor([2.0, 0.0])
     change, reward = -norm.logpdf([2, 0], [0, 1], np.exp([0.5, -1])) - np.log(2 * np.pi) / 2
     losses = [
-        model_loss(prediction, targets, torch.full((1, 1, 1), end), torch.tensor(past_a_wall))
+        model_loss(prediction, targets, torch.full((1, 1, 1), end), torch.tensor(past_a_wall), 0)
         for end, past_a_wall in [(0.0, False), (1.0, False), (1.0, True)]
     ]
     toss = -bernoulli.logpmf(1, 0.5)
