@@ -58,6 +58,32 @@ def test_the_loss_is_the_negative_log_likelihood():
     assert torch.cat(losses).ravel().tolist() == pytest.approx(expected)
 
 
+def test_beta_weighs_each_targets_gradient_by_its_deviation():
+    mean = torch.zeros(1, 1, 1, 2, requires_grad=True)
+    log_std = torch.tensor([[[[4.0, 0.5]]]]).log().requires_grad_()
+    prediction, goes_on = Prediction(mean, log_std, torch.zeros(1, 1, 1)), torch.zeros(1, 1, 1)
+    model_loss(prediction, torch.tensor([2.0, 1.0]), goes_on, goes_on.bool(), 0.5).backward()
+    assert mean.grad.ravel().tolist() == pytest.approx([-2 / 4, -1 / 0.5])  # −error / σ
+    assert log_std.grad.ravel().tolist() == pytest.approx([3, -1.5])  # σ − error² / σ
+
+
+def test_a_position_follows_its_velocity_far_from_the_log():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(2000, 2)), rng.uniform(-1, 1, (2000, 1))
+    data = Dataset.from_arrays(
+        observations=states,
+        actions=actions,
+        rewards=actions[:, 0],
+        next_observations=states + np.hstack([0.1 * states[:, 1:], actions]),
+        terminals=np.zeros(2000, dtype=bool),
+    )
+    stack = stack_of(make_agent("mopo", model_hidden=(16,), model_steps=300), data)
+    ensemble, _ = learnt_dynamics(stack)
+    far = stack.scaling.states(torch.tensor([[[0.0, 20.0]]]))
+    moved = ensemble.outcomes(ensemble(far, torch.zeros(1, 1, 1)), 0)[..., 0].ravel()
+    assert (moved * states[:, 0].std()).tolist() == pytest.approx([2] * 5, rel=0.05)
+
+
 def test_the_ensemble_learns_known_dynamics_and_disagrees_off_the_log():
     agent = make_agent("mopo", model_hidden=(16,), model_steps=1000, reward_scale=1.0)
     ensemble, on_log = learnt_dynamics(stack_of(agent, ramp()))
