@@ -15,7 +15,7 @@ from ..storage.results import METRIC, RUN_KEY
 from .figures import score_panels
 from .style import REFERENCE, Style, Styles, band, legend, log_axis, panels, wrapped
 
-_MOST_STEPS, _MOST_SETTINGS_NAMED = 40, 16
+_MOST_STEPS, _MOST_SETTINGS_NAMED, _MOST_LINES = 40, 16, 12
 
 
 def curve_figures(
@@ -80,8 +80,12 @@ def _agents_figure(points: pd.DataFrame, styles: Styles) -> Figure | None:
     title = (
         "IQM over runs, with 95% intervals. An agent that reports only at its end is a level line"
     )
-    figure, grid = score_panels(points["task"].nunique(), shown, title)
-    for axes, (name, task) in zip(grid, points.groupby("task"), strict=True):
+    is_crowded = points.groupby("task")["agent"].transform("nunique") > _MOST_LINES
+    is_partial = points.groupby("agent")["task"].transform("nunique") < points["task"].nunique()
+    apart = points["task"] + ": agents that skip some tasks"
+    tasks = points.groupby(apart.where(is_crowded & is_partial, points["task"]))
+    figure, grid = score_panels(len(tasks), shown, title)
+    for axes, (name, task) in zip(grid, tasks, strict=True):
         for agent, own in task.groupby("agent"):
             _draw(axes, styles[str(agent)], own, "result")
         _label_steps(axes, task, str(name))

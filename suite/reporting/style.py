@@ -71,7 +71,7 @@ _KINDS = {
     "none": "#000000",
 }
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
-_DPI = 110
+_DPI, _PIXELS_UNSETTLED = 110, 500
 
 
 def kind_colour(kind: str) -> str:
@@ -133,7 +133,9 @@ def as_png(figure: Figure) -> bytes:
     canvas.draw()
     figure.set_layout_engine(None)  # laying out is half of the cost, and a PDF can reuse it
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(saved := BytesIO(), format="png")
+    # The palette is refined by k-means, or pale bands would take their neighbours' hues.
+    image = image.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=_PIXELS_UNSETTLED)
+    image.save(saved := BytesIO(), format="png")
     return saved.getvalue()
 
 

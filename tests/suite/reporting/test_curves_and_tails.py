@@ -1,12 +1,15 @@
 """Learning curves of runs that report at different steps, and CVaR against a sweep."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from pessibench.suite import run
-from pessibench.suite.reporting.curve_figures import learning_curve
+from pessibench.suite.reporting.curve_figures import _agents_figure, learning_curve
 from pessibench.suite.reporting.report import report
+from pessibench.suite.reporting.style import styles_of
 
 
 def curve_of(*reports):
@@ -44,3 +47,13 @@ def test_cvar_is_the_mean_of_the_worst_runs_at_each_level(tmp_path):
         assert found == pytest.approx(size + np.array([100.5, 10.5, 1.5]))
     assert (table["cvar_10_low"] < table["cvar_10"]).all()
     assert (tmp_path / "cvar_vs_size.png").exists()
+
+
+@pytest.mark.parametrize(("extra", "lines"), [(10, [2, 12]), (11, [2, 2, 11])])
+def test_a_crowded_task_sets_apart_the_agents_that_skip_others(extra, lines):
+    pairs = [*product("ab", ["x", "y"]), *product("b", map(str, range(extra)))]
+    runs = pd.DataFrame(pairs, columns=["task", "agent"]).assign(
+        seed=0, level=0, setting="", metric="score", baseline=0.0, step=1, result=1.0
+    )
+    figure = _agents_figure(runs, styles_of(runs["agent"]))
+    assert [len(axes.lines) - 1 for axes in figure.axes] == lines  # one line is the behaviour's
