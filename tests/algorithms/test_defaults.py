@@ -104,7 +104,8 @@ def test_a_default_for_continuous_actions_is_the_rules_choice_inside_its_grid(me
     pessimism = AGENTS[method].pessimism.on("control")
     inner = {value: f"{pessimism.parameter}={value:g}" for value in pessimism.grid[1:-1]}
     scores = control_runs().query("method == @method").groupby("setting")["score"]
-    assert (scores.count()[[*inner.values()]] == 3).all()
+    logs = 4 if method in ("mopo", "morel", "mobile") else 3
+    assert (scores.count()[[*inner.values()]] == logs).all()
     means = scores.mean()[[*inner.values()]]
     least, most = AUTHORS.get(method, (min(inner), max(inner)))
     chosen = middle_of_best(means, pessimism, [value for value in inner if least <= value <= most])
