@@ -19,7 +19,7 @@ from ...neural.training.stack import Stack
 from ...registry import register
 from ...scales import Default
 
-PENALTY = Default(finite=1.5, vectors=1.5, control=1.5)
+PENALTY = Default(finite=1.5, vectors=1.5, control=1.0)
 
 
 def bellman_inconsistency(next_values: Tensor, goes_on: Tensor) -> Tensor:

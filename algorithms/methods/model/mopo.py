@@ -23,7 +23,7 @@ from ...solvers.linear.function_class import tabular_regression
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.tabular_agent import table_policy
 
-PENALTY_SCALE = Default(finite=1.0, vectors=0.001, control=0.1)
+PENALTY_SCALE = Default(finite=1.0, vectors=0.001, control=0.2)
 _UNSEEN_COUNT = 0.25
 
 

@@ -22,7 +22,7 @@ from ...solvers.counted_model import counted_model
 from ...solvers.density import supported_scores
 from ...solvers.tabular_agent import table_policy
 
-THRESHOLD = Default(finite=0.0, vectors=16.0, control=16.0)
+THRESHOLD = Default(finite=0.0, vectors=16.0, control=8.0)
 
 
 class _MOReL(SoftActorCriticInModel):
