@@ -59,6 +59,7 @@ class MOPO(CountingModelAgent):
         vectors=Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0)),
         control=Pessimism("penalty_scale", (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 1.0)),
     )
+    sampled_on = ("vectors",)
     planning_settings = ("penalty_scale",)
 
     #: On a finite task, λ over the noise of a backup. Elsewhere, the mean penalty on the log, in

@@ -22,7 +22,7 @@ from ...solvers.counted_model import counted_model
 from ...solvers.density import supported_scores
 from ...solvers.tabular_agent import table_policy
 
-THRESHOLD = Default(finite=0.0, vectors=16.0, control=8.0)
+THRESHOLD = Default(finite=0.0, vectors=8.0, control=8.0)
 
 
 class _MOReL(SoftActorCriticInModel):
@@ -60,6 +60,7 @@ class MOReL(CountingModelAgent):
         vectors=Pessimism("threshold", (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 1.0)),
         control=Pessimism("threshold", (256.0, 64.0, 32.0, 16.0, 8.0, 4.0, 1.0)),
     )
+    sampled_on = ("vectors",)
     planning_settings = ("min_count",)
 
     #: On a finite task, a pair is unknown if it was seen fewer times than this.
