@@ -1,4 +1,4 @@
-"""The one error type for bad input, and helpers that make its message name the cause."""
+"""The project's error and warning types, and helpers that make a message name the cause."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +9,10 @@ from pydantic import ValidationError
 
 class InputError(ValueError):
     """Something that the user supplied can't be used. The message says what, and why."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver reached its limit before it converged. The run is then marked `diverged`."""
 
 
 @contextmanager
