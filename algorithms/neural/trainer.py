@@ -20,7 +20,8 @@ from .training.stack import Stack
 from .training.tree import member_of, tree_map
 
 _BLOCK = 50  # steps whose random draws are made together, and that share a learning rate
-_ROWS_GATHERED = 2**16  # at once, so that batches are still in the cache when they are used
+# Rows gathered at once. A CPU's must still be in its cache when they are used.
+_ROWS_ON_A_CPU, _ROWS_ON_A_GPU = 2**16, 2**22
 _REPORTS = 10
 
 
@@ -53,7 +54,8 @@ def take_steps(
     )
     execute = executor_for(learner, stack, steps)
     report_steps = {steps * k // _REPORTS for k in range(1, _REPORTS + 1)}
-    at_once = max(_ROWS_GATHERED // (len(stack) * settings.batch_size), 1)
+    rows = _ROWS_ON_A_CPU if stack.device.type == "cpu" else _ROWS_ON_A_GPU
+    at_once = max(rows // (len(stack) * settings.batch_size), 1)
     restored, latest = 0, Metrics()
     if checkpoint:
         restored, state, latest = checkpoint.restore(state)

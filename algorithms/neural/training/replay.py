@@ -1,6 +1,5 @@
 """A stack's data, held on the device, from which each member draws batches of its own."""
 
-import math
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from itertools import repeat
@@ -11,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ....envs.data.dataset import Dataset
-from ....envs.streams import stream
 from ....envs.types import Array
+from .sampling import sampler_for
 from .stack import Stack
 from .tree import tree_map
 
@@ -60,29 +59,6 @@ def each_batch(batches: Batch) -> Iterator[Batch]:
     return map(Batch._make, zip(*fields, strict=False))
 
 
-class Draws(NamedTuple):
-    """The random part of T batches."""
-
-    rows: Tensor  # (T, M, B)
-    noise: Tensor  # (T, M, B, width)
-
-
-class _Shuffle:
-    """Rows in shuffled passes, which weigh each row equally sooner than independent draws do."""
-
-    def __init__(self, rows: int, rng: np.random.Generator) -> None:
-        self._rows = rows
-        self._rng = rng
-        self._queue = np.empty(0, dtype=np.int64)
-
-    def take(self, count: int) -> Array:
-        if (passes := math.ceil((count - len(self._queue)) / self._rows)) > 0:
-            fresh = self._rng.permuted(np.tile(np.arange(self._rows), (passes, 1)), axis=1)
-            self._queue = np.append(self._queue, fresh)
-        taken, self._queue = self._queue[:count], self._queue[count:]
-        return taken
-
-
 class Replay:
     """Draws batches from `datasets`, one for each member, which by default are the runs' own."""
 
@@ -95,18 +71,13 @@ class Replay:
         datasets: Sequence[Dataset] | None = None,
     ) -> None:
         datasets = datasets or [run.data for run in stack.runs]
-        self._stack, self._batch_size, self._noise_width = stack, batch_size, noise_width
+        self._stack, self._noise_width = stack, noise_width
         # Repeated for each row, since arithmetic on a narrow last axis is several times slower.
         self._scaling = tree_map(lambda x: x.expand(-1, batch_size, -1).contiguous(), stack.scaling)
         # Members that share a dataset share its rows.
         distinct = list(dict.fromkeys(datasets))
         firsts = dict(zip(distinct, np.cumsum([0, *map(len, distinct)]), strict=False))
-        self._firsts = [firsts[data] for data in datasets]
-        self._shuffles = [
-            _Shuffle(len(data), stream(run.seed, "batches"))
-            for data, run in zip(datasets, stack.runs, strict=True)
-        ]
-        self._noise_seeds = [stream(run.seed, "noise") for run in stack.runs]
+        self._firsts = self._joined([np.array([[firsts[data]] for data in datasets])])
         self._columns = {
             name: self._joined([getattr(d, name) for d in distinct]) for name in _COLUMNS
         }
@@ -118,22 +89,14 @@ class Replay:
             self._start_counts = self._joined(
                 [np.array([[len(d.initial_observations)]]) for d in datasets]
             )
-
-    def skip(self, steps: int) -> None:
-        """Bring the random streams to where `draw` would leave them."""
-        self._draw_rows(steps), self._draw_seeds()
-
-    def draw(self, steps: int) -> Draws:
-        """The rows and the noise of the next `steps` batches."""
-        device, width = self._stack.device, self._noise_width + (self._starts is not None)
-        noise = torch.empty((len(self._stack), steps, self._batch_size, width), device=device)
-        for own, seed in zip(noise, self._draw_seeds(), strict=True):
-            own.normal_(generator=torch.Generator(device).manual_seed(seed))
-        return Draws(torch.from_numpy(self._draw_rows(steps)).to(device), noise.transpose(0, 1))
+        seeds, sizes = [run.seed for run in stack.runs], [*map(len, datasets)]
+        width = noise_width + (self._starts is not None)
+        sampler = sampler_for(stack.device)(seeds, sizes, batch_size, width, stack.device)
+        self.draw, self.skip = sampler.draw, sampler.skip
 
     def batches(self, rows: Tensor, noise: Tensor) -> Batch:
-        """The batches of some of those draws. Each tensor gains a first axis, for the steps."""
-        scaling, settings = self._scaling, self._stack.settings
+        """The batches of some steps of a `draw`. Each tensor gains a first axis, for the steps."""
+        scaling, settings, rows = self._scaling, self._stack.settings, rows + self._firsts
         taken = {name: _rows_of(column, rows) for name, column in self._columns.items()}
         terminals = taken["terminals"].float()
         ends = settings.lowest_value, settings.highest_value
@@ -158,16 +121,6 @@ class Replay:
             starts = _rows_of(self._starts, counts.cumsum(dim=0) - counts + places)
             batch = batch._replace(initial_observations=scaling.states(starts))
         return batch
-
-    def _draw_rows(self, steps: int) -> Array:
-        rows = [
-            first + shuffle.take(steps * self._batch_size).reshape(steps, -1)
-            for shuffle, first in zip(self._shuffles, self._firsts, strict=True)
-        ]
-        return np.stack(rows, axis=1)
-
-    def _draw_seeds(self) -> list[int]:
-        return [int(rng.integers(2**63)) for rng in self._noise_seeds]
 
     def _joined(self, parts: Sequence[Array]) -> Tensor:
         """On the CPU a lone array is not copied, so all the workers of a node read one copy."""
