@@ -14,7 +14,7 @@ from ...envs.errors import InputError
 from .cluster import joined_ray, local_ray
 from .conditions import keep_freed_memory
 
-_GPU_SHARE = 0.25  # small networks leave most of a GPU idle, so a few stacks share one
+_MAX_STACKS_ON_A_GPU = 4  # one can train while the others compile, or are scored
 
 
 class JobLost(ChildProcessError):
@@ -98,20 +98,31 @@ def _call(_: UserCode, deadline: float | None, job: Callable[..., Any], *argumen
         faulthandler.cancel_dump_traceback_later()
 
 
+def gpu_fraction(workers: int, gpus: int) -> float:
+    """The fraction of a GPU that a stack asks for.
+
+    Ray fills one GPU before it uses the next, so stacks share one only if the workers can fill all.
+    """
+    return 1 / min(max(workers // max(gpus, 1), 1), _MAX_STACKS_ON_A_GPU)
+
+
 class _OnRay(Pool):
     def __init__(self, code: UserCode, needs_gpu: bool) -> None:
         import ray
 
-        if needs_gpu and not ray.cluster_resources().get("GPU"):  # its jobs would wait for ever
+        resources = ray.cluster_resources()
+        self.workers, gpus = max(int(resources.get("CPU", 1)), 1), int(resources.get("GPU", 0))
+        if needs_gpu and not gpus:  # its jobs would wait for ever
             raise InputError(
                 "--device cuda was asked for, but no node of this Ray cluster has a GPU"
             )
         self._ray = ray
         self._remote: Any = ray.remote(_call)
         # A worker that has used a GPU holds its memory, so it is retired after the one call.
-        self._on_gpu: Any = ray.remote(num_gpus=_GPU_SHARE, max_calls=1)(_call)
+        self._on_gpu: Any = ray.remote(num_gpus=gpu_fraction(self.workers, gpus), max_calls=1)(
+            _call
+        )
         self._code = ray.put(code)
-        self.workers = max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
     def share(self, value: object) -> Any:
         return self._ray.put(value)

@@ -9,7 +9,7 @@ import pytest
 from pessibench.envs import InputError
 from pessibench.suite import run
 from pessibench.suite.execution import conditions
-from pessibench.suite.execution.pool import open_pool
+from pessibench.suite.execution.pool import gpu_fraction, open_pool
 
 
 def test_a_callers_allocator_is_left_alone(monkeypatch, tmp_path):
@@ -48,3 +48,45 @@ with open_pool(1, None) as pool:
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, env=short, capture_output=True, text=True, timeout=300)
     assert "JobLost: its worker ran out of memory" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("workers", "gpus", "fraction"),
+    [
+        (8, 8, 1),
+        (2, 8, 1),
+        (12, 8, 1),
+        (16, 8, 1 / 2),
+        (3, 1, 1 / 3),
+        (64, 2, 1 / 4),
+        (2, 0, 1 / 2),
+    ],
+)
+def test_stacks_share_a_gpu_only_if_the_workers_can_fill_every_gpu(workers, gpus, fraction):
+    assert gpu_fraction(workers, gpus) == fraction
+
+
+def test_as_many_workers_as_gpus_get_one_each(tmp_path):
+    """The GPUs are only Ray's bookkeeping. Each job waits for the other, so both run at once."""
+    program = """
+import functools, os, pathlib, sys, time
+from pessibench.suite.execution.cluster import on_loopback
+from pessibench.suite.execution.pool import open_pool
+
+def job(folder):
+    (folder / str(os.getpid())).touch()
+    while len([*folder.iterdir()]) < 2:
+        time.sleep(0.05)
+    return os.environ["CUDA_VISIBLE_DEVICES"]
+
+with on_loopback():
+    import ray
+ray.init = functools.partial(ray.init, num_gpus=2)
+with open_pool(2, None, needs_gpu=True) as pool:
+    jobs = [pool.attempt(job, pathlib.Path(sys.argv[1]), gpu=True, deadline=120) for _ in "ab"]
+    print(*sorted(map(pool.result, jobs)))
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+    command = [sys.executable, "-c", program, tmp_path]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.stdout.splitlines()[-1:] == ["0 1"], done.stderr
