@@ -8,6 +8,7 @@ import math
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from functools import cache, partial
@@ -36,7 +37,12 @@ MODES = {
 ROUNDS = 7  # taken in turns, since a shared machine's speed drifts
 # A run reports ten times, and in a shorter turn that takes a share which no real run has.
 SECONDS_A_TURN = 1.0
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+#: One thread each, and JAX doesn't claim most of a GPU's memory.
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
 CHOICES = 4
 
 
@@ -81,19 +87,24 @@ def milliseconds(name, actions, width, mode, precision, steps):
 
 
 @contextmanager
-def peer_timer(python, source):
-    """A function from a request to the milliseconds that the peer's process measures for it."""
-    if not all(Path(source, f"{name}.py").is_file() for name in WITH_PEER):
-        sys.exit(f"error: {source} lacks iql.py or td3bc.py. Set JAX_CORL to your clone's algos")
+def timer_process(command):
+    """A function from a request to the milliseconds that this process measures for it."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [python, HERE / "peer_steps.py", source]
-    with subprocess.Popen(command, env=os.environ | ONE_THREAD, **pipes) as process:
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, **pipes) as process:
+        one_at_a_time = threading.Lock()
 
         def milliseconds(*request):
-            print(json.dumps(request), file=process.stdin, flush=True)
-            return float(process.stdout.readline())
+            with one_at_a_time:
+                print(json.dumps(request), file=process.stdin, flush=True)
+                return float(process.stdout.readline())
 
         yield milliseconds
+
+
+def peer_timer(python, source):
+    if not all(Path(source, f"{name}.py").is_file() for name in WITH_PEER):
+        sys.exit(f"error: {source} lacks iql.py or td3bc.py. Set JAX_CORL to your clone's algos")
+    return timer_process([python, HERE / "peer_steps.py", source])
 
 
 def measure(name, actions, width, peer):
