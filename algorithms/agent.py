@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -175,8 +175,10 @@ class Agent(BaseModel, ABC):
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
         pairs = enumerate(zip(datasets, seeds, strict=True))
+        runs = [run(data=data, seed=seed, member=k) for k, (data, seed) in pairs]
         with watching(folder is not None and not is_ours(type(self).__module__)):
-            policies = self.train_many([run(data=d, seed=seed, member=k) for k, (d, seed) in pairs])
+            alone = bypasses(self, "train_many", "train")
+            policies = [*map(self.train, runs)] if alone else self.train_many(runs)
         return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
 
     @abstractmethod
@@ -191,12 +193,23 @@ class Agent(BaseModel, ABC):
         """
 
     def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
-        """What `train` gives for each run. Override this where runs can share work."""
+        """What `train` gives for each run. Override this where runs can share work.
+
+        If a subclass overrides `train` again, its runs go through that, one by one.
+        """
         return [self.train(run) for run in runs]
 
     def stacks_with(self, other: "Agent") -> bool:
         """Whether `train_together` gains by taking runs of this agent and of `other` at once."""
         return self == other
+
+    def stack_key(self, run: Run) -> Hashable | None:
+        """What the runs that share work with this one have in common, or None if it goes alone.
+
+        Runs that share work share their training time too.
+        """
+        alone = all(bypasses(self, method, "train") for method in ("train_many", "train_together"))
+        return None if alone else ()
 
     @classmethod
     def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
@@ -228,6 +241,12 @@ class Agent(BaseModel, ABC):
                 and discrete actions, or "control" for continuous actions.
         """
         return {}
+
+
+def bypasses(agent: Agent, method: str, other: str) -> bool:
+    """Whether the agent inherits `method` from above the class that last overrode `other`."""
+    classes = type(agent).__mro__
+    return method not in next(vars(c) for c in classes if {method, other} & vars(c).keys())
 
 
 def supported_kinds(agent: Agent) -> set[Kind]:

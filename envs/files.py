@@ -15,6 +15,10 @@ from .errors import InputError
 _DRAFT = ".pessibench-draft-"
 
 
+class StorageError(OSError):
+    """One of pessibench's own files can't be written, as on a full disk. No agent is at fault."""
+
+
 @contextmanager
 def draft_of(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """A place for a file or folder, which becomes `path` if the block ends without an error."""
@@ -37,7 +41,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         with draft_of(path) as draft:
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:  # a full disk's own message names no file
-        raise OSError(f"can't write {path}: {error.strerror}. Nothing stored is lost") from error
+        message = f"can't write {path}: {error.strerror}. Nothing stored is lost"
+        raise StorageError(message) from error
 
 
 def drop_drafts(folder: Path) -> None:

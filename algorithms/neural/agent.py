@@ -17,7 +17,7 @@ from ...envs.data.dataset import Dataset
 from ...envs.policy import Mixture, Policy
 from ...envs.spaces import Kind, kind_of
 from ...envs.types import Count, Positive, Probability
-from ..agent import Agent, Run
+from ..agent import Agent, Run, bypasses
 from ..scales import Default, horizon, reward_unit
 from ..scoring import StochasticAgent
 from ..solvers.linear.agent import FeatureAgent
@@ -150,13 +150,17 @@ class NeuralAgent(FeatureAgent):
         return self.train_together([self] * len(runs), runs)
 
     def stacks_with(self, other: Agent) -> bool:
-        # `train_together` would bypass a subclass's own `train_many`.
-        if type(other) is not type(self) or type(self).train_many is not NeuralAgent.train_many:
-            return self == other
-        return all(
+        return type(other) is type(self) and all(
             own == theirs or {type(own), type(theirs)} <= {float, NoneType}
             for (_, own), (_, theirs) in zip(self, other, strict=True)
         )
+
+    def stack_key(self, run: Run) -> Hashable | None:
+        if any(bypasses(self, "stack_key", name) for name in ("train", "train_many")):
+            return super().stack_key(run)
+        if self.needs_no_steps(kind_of(run.data.observation_space, run.data.action_space)):
+            return None
+        return _stack_key(run, self.settings_for(run), self.learner(run.data))
 
     @classmethod
     def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
@@ -169,8 +173,7 @@ class NeuralAgent(FeatureAgent):
                 policies[k] = agent.solve(run)
                 continue
             settings[k], learners[k] = agent.settings_for(run), agent.learner(run.data)
-            rule = type(learners[k]), repr(vars(learners[k])), structure(settings[k])
-            alike[rule, _shapes(run.data), run.device, run.checkpoints].append(k)
+            alike[_stack_key(run, settings[k], learners[k])].append(k)
         stacks = []
         for group in alike.values():
             room = agents[group[0]]._most_members(runs[group[0]], settings[group[0]])
@@ -267,6 +270,11 @@ class PlanningAgent(TabularWhereFinite, NeuralAgent):
             return super().unused_settings(kind)
         names = [name for name in type(self).model_fields if name not in self.planning_settings]
         return dict.fromkeys(names, "a finite task is solved from counts")
+
+
+def _stack_key(run: Run, settings: dict[str, Any], learner: Learner[Any]) -> Hashable:
+    rule = type(learner), repr(vars(learner)), structure(settings)
+    return rule, _shapes(run.data), run.device, run.checkpoints
 
 
 def _shapes(data: Dataset) -> Hashable:

@@ -1,5 +1,7 @@
 """Whose a module or a file is: pessibench's, an installed library's, or the user's."""
 
+import os
+import re
 import sys
 import sysconfig
 from functools import cache
@@ -29,6 +31,16 @@ def is_installed_elsewhere(file: str) -> bool:
     """Whether a file's package has its metadata beside it, as after `pip install --target`."""
     folders = Path(file).parents
     return any(any(folder.parent.glob(f"{escape(folder.name)}-*.dist-info")) for folder in folders)
+
+
+def without_folders(message: str) -> str:
+    """The message, with only the last name of each absolute path in it."""
+    # Outside quotes, only the folders that are known can be followed across a space.
+    known = {str(Path.cwd()), os.path.expanduser("~"), *filter(os.path.isabs, sys.path)}  # noqa: PTH111
+    roots = "|".join(map(re.escape, sorted(known - {"/"}, key=len, reverse=True)))
+    quoted = r"""(?<=['"])/[^'"\n]*/"""
+    bare = rf"""(?<![\w./:)\]])(?:{roots}|/[^\s/'"]+)(?:/[^\s/'"]+)*/"""
+    return re.sub(f"{quoted}|{bare}", "", message)
 
 
 def user_modules() -> dict[str, ModuleType]:

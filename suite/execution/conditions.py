@@ -26,18 +26,20 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-def _held_back(category: type[Warning]) -> list[str]:
+@contextmanager
+def gathering(category: type[Warning]) -> Iterator[list[str]]:
+    """Within this, warnings of one category are not shown. It yields a list of their messages."""
     held, show = list[str](), warnings.showwarning
 
     def divert(message: Warning | str, kind: type[Warning], *place: Any, **more: Any) -> None:
-        if kind is category:
+        if issubclass(kind, category):
             held.append(str(message))
         else:
             show(message, kind, *place, **more)
 
-    warnings.simplefilter("always", category)
-    warnings.showwarning = divert  # type: ignore[assignment]
-    return held
+    with warnings.catch_warnings(action="always", category=category):
+        warnings.showwarning = divert  # type: ignore[assignment]
+        yield held
 
 
 @contextmanager
@@ -51,7 +53,7 @@ def job_conditions() -> Iterator[list[str]]:
     try:
         # An experiment warns of these once, before any job starts.
         quiet = warnings.catch_warnings(action="ignore", category=UnusedSettingWarning)
-        with threadpool_limits(1), quiet:
-            yield _held_back(EagerTrainingWarning)
+        with threadpool_limits(1), quiet, gathering(EagerTrainingWarning) as notices:
+            yield notices
     finally:
         torch.set_num_threads(threads)

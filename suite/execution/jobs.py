@@ -1,32 +1,34 @@
 """What workers do: make a group's datasets, and train and score agents on them."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
+from ...algorithms import Progress
 from ...algorithms.neural.model.fitting import SPARED_SECONDS
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...algorithms.provenance.reads import Reads, recorded, watching
 from ...algorithms.solvers.linear.function_class import forget_regressions
-from ...algorithms.stacking import fit_stack
+from ...algorithms.stacking import fit_stack, sharing_work
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
-from ...envs.errors import InputError
-from ...envs.policy import DiscretePolicy, Mixture, Policy, greedy, members_of, scored_by, tabulated
+from ...envs.errors import ConvergenceWarning, InputError
+from ...envs.policy import Mixture, Policy, members_of, scored_by, tabulated
 from ...envs.spaces import Kind, count, kind_of
 from ...envs.storable import to_safetensors
-from ...envs.streams import stream
 from ...envs.tasks.task import Task
-from .conditions import job_conditions
-from .learning_curves import Member, Point, Recorder
-
-_ROWS_CHECKED, _ROWS_SAMPLED = 2000, 20
+from .conditions import gathering, job_conditions
+from .learning_curves import Member, Point, Recorder, finite
+from .scoring.behavior import dataset_return
+from .scoring.diagnostics import has_both_forms, highest_value, runaway
+from .stopping import time_limit
 
 
 class Cell(NamedTuple):
@@ -39,7 +41,7 @@ class DataSummary(NamedTuple):
     #: Covers the episodes' returns too, for the keys of stored runs.
     digest: str
     transitions: int
-    behavior_return: float
+    behavior_return: float | None
     coverage: dict[str, float]
     kind: Kind
 
@@ -49,6 +51,8 @@ class Training(NamedTuple):
     #: The folder in which this stack keeps its checkpoints and curves, to resume from.
     folder: Path
     save_policies: bool = False
+    #: Seconds for one run. Runs that share work pool theirs.
+    time_limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -103,14 +107,17 @@ def make_data(
     """
     with job_conditions(), watching(has_user_code):
         datasets = [task.dataset_at(*cell) for cell in cells]
-        returns = {level: task.level_return(level) for level in {cell.level for cell in cells}}
+        returns, expected = {}, cache(task.level_return)
+        for cell, data in zip(cells, datasets, strict=True):
+            measured = dataset_return(task, *cell, data)
+            returns[cell] = finite(expected(cell.level) if measured is None else measured)
         coverage = {data: task.coverage(data) for data in set(datasets)}
     return [None if data is task.log else data for data in datasets], [
         DataSummary(
             data.content_hash,
             data_digest(data),
             len(data),
-            returns[cell.level],
+            returns[cell],
             coverage[data],
             kind_of(data.observation_space, data.action_space),
         )
@@ -137,31 +144,53 @@ def _trained(
     # A node that can't see the results folder saves no state.
     folder = training.folder if training.folder.parent.is_dir() else None
     recorder = Recorder(task, members, folder and folder / "curves.json")
-    forget_regressions()  # or an agent's time would depend on who came before it
-    SPARED_SECONDS.clear()
-    with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):
-        began = time.perf_counter()
+    runs = [(m.agent, data, m.seed) for m, data in zip(members, datasets, strict=True)]
+
+    def fit(part: list[int]) -> tuple[list[Policy | Mixture], float]:
+        """The policies of runs that share work, and the seconds that each took."""
+
+        def record(progress: Progress) -> None:
+            recorder.record(replace(progress, member=part[progress.member]))
+
+        forget_regressions()  # or a run's time would depend on who came before it
+        SPARED_SECONDS.clear()
+        began, recorder.seconds = time.perf_counter(), 0.0
         policies = fit_stack(
-            [(m.agent, data, m.seed) for m, data in zip(members, datasets, strict=True)],
+            [runs[k] for k in part],
             gamma=task.gamma,
             device=training.device,
-            callback=recorder.record if any(member.is_watched for member in members) else None,
+            callback=record if any(members[k].is_watched for k in part) else None,
             checkpoints=folder,
         )
         seconds = time.perf_counter() - began - recorder.seconds + sum(SPARED_SECONDS)
-        answers = []
-        for member, data, policy, curve in zip(
-            members, datasets, policies, recorder.curves, strict=True
-        ):
-            result = replace(
-                _score(task, data, policy, member.seed),
-                function_class=member.agent.function_class(data),
-                train_seconds=seconds / len(members),
-                curve=curve,
-            )
-            file = _policy_file(policy, data) if training.save_policies else None
-            answers.append(JobAnswer(result, file, tuple(notices)))
-        return answers
+        return policies, seconds / len(part)
+
+    answers = {}
+    with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):
+        parts = sharing_work(runs, gamma=task.gamma, device=training.device)
+        while parts:
+            part = parts.pop(0)
+            with time_limit(training.time_limit and training.time_limit * len(part)):
+                with gathering(ConvergenceWarning) as in_training:
+                    policies, seconds = fit(part)
+                if in_training and len(part) > 1:  # only alone can they tell whose it was
+                    parts += [[k] for k in part]
+                    continue
+                for k, policy in zip(part, policies, strict=True):
+                    agent, data, seed = runs[k]
+                    with gathering(ConvergenceWarning) as in_scoring:
+                        result = _score(task, data, policy, seed)
+                    if (unconverged := in_training + in_scoring) and result.status == "ok":
+                        result = replace(result, status="diverged", message=unconverged[0])
+                    result = replace(
+                        result,
+                        function_class=agent.function_class(data),
+                        train_seconds=seconds,
+                        curve=recorder.curves[k],
+                    )
+                    file = _policy_file(policy, data) if training.save_policies else None
+                    answers[k] = JobAnswer(result, file, tuple(notices))
+    return [answers[k] for k in range(len(runs))]
 
 
 def _policy_file(policy: Policy | Mixture, data: Dataset) -> bytes:
@@ -178,62 +207,26 @@ def _policy_file(policy: Policy | Mixture, data: Dataset) -> bytes:
 
 def _score(task: Task, data: Dataset, policy: Policy | Mixture, seed: int) -> RunResult:
     began = time.perf_counter()
-    peak = float(np.max([_highest_value(member, data) for member in members_of(policy)]))
+    peak = float(np.max([highest_value(member, data) for member in members_of(policy)]))
     if np.isnan(peak):
         return RunResult("diverged", "the policy's outputs are not finite")
     evaluation = task.evaluate(policy, seed)
+    if not math.isfinite(evaluation.episode_return):
+        return RunResult("failed", "the environment gave a reward that is not finite")
     both: dict[bool, float] = {}
-    if any(_has_both_forms(member, data) for member in members_of(policy)):
+    if any(has_both_forms(member, data) for member in members_of(policy)):
         other = task.evaluate(scored_by(policy, sampling=not policy.sampled), seed)
         both = {policy.sampled: evaluation.episode_return, not policy.sampled: other.episode_return}
-    runaway = _runaway(policy, peak, data, task.gamma)
+    fault = runaway(policy, peak, data, task.gamma)
     return RunResult(
-        status="diverged" if runaway else "ok",
-        message=runaway,
+        status="diverged" if fault else "ok",
+        message=fault,
         scored="sampled" if policy.sampled else "greedy",
         episode_return=evaluation.episode_return,
-        greedy_return=both.get(False),
-        sampled_return=both.get(True),
-        true_value=evaluation.true_value,
-        value_estimate=policy.value_estimate,
-        audited_value=task.value_from(policy, data.initial_observations),
+        greedy_return=finite(both.get(False)),
+        sampled_return=finite(both.get(True)),
+        true_value=finite(evaluation.true_value),
+        value_estimate=finite(policy.value_estimate),
+        audited_value=finite(task.value_from(policy, data.initial_observations)),
         evaluate_seconds=time.perf_counter() - began,
     )
-
-
-def _runaway(policy: Policy | Mixture, peak: float, data: Dataset, gamma: float) -> str:
-    """What shows that the policy's values have run away, if anything does."""
-    low, high = data.value_range(gamma)
-    # Values far below the range are pessimism. Far above it, they can only have run away.
-    if peak > high + max(high - low, abs(high)):
-        return f"Q reached {peak:.3g}, but no value can pass {high:.3g}"
-    estimate = policy.value_estimate
-    rounding = 1e-6 * max(abs(low), abs(high))
-    if estimate is not None and not low - rounding <= estimate <= high + rounding:
-        return f"its estimate is {estimate:.3g}, but values lie from {low:.3g} to {high:.3g}"
-    return ""
-
-
-def _has_both_forms(policy: Policy, data: Dataset) -> bool:
-    """Whether sampling its actions differs from taking the likeliest, at some logged states."""
-    observations = data.observations[:: 1 + len(data) // _ROWS_CHECKED]
-    if not isinstance(data.action_space, Discrete):
-        sample = policy.act(observations[:_ROWS_SAMPLED], stream(0, "forms"))
-        return not np.array_equal(sample, policy.act(observations[:_ROWS_SAMPLED]))
-    if not (policy.sampled or isinstance(policy, DiscretePolicy)):
-        return False
-    probs = policy.probs(observations)
-    return not np.allclose(probs, greedy(probs), rtol=0, atol=1e-12)
-
-
-def _highest_value(policy: Policy, data: Dataset) -> float:
-    """The policy's highest Q at logged pairs: −∞ if it has none, NaN if its numbers have broken."""
-    rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
-    observations, actions = data.observations[rows], data.actions[rows]
-    try:
-        q = policy.action_values(observations, actions)
-    except NotImplementedError:
-        outputs = policy.probs if isinstance(policy, DiscretePolicy) else policy.act
-        return -np.inf if np.isfinite(outputs(observations)).all() else np.nan
-    finite = np.isfinite(q).all() and np.isfinite(policy.act(observations)).all()
-    return float(q.max()) if finite else np.nan

@@ -3,16 +3,23 @@
 import json
 import math
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ...algorithms import Agent, Progress
+from ...envs.errors import ConvergenceWarning
 from ...envs.files import write_atomically
 from ...envs.tasks.task import Task
 from .board import Board
 
 Point = dict[str, float | None]
+
+
+def finite(number: float | None) -> float | None:
+    """None for NaN and the infinities, which a results table can't hold."""
+    return number if number is not None and math.isfinite(number) else None
 
 
 class Member(NamedTuple):
@@ -50,7 +57,9 @@ class Recorder:
         if not member.is_watched:
             return
         if all(map(math.isfinite, progress.metrics.values())):  # NaN actions break simulators
-            earned = self._task.glance(progress.policy, member.seed).episode_return
+            # A run's status must not depend on whether its curve is kept.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                earned = finite(self._task.glance(progress.policy, member.seed).episode_return)
         point = {name: float(value) for name, value in progress.metrics.items()} | {
             "step": progress.step,
             "return": earned,

@@ -49,6 +49,12 @@ class _Ready:
     datasets: Any
     summaries: list[DataSummary]
 
+    def run_names(self, place: int, entry: AgentEntry) -> tuple[str, ...]:
+        """A run's task, level, agent, setting and seed."""
+        level, seed = self.group.cells[place]
+        swept = ",".join(f"{name}={value}" for name, value in level.changes.items())
+        return self.group.task.label, swept, entry.label, entry.setting, f"seed={seed}"
+
 
 class _Planned(NamedTuple):
     """One run that the experiment asks for."""
@@ -134,7 +140,8 @@ class Runner:
 
         def arguments(keys: Keys) -> tuple[Any, ...]:
             folder = self.store.stack_folder(keys.values())
-            training = Training(self.options.device, folder, self.options.save_policies)
+            limit = self.experiment.time_limit
+            training = Training(self.options.device, folder, self.options.save_policies, limit)
             return [planned[index].member for index in keys], training
 
         finish = partial(self._finish_runs, ready, planned)
@@ -163,12 +170,16 @@ class Runner:
         for (index, key), answer in zip(keys.items(), answers, strict=True):
             if isinstance(answer, Failure):  # not stored: its cause may have passed by next time
                 self._add_run(ready, planned[index], RunResult("failed", answer.cause), {})
+                self._keep_traceback(
+                    ready, planned[index].member.place, planned[index].entry, answer
+                )
                 continue
             result, file, notices = answer.answer
             if file is not None:
                 name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
                 result = replace(result, policy=name)
-            self.store.save(key, [asdict(result), answer.reads])
+            if result.status != "failed":
+                self.store.save(key, [asdict(result), answer.reads])
             self._add_run(ready, planned[index], result, answer.reads or {})
             for notice in notices:
                 self._warn_once(notice)
@@ -199,6 +210,7 @@ class Runner:
             if isinstance(scores, Failure):
                 subject = f"{grid[0].label} on {ready.group.task.label}"
                 self._warn_once(f"{subject}: no selection: {scores.cause}")
+                self._keep_traceback(ready, place, grid[0], scores)
             else:
                 self.store.save(key, [*scores])
                 self._add_scores(ready, grid, place, scores.answer)
@@ -219,10 +231,14 @@ class Runner:
         """The key is in the name, so that a run of edited code gets a curve of its own."""
         if self.options.tensorboard is None:
             return None
-        level, seed = ready.group.cells[place]
-        swept = ",".join(f"{name}={value}" for name, value in level.changes.items())
-        names = ready.group.task.label, swept, entry.label, entry.setting, f"seed={seed},{key[:6]}"
-        return run_folder(self.options.tensorboard, *names)
+        *names, seed = ready.run_names(place, entry)
+        return run_folder(self.options.tensorboard, *names, f"{seed},{key[:6]}")
+
+    def _keep_traceback(self, ready: _Ready, place: int, entry: AgentEntry, why: Failure) -> None:
+        if why.traceback:
+            subject = ", ".join(filter(None, ready.run_names(place, entry)))
+            self.store.add_traceback(subject, why.traceback)
+            self._warn_once(f"the traceback of each failure is in {self.store.tracebacks}")
 
     def _start(
         self,

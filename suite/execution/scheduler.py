@@ -1,16 +1,17 @@
 """Jobs that may fail: a stack whose worker dies is retried, and one that fails is split."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...algorithms.neural.training.checkpoint import Stopped, stopping_when
+from ...algorithms.provenance.places import without_folders
+from ...envs.files import StorageError
 from .pool import JobLost, Pool
+from .stopping import OutOfTime, time_limit
 
 _TRIES = 3
 _GRACE_SECONDS = 10  # after the time limit, until a worker that can't be interrupted is ended
@@ -20,7 +21,11 @@ Keys = dict[int, str]
 
 
 class Failure(NamedTuple):
+    """Why a job gave no answer."""
+
+    #: It goes into runs.csv, which is shared, and so it names no folder.
     cause: str
+    traceback: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +80,8 @@ class Scheduler:
                 return
             or_hung = ", or was ended at the time limit" if stack.seconds else ""
             answers = Failure(f"{error}{or_hung} ({_TRIES} tries)")
+        if isinstance(answers, StorageError):  # no fault of the agent's, so it ends the command
+            raise answers
         if answers is None:
             self.has_left_work = True
         elif not isinstance(answers, Failure):
@@ -86,38 +93,17 @@ class Scheduler:
                 self.start(replace(stack, keys={place: key}))
 
 
-class _OutOfTime(BaseException):
-    """Not an Exception, which an agent might catch."""
-
-
 def _guarded(
     job: Callable[..., Any], seconds: float | None, stop_flag: Path, *arguments: Any
 ) -> Any:
-    """The job's answers, a Failure, or None if it was stopped."""
+    """The job's answers, a Failure, a StorageError, or None if it was stopped."""
     try:
-        with _time_limit(seconds), stopping_when(stop_flag.exists):
+        with time_limit(seconds), stopping_when(stop_flag.exists):
             return None if stop_flag.exists() else job(*arguments)
     except Stopped:
         return None
-    except _OutOfTime:
-        return Failure(f"it passed the time limit of {seconds:g} s")
-    except (Exception, SystemExit) as error:
-        return Failure(f"{type(error).__name__}: {error}")
-
-
-@contextmanager
-def _time_limit(seconds: float | None) -> Iterator[None]:
-    if seconds is None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        raise _OutOfTime
-
-    before = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+    except StorageError as error:
+        return error
+    except (Exception, SystemExit, OutOfTime) as error:
+        kind = "" if isinstance(error, OutOfTime) else f"{type(error).__name__}: "
+        return Failure(kind + without_folders(str(error)), traceback.format_exc())

@@ -1,4 +1,4 @@
-"""Stopping a run on SIGTERM, or after a given time, so that the same command goes on from there."""
+"""Stopping work: a command on SIGTERM or after a given time, and a run at its time limit."""
 
 import os
 import signal
@@ -49,3 +49,26 @@ def stoppable(flag: Path, seconds: float | None) -> Iterator[None]:
         for timer in timers:
             timer.cancel()
         signal.signal(signal.SIGTERM, before)
+
+
+class OutOfTime(BaseException):
+    """A time limit has passed. It is not an Exception, which an agent might catch."""
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Raise `OutOfTime` in this block after `seconds`. An enclosing limit waits meanwhile."""
+    if seconds is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise OutOfTime(f"it passed the time limit of {seconds:g} s")
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    enclosing = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *enclosing)
+        signal.signal(signal.SIGALRM, before)

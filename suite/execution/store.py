@@ -25,6 +25,9 @@ class Store:
         #: A file whose presence asks every job to stop.
         self.stop_flag = self._folder / "stop"
         self.stop_flag.unlink(missing_ok=True)
+        #: Where this command's failed runs say how they failed.
+        self.tracebacks = self._folder / "tracebacks.txt"
+        self.tracebacks.unlink(missing_ok=True)
         for folder in (self._folder, self._results / POLICIES):
             drop_drafts(folder)
         if not (self._folder / ".gitignore").exists():
@@ -46,6 +49,10 @@ class Store:
     def save(self, key: str, content: object) -> None:
         record = {"format_version": _FORMAT_VERSION, "checksum": _checksum(content)}
         write_atomically(self._folder / f"{key}.json", json.dumps(record | {"content": content}))
+
+    def add_traceback(self, subject: str, traceback: str) -> None:
+        with self.tracebacks.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            print(f"# {subject}\n{traceback}", file=file)
 
     def save_policy(self, method: str, content: bytes) -> str:
         """Write a policy's file, and give its name. That holds a digest, so none is replaced."""

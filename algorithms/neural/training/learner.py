@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
+from ....envs.errors import InputError
 from ..modules.actors import Actor
 from ..modules.critics import Critics
 from .config import Settings
@@ -43,9 +44,15 @@ class Learner(ABC, Generic[State]):
     def policy(self, state: Any) -> tuple[Actor, Critics | None]:
         """The actor to act with, and any critics by which to estimate its value.
 
-        By default they are the state's `actor` and `critics`.
+        By default they are the state's fields or keys `actor` and, if it has one, `critics`.
         """
-        return state.actor.frozen, state.critics.frozen
+        part = state.get if isinstance(state, dict) else lambda name: getattr(state, name, None)
+        actor, critics = (getattr(own, "frozen", own) for own in map(part, ("actor", "critics")))
+        if actor is None:
+            raise InputError(
+                f"the state of {type(self).__name__} has no `actor`, so it must override `policy`"
+            )
+        return actor, critics
 
     def noise_width(self, stack: Stack) -> int:
         """How many standard normal draws `batch.noise` holds for each row."""

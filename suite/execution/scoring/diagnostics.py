@@ -1,0 +1,48 @@
+"""Checks of a trained policy on its own dataset, which need no simulator."""
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from ....envs.data.dataset import Dataset
+from ....envs.policy import DiscretePolicy, Mixture, Policy, greedy
+from ....envs.streams import stream
+
+_ROWS_CHECKED, _ROWS_SAMPLED = 2000, 20
+
+
+def runaway(policy: Policy | Mixture, peak: float, data: Dataset, gamma: float) -> str:
+    """What shows that the policy's values have run away, if anything does."""
+    low, high = data.value_range(gamma)
+    # Values far below the range are pessimism. Far above it, they can only have run away.
+    if peak > high + max(high - low, abs(high)):
+        return f"Q reached {peak:.3g}, but no value can pass {high:.3g}"
+    estimate = policy.value_estimate
+    rounding = 1e-6 * max(abs(low), abs(high))
+    if estimate is not None and not low - rounding <= estimate <= high + rounding:
+        return f"its estimate is {estimate:.3g}, but values lie from {low:.3g} to {high:.3g}"
+    return ""
+
+
+def has_both_forms(policy: Policy, data: Dataset) -> bool:
+    """Whether sampling its actions differs from taking the likeliest, at some logged states."""
+    observations = data.observations[:: 1 + len(data) // _ROWS_CHECKED]
+    if not isinstance(data.action_space, Discrete):
+        sample = policy.act(observations[:_ROWS_SAMPLED], stream(0, "forms"))
+        return not np.array_equal(sample, policy.act(observations[:_ROWS_SAMPLED]))
+    if not (policy.sampled or isinstance(policy, DiscretePolicy)):
+        return False
+    probs = policy.probs(observations)
+    return not np.allclose(probs, greedy(probs), rtol=0, atol=1e-12)
+
+
+def highest_value(policy: Policy, data: Dataset) -> float:
+    """The policy's highest Q at logged pairs: −∞ if it has none, NaN if its numbers have broken."""
+    rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
+    observations, actions = data.observations[rows], data.actions[rows]
+    try:
+        q = policy.action_values(observations, actions)
+    except NotImplementedError:
+        outputs = policy.probs if isinstance(policy, DiscretePolicy) else policy.act
+        return -np.inf if np.isfinite(outputs(observations)).all() else np.nan
+    finite = np.isfinite(q).all() and np.isfinite(policy.act(observations)).all()
+    return float(q.max()) if finite else np.nan
