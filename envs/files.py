@@ -1,10 +1,11 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
+import errno
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,10 +14,11 @@ from filelock import FileLock
 from .errors import InputError
 
 _DRAFT = ".pessibench-draft-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StorageError(OSError):
-    """One of pessibench's own files can't be written, as on a full disk. No agent is at fault."""
+    """Results or the cache can't be written, as on a full disk. No agent is at fault."""
 
 
 @contextmanager
@@ -55,27 +57,53 @@ def drop_drafts(folder: Path) -> None:
 def cached_file(
     path: Path, make: Callable[[Path], object], suffices: Callable[[Path], bool] = lambda _: True
 ) -> Iterator[Path]:
-    """`path`, made anew unless it matches its checksum. One process makes it, and the rest wait."""
+    """`path`, made anew unless it matches its checksum. One process makes it, and the rest wait.
+
+    Raises:
+        StorageError: It must be made, and the cache is full or can't be written.
+    """
     seal = path.with_suffix(".sha256")
 
     def digest() -> bytes:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest().encode()
 
-    with FileLock(path.with_suffix(".lock")):
-        if not (
-            path.exists() and seal.exists() and seal.read_bytes() == digest() and suffices(path)
-        ):
-            with draft_of(path) as draft:
-                make(draft)
-            write_atomically(seal, digest())
+    def is_ready() -> bool:
+        return path.exists() and seal.exists() and seal.read_bytes() == digest() and suffices(path)
+
+    with ExitStack() as held:
+        with _in_cache(path.parent):
+            # What is there is read with no lock where none can be made, as in a read-only cache.
+            if os.access(path.parent, os.W_OK) or not is_ready():
+                held.enter_context(FileLock(path.with_suffix(".lock")))
+            if not is_ready():
+                with draft_of(path) as draft:
+                    make(draft)
+                with draft_of(seal) as draft:
+                    draft.write_bytes(digest())
         yield path
 
 
-def cache_folder(name: str) -> Path:
+def cache_folder(name: str, mode: int = 0o777) -> Path:
     """A folder for files that can be made again, under PESSIBENCH_CACHE_DIR."""
     import pooch
 
     root = Path(os.environ.get("PESSIBENCH_CACHE_DIR") or pooch.os_cache("pessibench"))
-    (folder := root.expanduser() / name).mkdir(parents=True, exist_ok=True)
+    with _in_cache(folder := root.expanduser().absolute() / name):
+        folder.mkdir(mode, parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def _in_cache(folder: Path) -> Iterator[None]:
+    """Turn an error that is the cache's, and not that of the work being cached, into advice."""
+    try:
+        yield
+    except OSError as error:
+        place = Path(str(error.filename))
+        if error.errno in _NO_ROOM or place.is_relative_to(folder) or folder.is_relative_to(place):
+            raise StorageError(
+                f"can't use the cache {folder}: {error.strerror}. "
+                "Set PESSIBENCH_CACHE_DIR to a folder that can be written, and has room"
+            ) from error
+        raise

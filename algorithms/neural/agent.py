@@ -22,6 +22,7 @@ from ..scales import Default, horizon, reward_unit
 from ..scoring import StochasticAgent
 from ..solvers.linear.agent import FeatureAgent
 from ..solvers.tabular_agent import TabularWhereFinite
+from .execution.compiler import compile_conditions
 from .trainer import train
 from .training.checkpoint import Checkpoint
 from .training.config import structure
@@ -184,7 +185,10 @@ class NeuralAgent(FeatureAgent):
             try:
                 stack = Stack([runs[k] for k in members], [settings[k] for k in members])
                 checkpoint = Checkpoint(
-                    [agents[k] for k in members], stack.runs, always=bool(stacks)
+                    [agents[k] for k in members],
+                    stack.runs,
+                    compile_conditions(),
+                    always=bool(stacks),
                 )
                 trained = train(learners[members[0]], stack, checkpoint)
                 policies.update(zip(members, trained, strict=True))

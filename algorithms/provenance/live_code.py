@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -76,8 +77,15 @@ def live_values(
             if name in names and not (is_code or name.startswith("__")):
                 texts.update([str(value)] if isinstance(value, str | PurePath) else [])
                 with suppress(Exception):  # what can't be pickled, such as a lock, holds no setting
-                    values.append((module, name, joblib.hash(value)))
+                    values.append((module, name, joblib.hash(_relative(value, files[module].path))))
     return reached, values, {text for text in texts if text.isprintable() and 0 < len(text) < 256}
+
+
+def _relative(value: object, file: str) -> object:
+    """An absolute path as it is seen from the module's file, which a move of both leaves alike."""
+    if isinstance(value, str | PurePath) and PurePath(value).is_absolute():
+        return "path", os.path.relpath(value, file)
+    return value
 
 
 def _functions_in(member: object) -> Iterator[FunctionType]:

@@ -9,6 +9,7 @@ from ...algorithms.settings import pessimism_grid
 from ...algorithms.solvers.actor_critic import LinearActorCritic
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
+from ...envs.files import StorageError
 from ...envs.policy import Policy
 from ...envs.spaces import count, kind_of
 from ..estimators.registry import acts_soundly
@@ -70,5 +71,7 @@ def _fit(data: Dataset, agent: Agent, gamma: float, seed: int) -> Policy | str:
             if not isinstance(policy, Policy):
                 return "it gives a mixture of policies, which can't be saved as one"
             return policy if acts_soundly(policy, data) else "it diverged"
+    except StorageError:
+        raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"

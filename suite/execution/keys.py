@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...algorithms import Agent
+from ...algorithms.neural.execution.compiler import compile_conditions
 from ...algorithms.provenance.fingerprint import (
     Definition,
     UnseenCode,
@@ -41,11 +41,9 @@ class RunKeys:
         """The key of what `job` gives for these agents on this task, under `conditions`."""
         own = task.task
         scoring = repr(own.simulator) if isinstance(own, UnloadedTask) else own.scoring_digest
-        # Compiled steps round differently.
-        compiling = [os.environ.get("PESSIBENCH_COMPILE") for a in agents if a.uses_device]
         return _key(
             [job.__name__, self._own_code],
-            [task.task.name, task.source, scoring, compiling, self._of_task(task)],
+            [task.task.name, task.source, scoring, self._of_task(task)],
             [[a.name, a.model_dump(mode="json"), self._user_code(type(a))] for a in agents],
             *conditions,
         )
@@ -54,7 +52,8 @@ class RunKeys:
         """The key of one part of a study, which may take settings from any built-in experiment."""
         folders = folders_with(EXPERIMENT_FILE).values()
         settings = [(folder / EXPERIMENT_FILE).read_text("utf-8") for folder in folders]
-        return _key(name, self._own_code, settings, part, seeds.start, seeds.stop)
+        given = seeds.start, seeds.stop
+        return _key(name, self._own_code, settings, part, given, compile_conditions())
 
     def has_user_code(self, task: TaskEntry, agents: Sequence[Agent] = ()) -> bool:
         return bool(self._of_task(task) or any(self._user_code(type(a)) for a in agents))

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from ...algorithms import Agent
 from ...algorithms.neural import NeuralAgent
+from ...algorithms.neural.execution.compiler import compile_conditions
 from ...algorithms.neural.training.checkpoint import Stopped
-from ...algorithms.provenance.reads import Reads, recorded, unchanged
+from ...algorithms.provenance.moves import project_folders, unchanged_since_move
+from ...algorithms.provenance.reads import Reads, recorded
 from ...algorithms.stacking import stackable_groups
 from ...envs.spaces import Kind
 from ..config.experiment import AgentEntry, Experiment
@@ -81,6 +83,9 @@ class Runner:
         self._jobs = Scheduler(self.pool, self.store.stop_flag)
         self._seconds_a_run: dict[tuple[str, str], float] = {}
         self._said: set[str] = set()
+        # The workers' compiler is the one that counts, and a cluster's may not be this machine's.
+        self._compiling = self.pool.result(self.pool.submit(compile_conditions))
+        self._folders, self._settings = project_folders(), repr(self.experiment.resolved())
         groups = deque(cell_groups(self.experiment, self.pool, self.warn))
         while True:
             has_room = len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers
@@ -149,8 +154,13 @@ class Runner:
 
     def _stored(self, key: str) -> Watched:
         """The answer is None if there is none, or if something that it read has changed."""
-        found = Watched(*self.store.load(key) or (None, {}))
-        return found if unchanged(found.reads or {}) else Watched(None, {})
+        answer, reads, folders = self.store.load(key) or (None, None, {})
+        if reads and not unchanged_since_move(reads, folders, self._folders, self._settings):
+            return Watched(None, {})
+        return Watched(answer, reads)
+
+    def _save(self, key: str, answer: object, reads: Reads | None) -> None:
+        self.store.save(key, [answer, reads, self._folders if reads else {}])
 
     def _usable(self, content: dict[str, Any] | None) -> RunResult | None:
         """None too if its policy is wanted, and is not there."""
@@ -179,7 +189,7 @@ class Runner:
                 name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
                 result = replace(result, policy=name)
             if result.status != "failed":
-                self.store.save(key, [asdict(result), answer.reads])
+                self._save(key, asdict(result), answer.reads)
             self._add_run(ready, planned[index], result, answer.reads or {})
             for notice in notices:
                 self._warn_once(notice)
@@ -212,7 +222,7 @@ class Runner:
                 self._warn_once(f"{subject}: no selection: {scores.cause}")
                 self._keep_traceback(ready, place, grid[0], scores)
             else:
-                self.store.save(key, [*scores])
+                self._save(key, *scores)
                 self._add_scores(ready, grid, place, scores.answer)
 
     def _key(
@@ -224,8 +234,14 @@ class Runner:
         *options: object,
     ) -> str:
         given = ready.summaries[place].digest, ready.group.cells[place].seed, self.options.device
+        task, kind = ready.group.task, ready.summaries[place].kind
         agents = [entry.agent for entry in entries]
-        return self.keys.of_job(job, ready.group.task, agents, *given, *options)
+        # Any agent may hand vectors over to a network, and a user's may hand over anything.
+        may_compile = kind != "finite" or self.keys.has_user_code(task, agents)
+        may_compile = may_compile or any(_needs_device(agent, kind) for agent in agents)
+        return self.keys.of_job(
+            job, task, agents, *given, may_compile and self._compiling, *options
+        )
 
     def _board(self, ready: _Ready, place: int, entry: AgentEntry, key: str) -> Path | None:
         """The key is in the name, so that a run of edited code gets a curve of its own."""

@@ -3,10 +3,11 @@
 import ctypes
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ....envs.errors import InputError, unknown
-from ....envs.files import cache_folder, cached_file
+from ....envs.files import StorageError, cache_folder, cached_file
 from ..modules import products
 from ..modules.layers import COMPILING, OWN_PRODUCTS
 from .flat_step import CantRecord, FlatStep, Program, own_copy
@@ -48,19 +49,34 @@ def compile_mode(steps: int) -> str:
     return "always" if steps >= FEWEST_COMPILED_STEPS else "trace"
 
 
+def compile_conditions() -> tuple[str, bool]:
+    """What decides how steps round, for keys: the mode, and whether a compiler works for it."""
+    mode = os.environ.get(MODE_VARIABLE) or "auto"
+    try:
+        return mode, mode in ("auto", "always") and bool(_toolchain(_compiler()))
+    except CantRecord:
+        return mode, False
+
+
 def compiled(step: FlatStep) -> Program:
     """The step as machine code, from the cache if any process has compiled the same arithmetic.
 
     Raises:
         CantRecord: There is no C++ compiler, or the step does something that can't be traced.
+        StorageError: The cache can't be written. Another way to train would round differently.
     """
     toolchain = _toolchain(_compiler())
-    with CantRecord.explaining("compiled"), _scratch_folder():
-        step.checked(*step.example)
-        graph = _graph(step, step.example, own_products=load_product_kernel())
-        path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
-        with cached_file(path, partial(_compile, graph, step.example)):
-            return _load(path)
+    try:
+        with CantRecord.explaining("compiled"), _scratch_folder():
+            step.checked(*step.example)
+            graph = _graph(step, step.example, own_products=load_product_kernel())
+            path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
+            with _cached_build(path, partial(_compile, graph, step.example)):
+                return _load(path)
+    except CantRecord as error:
+        if isinstance(error.__cause__, StorageError):
+            raise error.__cause__ from None
+        raise
 
 
 def fused(step: FlatStep) -> Program:
@@ -97,9 +113,20 @@ def load_product_kernel() -> bool:
         command = [_compiler(), *flags, "-x", "c++", "-", *paths, "-o", str(draft)]
         subprocess.run(command, input=products.KERNEL.encode(), capture_output=True, check=True)
 
-    with cached_file(path, build):
+    with _cached_build(path, build):
         ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
     return True
+
+
+def _cached_build(path: Path, build: Callable[[Path], None]) -> AbstractContextManager[Path]:
+    """It is built elsewhere and copied in, or a full cache would pass for a compiler's error."""
+
+    def make(draft: Path) -> None:
+        with TemporaryDirectory(prefix="pessibench-") as folder:
+            build(built := Path(folder, draft.name))
+            shutil.copy(built, draft)
+
+    return cached_file(path, make)
 
 
 @contextmanager

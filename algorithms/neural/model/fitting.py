@@ -1,7 +1,6 @@
 """Fitting the dynamics: once for each dataset and seed, whichever agent asks first."""
 
 import hashlib
-import os
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ....envs.data.subsets import subset
@@ -20,7 +19,7 @@ from ....envs.streams import stream
 from ....envs.types import Array
 from ...agent import Run
 from ...provenance.fingerprint import UnseenCode, data_digest, own_code_digest
-from ..execution.compiler import MODE_VARIABLE
+from ..execution.compiler import compile_conditions
 from ..trainer import take_steps
 from ..training.config import Settings
 from ..training.learner import Learner, Metrics
@@ -53,7 +52,7 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
         if path not in fitted:  # with all that are still missing, in one stack
             due = [other for other in dict.fromkeys(paths) if other == path or not other.exists()]
             fitted.update(zip(due, _fitted(stack.part([*map(paths.index, due)])), strict=True))
-        save_file(fitted[path], draft)
+        draft.write_bytes(save(fitted[path]))
 
     with ExitStack() as locks:  # taken in one order, so that two workers can't block each other
         stored = {
@@ -68,14 +67,14 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
 
 
 def _paths(stack: Stack) -> list[Path]:
-    (folder := cache_folder("dynamics")).chmod(0o700)  # a model can tell of a private log
+    folder = cache_folder("dynamics", 0o700)  # a model can tell of a private log
     try:
         code = own_code_digest()
     except UnseenCode:
         code = secrets.token_hex()
     digests = {data: data_digest(data) for data in {run.data for run in stack.runs}}
     keys = [
-        [digests[run.data], run.seed, run.device, code, os.environ.get(MODE_VARIABLE)]
+        [digests[run.data], run.seed, run.device, code, compile_conditions()]
         + [own[name] for name in _DECIDING_SETTINGS]
         for run, own in zip(stack.runs, stack.member_settings, strict=True)
     ]

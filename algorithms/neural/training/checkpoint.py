@@ -17,7 +17,8 @@ from ....envs.files import write_atomically
 from ....envs.storable import checksum
 from ...agent import Agent, Run
 from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
-from ...provenance.reads import is_watching, recorded, unchanged
+from ...provenance.moves import project_folders, unchanged_since_move
+from ...provenance.reads import is_watching, recorded
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
 
@@ -55,11 +56,17 @@ def saving_constantly() -> Iterator[None]:
 class Checkpoint:
     """One file in the runs' `checkpoints` folder, named after the stack's code and inputs.
 
+    `conditions` is whatever else decides the arithmetic.
     With `always`, the last state is saved even if no save was due, as when other stacks follow.
     """
 
     def __init__(
-        self, agents: Sequence[Agent], runs: Sequence[Run], *, always: bool = False
+        self,
+        agents: Sequence[Agent],
+        runs: Sequence[Run],
+        conditions: object,
+        *,
+        always: bool = False,
     ) -> None:
         self._path, self._always, self._saved_at = None, always, monotonic()
         if runs[0].checkpoints is None:
@@ -70,7 +77,10 @@ class Checkpoint:
             warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
             return
         given = [(data_digest(run.data), run.gamma, run.seed, run.device) for run in runs]
-        digest = hashlib.sha256(repr((code, list(agents), given)).encode()).hexdigest()[:32]
+        self._settings = repr(list(agents))
+        digest = hashlib.sha256(
+            repr((code, self._settings, given, conditions)).encode()
+        ).hexdigest()[:32]
         self._path = runs[0].checkpoints / f"{digest}.safetensors"
 
     def restore(self, state: State) -> tuple[int, State, Metrics]:
@@ -88,7 +98,8 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name) for name in list(file.keys())}
             if about["checksum"] != _checksum(about, tensors):
                 raise ValueError("it doesn't match its checksum")
-            if not unchanged(json.loads(about["reads"])):
+            reads, folders = (json.loads(about[name]) for name in ("reads", "folders"))
+            if not unchanged_since_move(reads, folders, project_folders(), self._settings):
                 return 0, state, {}
             leaves = [
                 torch.empty_like(leaf).copy_(tensors[str(index)])
@@ -113,6 +124,7 @@ class Checkpoint:
             about = {"format_version": _FORMAT_VERSION, "step": str(step)}
             about["metrics"] = json.dumps([*metrics])
             about["reads"] = json.dumps(recorded() if is_watching() else {})
+            about["folders"] = json.dumps(project_folders() if is_watching() else {})
             about["checksum"] = _checksum(about, tensors)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, save(tensors, about))
