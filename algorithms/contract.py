@@ -15,6 +15,7 @@ from gymnasium.spaces import Box, Discrete
 
 from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
+from ..envs.files import StorageError
 from ..envs.policy import DiscretePolicy, Mixture, Policy, members_of
 from ..envs.spaces import kind_of
 from ..envs.streams import stream
@@ -69,6 +70,8 @@ def check_agent(agent: Agent) -> Iterator[Finding]:
                     check(agent, log)
             except _Broken as error:
                 yield Finding(spaces, name, str(error), isinstance(error, _Suspicious))
+            except StorageError:
+                raise
             except Exception as error:
                 yield Finding(spaces, name, f"{type(error).__name__}: {error}", False, format_exc())
             else:

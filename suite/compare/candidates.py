@@ -13,6 +13,7 @@ from ...algorithms.stored_policy import ArrayPolicy
 from ...envs.data.dataset import Dataset
 from ...envs.errors import InputError
 from ...envs.policy import Policy
+from ...envs.spaces import count
 from ...envs.storable import to_safetensors
 from ...envs.types import Array
 from ..estimators.evidence import Evidence
@@ -33,6 +34,8 @@ class Candidate:
     is_fixed: bool = False
     #: Whether the agent's policy is code, so that this is a network which copies it.
     is_copy: bool = False
+    #: The action of a constant policy.
+    action: int | None = None
 
 
 class Entries:
@@ -54,23 +57,29 @@ class Entries:
         """The behaviour's imitation, and the likeliest policies that always take one action."""
         if not (support := self._support):
             return
-        width, labels = len(support.usual), self._log.labels
         yield Candidate(IMITATION, self._kept(None), "imitation")
+        data, whole = self._log.data, self._evidence.support
+        assert whole is not None
         is_exact = isinstance(self._evidence.weighted, OneStepEvaluator)
+        # Shares that are counted in each state stay right for a policy that depends on those
+        # counts. Logged propensities don't, so there only the learning episodes may shape it.
+        is_counted = is_exact and not whole.tree and data.propensities is None
+        is_counted = is_counted and not self._log.private[data.observations].any()
         if is_exact:
-            assert self._evidence.support is not None
-            able = self._always_shown(self._evidence.support, self._log.data)
-            for action in self._likeliest(self._log.data, able):
-                policy = self._constant(np.eye(width)[action])
-                yield Candidate(f"always {labels[action]}", policy, "constant", is_fixed=True)
+            is_whole = self._always_shown(whole, data)
+            for action in self._likeliest(data, is_whole | is_counted):
+                name, policy = f"always {self._log.labels[action]}", self._constant(action)
+                if not is_whole[action]:
+                    name, policy = f"{name}, where tried", self._kept(self._always(action), whole)
+                yield Candidate(name, policy, "constant", is_fixed=True, action=action)
+        if is_counted:
+            return
         is_whole = self._always_shown(support, self._learning)
         for action in self._likeliest(self._learning, ~(is_whole & is_exact))[: 1 + is_exact]:
-            name = (
-                f"always {labels[action]}"
-                if is_whole[action]
-                else f"always {labels[action]}, where tried"
-            )
-            yield Candidate(name, self._kept(ConstantPolicy(np.eye(width)[action])), "constant")
+            name, policy = f"always {self._log.labels[action]}", self._kept(self._always(action))
+            is_plain = (policy.probs(data.observations)[:, action] > 1 - 1e-6).all()
+            name += ", where the learning episodes tried it" * (not is_plain)
+            yield Candidate(name, policy, "constant", action=action)
 
     def _likeliest(self, data: Dataset, among: Array) -> Array:
         """The actions that were followed by the highest returns, for their chances."""
@@ -89,15 +98,23 @@ class Entries:
             return np.zeros(len(shown), dtype=bool)
         return np.asarray(shown & mask.at(states).all(axis=0) if mask else shown)
 
-    def _constant(self, chances: Array) -> Policy:
-        if self._learning.observations.ndim > 1:
-            return ConstantPolicy(chances)
-        assert self._support is not None
-        return self._table(np.tile(chances, (len(self._support.counts), 1)))
+    def _always(self, action: int) -> ConstantPolicy:
+        return ConstantPolicy(np.eye(len(self._log.labels))[action])
 
-    def _kept(self, policy: Policy | None) -> Policy:
-        """The policy where the learning episodes show its action, and elsewhere the behaviour."""
-        support, whole, mask = self._support, self._evidence.support, self._learning.action_mask
+    def _constant(self, action: int) -> Policy:
+        """It takes the action even in a state that the log lacks."""
+        if self._learning.observations.ndim > 1:
+            return self._always(action)
+        table = self._always(action).probs(np.arange(count(self._learning.observation_space) + 1))
+        return ArrayPolicy({"table": table}, discrete=True, sampled=True)
+
+    def _kept(self, policy: Policy | None, support: Support | None = None) -> Policy:
+        """The policy where `support` shows its action, and elsewhere the behaviour.
+
+        By default that is the support of the learning episodes.
+        """
+        support, whole = support or self._support, self._evidence.support
+        mask = self._learning.action_mask
         if support is None or whole is None:
             assert policy is not None
             return policy
@@ -109,13 +126,11 @@ class Entries:
         table[is_new] = whole.shares[is_new]
         usual = ConstantPolicy(support.usual, sampled=True)
         unknown = allowed_probs(usual, every, mask.at(every)) if mask else usual.probs(every)
-        return self._table(np.where(self._log.private[:, None], unknown, table))
-
-    def _table(self, probs: Array) -> Policy:
-        """In a state that the log lacks, it does what the log does on average."""
-        assert self._support is not None
-        table = np.vstack([probs, self._support.usual])
-        return ArrayPolicy({"table": table}, discrete=True, sampled=True)
+        table = np.where(self._log.private[:, None], unknown, table)
+        # In a state that the log lacks, it does what the log does on average.
+        return ArrayPolicy(
+            {"table": np.vstack([table, support.usual])}, discrete=True, sampled=True
+        )
 
 
 def _is_data(policy: Policy) -> bool:

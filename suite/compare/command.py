@@ -101,7 +101,7 @@ def read_log(
         limits = {key: declared.get(key) for key in ("reward_range", "max_episode_steps")}
         table = read_table(Path(source), roles, dialect, **limits)
         log = Log(table.data, table.encoding, table.clock, table.is_dated)
-        log = replace(log, are_features_guessed=not roles.features)
+        log = replace(log, are_features_guessed=not roles.features, order_column=table.order_column)
         rules = {name: Rule(name, *rows) for name, rows in table.rules.items()}
     else:
         data = read_arrays(source, roles, dialect, **declared)

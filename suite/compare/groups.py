@@ -17,6 +17,7 @@ from .log import Log
 THIN_ROWS = 5
 _MOST_VECTORS, _GROUPS, _LEAST_SHARE, _ACTIONS_NAMED = 10_000, 8, 0.02, 3
 _TRIFLE = 0.005
+_MAX_EXCEPTIONS = 50
 
 
 class _Feature(NamedTuple):
@@ -114,6 +115,33 @@ class Differences:
             f"{self._labels[k]}\u00a0({means[k]:.0%})" for k in common[:_ACTIONS_NAMED]
         )
         return named + ", …" * (len(common) > _ACTIONS_NAMED)
+
+
+def exceptions(log: Log, policy: Policy, action: int) -> str:
+    """The logged rows in which a policy may take another action than this one. Empty if none."""
+    states = log.data.observations
+    is_other = policy.probs(states)[:, action] < 1 - 1e-6
+    if not is_other.any():
+        return ""
+    if states.ndim > 1:
+        rows = stream(0, "groups").permutation(len(states))[:_MOST_VECTORS]
+        leaves = _leaves(log.features(rows), 1.0 * is_other[rows])
+        where = [f"mostly where {n}" for n, own in leaves if is_other[rows][own].mean() > 0.5]
+    else:
+        numbers, rows = np.unique(states, return_index=True)
+        is_private = log.private[numbers]
+        features = log.features(rows[is_other[rows] & ~is_private])
+        shown = features.head(_MAX_EXCEPTIONS)
+        if len(shown.columns) == 1 and len(shown):
+            values = ", ".join(str(value) or "missing" for value in shown.iloc[:, 0])
+            where = [f"where {shown.columns[0]} is {values}"]
+        else:
+            where = [f"where {_described(row)}" for row in shown.to_dict("records")]
+        if more := len(features) - len(shown):
+            where.append(f"in {more:,} more states")
+        if rare := (is_other[rows] & is_private).sum():
+            where.append(f"in {rare:,} states that are too rare to be saved")
+    return f"{_percent(is_other.mean())} of the rows" + f": {'; '.join(where)}" * bool(where)
 
 
 def _percent(share: float) -> str:

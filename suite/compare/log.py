@@ -10,7 +10,7 @@ import pandas as pd
 from ...algorithms.guards.limits import Extent
 from ...algorithms.stored_policy import ArrayPolicy, StoredPolicy
 from ...envs.data.dataset import Dataset
-from ...envs.io.tables.clock import with_clock
+from ...envs.io.tables.clock import rewards_vary_with_step, with_clock
 from ...envs.io.tables.encoding import TableEncoding
 from ...envs.io.tables.states import FEWEST_ALIKE
 from ...envs.policy import Policy
@@ -37,6 +37,8 @@ class Log:
     is_range_observed: bool = False
     #: Whether the features are merely a table's other columns, which the user didn't name.
     are_features_guessed: bool = False
+    #: The table's column that orders the rows, if it is no feature.
+    order_column: str | None = None
 
     @property
     def judged(self) -> Dataset:
@@ -72,9 +74,14 @@ class Log:
             return pd.DataFrame({"state": pd.Categorical(states)})
         return pd.DataFrame(states, copy=False).add_prefix("column ")
 
-    def timed(self) -> Self | None:
-        """The same rows with the step in their states, if a time limit makes that matter."""
-        if not (self.encoding and self.clock and time_limit(self.data)):
+    def timed(self, rows: Array) -> Self | None:
+        """The same log with the step in its states, if that matters.
+
+        It does under a time limit, or if the rewards of these `rows` vary with it.
+        """
+        if not (self.encoding and self.clock):
+            return None
+        if not (time_limit(self.data) or rewards_vary_with_step(self.data, rows)):
             return None
         if (found := with_clock(self.data, self.encoding, *self.clock)) is None:
             return None

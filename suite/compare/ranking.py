@@ -15,7 +15,7 @@ from ...envs.policy import Policy
 from ...envs.spaces import count, kind_of
 from ...envs.streams import stream
 from ..estimators.evidence import Assessment, Evidence
-from ..estimators.horizon import is_one_step, longest_episode
+from ..estimators.horizon import is_one_step, longest_episode, time_limit
 from ..estimators.terms import choices
 from ..execution.conditions import job_conditions
 from ..execution.pool import Pool
@@ -131,7 +131,7 @@ def compare(
     quick = {
         n: a for n, a in agents.items() if not isinstance(a, NeuralAgent) or a.needs_no_steps(kind)
     }
-    timed = log.timed()
+    timed = log.timed(rows)
     stakes = _stakes(candidates, evidence)
     unit = ALPHA / (sum(stakes.values()) + _TIMED * bool(timed))
     with job_conditions():
@@ -142,7 +142,9 @@ def compare(
         own, candidates = entered(timed, told)
         with job_conditions():
             alphas = dict.fromkeys(candidates, unit * _TIMED / max(len(candidates), 1))
-            results += _judged(timed, own, alphas, caveat)
+            # Under a time limit the first model counted the steps too, so its caveat stands.
+            own_caveat = caveat if time_limit(data) else caveat_of(timed, own)
+            results += _judged(timed, own, alphas, own_caveat)
     return Comparison(
         evidence,
         [result for result in results if result.candidate.kind != "rule"],

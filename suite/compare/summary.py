@@ -15,6 +15,7 @@ from ...envs.simulator import Evaluation
 from ...envs.spaces import count, kind_of
 from ..estimators.horizon import is_one_step
 from ..estimators.sequential import SequentialEvaluator
+from .groups import exceptions
 from .log import Log
 from .ranking import Comparison, Result
 
@@ -43,6 +44,11 @@ def describe_log(log: Log) -> Iterator[str]:
         kinds = [f"{n} ({len(c)} categories)" if c else n for n, c in log.encoding.features.items()]
         more = f", and {len(kinds) - _FEATURES_SHOWN:,} more" * (len(kinds) > _FEATURES_SHOWN)
         yield f"Features: {', '.join(kinds[:_FEATURES_SHOWN]) or 'none'}{more}."
+    if log.order_column and not is_one_step(data):
+        yield (
+            f"The column {log.order_column} orders each episode's rows, and is not a feature. If "
+            "it bears on the rewards or on what follows, name it in --features with the others."
+        )
     if isinstance(data.action_space, Discrete):
         shares, names = (
             np.bincount(data.actions, minlength=count(data.action_space)) / len(data),
@@ -140,6 +146,12 @@ def conclusion(found: Comparison, unit: str) -> Iterator[str]:
         f"Values are the {unit}. The behaviour's is {evidence.behavior.value:.4g}. Saved: "
         f"{chosen.candidate.name}, estimated at {chosen.estimate.value.value:.4g}.{standing}"
     )
+    action = chosen.candidate.action
+    if action is not None and (where := exceptions(chosen.log, chosen.candidate.policy, action)):
+        yield (
+            f"It makes exceptions to {chosen.log.labels[action]}, and follows the behaviour, in "
+            f"{where}."
+        )
     if bounds.caveat:
         yield f"There is no bound on the gain, because {bounds.caveat}."
     if chosen.log.is_timed and chosen.log.encoding:

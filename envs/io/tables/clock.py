@@ -1,15 +1,19 @@
-"""The same log with the step in its state, for episodes that end at a time limit."""
+"""The same log with the step in its state, and a test of whether the step bears on rewards."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from gymnasium.spaces import Box, Discrete
+from scipy.special import fdtrc
 
 from ...data.dataset import Dataset
 from ...data.episodes import steps
 from ...types import Array
 from .encoding import MOST_STATES, TableEncoding
+
+_MAX_STEP_BINS, _SIGNIFICANCE = 24, 1e-3
 
 
 def with_clock(
@@ -44,3 +48,29 @@ def with_clock(
     return replace(
         data, **seen, observation_space=space, action_mask=encoding.action_mask
     ), encoding
+
+
+def rewards_vary_with_step(data: Dataset, rows: Array) -> bool:
+    """F-tests on these rows, of an effect that tabular states share and of one for each state."""
+    rewards, step = pd.Series(data.rewards[rows]), steps(data.episode_ids)[rows]
+    actions, states = (
+        own[rows] if own.ndim == 1 else np.zeros(len(rows))
+        for own in (data.actions, data.observations)
+    )
+    bins = step // (1 + int(np.quantile(step, 0.95)) // _MAX_STEP_BINS)
+    bins = bins.clip(max=_MAX_STEP_BINS)
+    pairs = rewards.groupby([states, actions])
+    residuals = rewards - pairs.transform("mean")
+    if residuals.abs().max() <= 1e-9 * rewards.abs().max():
+        return False
+    for within in ([actions], [states, actions]):
+        groups = residuals.groupby([*within, bins])
+        added = groups.ngroups - residuals.groupby(within).ngroups
+        left = len(rows) - pairs.ngroups - added
+        means = groups.transform("mean")
+        explained, noise = np.square(means).sum(), np.square(residuals - means).sum()
+        if added > 0 and left > 0:
+            ratio = (explained / added) / (noise / left) if noise else np.inf
+            if fdtrc(added, left, ratio) < _SIGNIFICANCE:
+                return True
+    return False

@@ -38,6 +38,8 @@ class TableLog(NamedTuple):
     clock: tuple[str, Array] | None
     #: Whether a column put the episodes in the order of time.
     is_dated: bool
+    #: The column that orders the rows, if it is no feature.
+    order_column: str | None
 
 
 def read_table_log(
@@ -75,6 +77,7 @@ class _Reading:
         self.episodes = drop_padding(sheet, columns, features, episodes, self.warnings)
         refuse_repeated_rows(sheet, columns, self.episodes)
         self.features = [name for name in features if self._is_state(name)]
+        self.order_column = None if times in self.features else times
 
     def read(self, declared: dict[str, Any]) -> TableLog:
         sheet, column = self.sheet, self.columns.of
@@ -118,7 +121,7 @@ class _Reading:
         )
         warnings = (*data.warnings, *self.warnings)
         data = replace(data, warnings=warnings, action_mask=encoding.action_mask)
-        return TableLog(data, encoding, rules, clock, self.is_dated)
+        return TableLog(data, encoding, rules, clock, self.is_dated, self.order_column)
 
     def _states(self, kinds: dict[str, bool], terminals: Array) -> dict[str, pd.DataFrame]:
         """The features of each row and, if the table has them filled in, of its next state."""

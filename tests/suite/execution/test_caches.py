@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -14,7 +13,11 @@ from pessibench.algorithms.neural.execution import compiler
 from pessibench.algorithms.neural.training.checkpoint import saving_constantly
 from pessibench.envs import files, make_task
 from pessibench.envs.files import StorageError, cached_file
-from pessibench.suite import run
+from pessibench.suite.config.experiment_file import experiment_from
+from pessibench.suite.execution.keys import RunKeys
+from pessibench.suite.execution.pool import open_pool
+from pessibench.suite.execution.runner import Runner, RunOptions
+from pessibench.suite.execution.store import Store
 
 METHOD = """
 import pathlib, numpy as np
@@ -31,20 +34,36 @@ class Reader(Agent):
 """
 
 
+#: No file of the tests may spell it, since those count as the user's code.
+NAME = "original"[::-1]
+
+
+def run(folder, *agents):
+    """The first run's return, and how many runs were not found in the store."""
+    tasks, computed = {"name": "garnet", "size": 50}, []
+    document = {"seeds": 1, "curves": False, "agents": [*agents], "tasks": tasks}
+    experiment = experiment_from(document, folder / "e.toml")
+
+    def advance(runs, stored):
+        computed.append(0 if stored else runs)
+
+    with open_pool(0, None) as pool:
+        parts = Store(folder / "out"), RunKeys(pytest.fail), RunOptions("cpu")
+        return Runner(experiment, pool, *parts, advance, print).run()[0]["return"], sum(computed)
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch, capsys):
+def project(tmp_path, monkeypatch):
     """Makes a project whose method reads its action from a file, and runs one from within it."""
 
     def run_in(folder):
         monkeypatch.chdir(folder)
         monkeypatch.setattr(sys, "path", [p for p in sys.path if not p.startswith(str(tmp_path))])
         sys.modules.pop("reader", None)
-        agent = {"name": "reader", "file": str(folder / "code" / "reader.py")}
-        runs = run({"seeds": 1, "agents": agent, "tasks": {"name": "garnet", "size": 9}}, out="out")
-        return runs["return"][0], int(re.search(r"(\d+) computed", capsys.readouterr().err)[1])
+        return run(folder, {"name": "reader", "file": "code/reader.py"})
 
     def make(place):
-        (folder := tmp_path / "ancestor").joinpath("code").mkdir(parents=True)
+        (folder := tmp_path / NAME).joinpath("code").mkdir(parents=True)
         (folder / "code" / "reader.py").write_text(METHOD.replace("PLACE", place))
         (folder / "action.txt").write_text("0")
         return folder, run_in
@@ -67,7 +86,7 @@ def test_a_moved_project_is_checked_where_it_now_is(project, place, tmp_path):
 
 
 def test_a_copy_that_spells_out_the_old_place_is_checked_there_too(project, tmp_path):
-    first, run_in = project(repr(str(tmp_path / "ancestor" / "action.txt")))
+    first, run_in = project(repr(str(tmp_path / NAME / "action.txt")))
     earned, _ = run_in(first)
     copy = shutil.copytree(first, tmp_path / "copy")
     assert run_in(copy) == (earned, 0)
@@ -75,12 +94,10 @@ def test_a_copy_that_spells_out_the_old_place_is_checked_there_too(project, tmp_
     assert run_in(copy)[0] != earned
 
 
-def test_runs_with_and_without_a_compiler_are_stored_apart(tmp_path, monkeypatch, capsys):
+def test_runs_with_and_without_a_compiler_are_stored_apart(tmp_path, monkeypatch):
     def computed(program):
         monkeypatch.setenv("CXX", program)
-        agents, task = ["basic-rl", {"name": "cql", "steps": 2}], {"name": "garnet", "size": 50}
-        run({"seeds": 1, "curves": False, "agents": agents, "tasks": task}, out=tmp_path)
-        return int(re.search(r"(\d+) computed", capsys.readouterr().err)[1])
+        return run(tmp_path, "basic-rl", {"name": "cql", "steps": 2})[1]
 
     # Such short runs are never compiled, so any program that succeeds can stand for a compiler.
     assert [*map(computed, ["no-such-compiler", "echo", "echo", "no-such-compiler"])] == [
