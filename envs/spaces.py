@@ -1,5 +1,6 @@
 """Small questions about Gymnasium spaces."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -13,11 +14,12 @@ from .types import Array, Space
 
 #: Numbered states, vectors with discrete actions, or continuous actions.
 Kind = Literal["finite", "vectors", "control"]
+_FLOAT32_MAX = np.finfo(np.float32).max
 _ROWS_MEASURED = 200_000  # at most, since a deviation takes a double-precision copy
 
 
 def kind_of(observations: AnySpace[Any], actions: AnySpace[Any]) -> Kind:
-    if not isinstance(actions, Discrete):
+    if isinstance(actions, Box):
         return "control"
     return "finite" if isinstance(observations, Discrete) else "vectors"
 
@@ -37,11 +39,30 @@ def as_batch(observations: ArrayLike, space: Space) -> Array:
             f"expected a batch of observations from {space}, but got shape {batch.shape}. "
             "For a single observation, pass [observation]"
         )
+    batch = finite_rows(batch).reshape(len(batch), width)
     if isinstance(space, Box):
-        return batch.reshape(len(batch), width)
+        return batch
     if ((batch < 0) | (batch >= space.n) | (batch % 1 != 0)).any():
         raise InputError(f"some observations are not in {space}")
     return batch.reshape(-1).astype(np.int64)
+
+
+def finite_rows(observations: ArrayLike) -> Array:
+    """A batch of observations as shape (N, width). A NaN or an infinity is an error."""
+    batch = np.asarray(flat_rows(observations))
+    batch = batch.reshape(len(batch), math.prod(batch.shape[1:]))
+    if batch.dtype.kind not in "biuf":  # a missing value may be None
+        try:
+            batch = batch.astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"observations must hold real numbers ({error})") from error
+    if not (is_finite := np.abs(batch) <= _FLOAT32_MAX).all():
+        row, column = np.argwhere(~is_finite)[0]
+        raise InputError(
+            f"observations, row {row}, column {column}: {batch[row, column]} is not a finite "
+            "single-precision number"
+        )
+    return batch
 
 
 def standardisation(observations: Array) -> tuple[Array, Array]:
