@@ -53,6 +53,7 @@ def _imitation(states: Array, targets: Array, discrete: bool, seed: int) -> dict
         errors = -batch * outputs.log_softmax(dim=-1) if discrete else (outputs - batch).square()
         state = state.step(errors.mean(), _RATE * (1 - step / _STEPS))
     layers = [part[0].T.numpy() for part in unpacked(state.frozen.weights, widths)]
+    layers[0][np.ptp(states, axis=0) == 0] = 0  # a constant column's weights were never trained
     layers[-2:] = [layer * reach for layer in layers[-2:]]
     layers[-1] = layers[-1] + middle
     arrays = {f"{k // 2}.{('weight', 'bias')[k % 2]}": layer for k, layer in enumerate(layers)}

@@ -6,7 +6,6 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ from scipy.special import softmax
 
 from ..envs.errors import InputError
 from ..envs.files import write_atomically
-from ..envs.flattening import flat_rows
+from ..envs.flattening import flat_rows, keys_of, require_keys
 from ..envs.io.tables.encoding import TableEncoding
-from ..envs.policy import DataPolicy, Mixture, Policy, draw, scored_actions
-from ..envs.spaces import as_batch
+from ..envs.policy import DataPolicy, Mixture, Policy, draw, policy_path, scored_actions
+from ..envs.spaces import as_batch, finite_rows
 from ..envs.storable import (
     FORMAT_VERSION,
     METADATA_KEY,
@@ -31,6 +30,7 @@ from ..envs.storable import (
     to_safetensors,
 )
 from ..envs.types import Array
+from . import adapters  # noqa: F401 (its classes can be in a file)
 from .guards import support  # noqa: F401 (its classes can be in a file)
 from .guards.limits import Extent, allowed_probs
 
@@ -98,6 +98,7 @@ class _Choice(Storable, stored_as="chosen-policy"):
     coding: str | None
     known: Extent | Array | None
     own_actions: Array | None
+    keys: tuple[str, ...] | None = None
 
 
 class StoredPolicy(Policy):
@@ -114,10 +115,14 @@ class StoredPolicy(Policy):
         coding: TableEncoding | None,
         known: Extent | Array | None = None,
         own_actions: Array | None = None,
+        keys: tuple[str, ...] | None = None,
     ) -> None:
-        """`known` is the extent of the log's vectors, or else its numbered states."""
+        """`known` is the extent of the log's vectors, or else its numbered states.
+
+        `keys` are those of its `Dict` observations.
+        """
         self._formula, self._coding = formula, coding
-        self._known, self._own_actions = known, own_actions
+        self._known, self._own_actions, self._keys = known, own_actions, keys
         self.agent, self.sampled = agent, formula.sampled
         self.labels = (coding.written or coding.actions) if coding else None
         self._own_numbers = None
@@ -170,17 +175,19 @@ class StoredPolicy(Policy):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `load_policy` reads."""
-        write_atomically(Path(path), self.to_bytes())
+        write_atomically(policy_path(path), self.to_bytes())
 
     def to_bytes(self) -> bytes:
         """The content of that file."""
         coding = self._coding.model_dump_json() if self._coding else None
-        facts = self.agent, coding, self._known, self._own_actions
+        facts = self.agent, coding, self._known, self._own_actions, self._keys
         return to_safetensors(_Choice(self._formula, *facts))
 
     def _coded(self, observations: Any) -> Array:
         if self._coding is None:
-            return np.asarray(flat_rows(observations))
+            require_keys(keys_of(observations), self._keys, "the policy was trained on")
+            finite_rows(batch := np.asarray(flat_rows(observations)))
+            return batch
         return self._coding.observations(observations)
 
     def _allowed_probs(self, observations: Any, coded: Array) -> Array | None:
@@ -236,7 +243,8 @@ def _policy_of(version: int, about: Mapping[str, Any], arrays: Mapping[str, Arra
         return StoredPolicy(formula, facts.agent, facts.coding)
     if isinstance(policy := from_structure(about["policy"], arrays), _Choice):
         coding = TableEncoding.model_validate_json(policy.coding) if policy.coding else None
-        return StoredPolicy(policy.formula, policy.agent, coding, policy.known, policy.own_actions)
+        facts = policy.known, policy.own_actions, policy.keys
+        return StoredPolicy(policy.formula, policy.agent, coding, *facts)
     if not isinstance(policy, Policy | Mixture):
         raise ValueError(f"it holds only data of type {type(policy).__name__}")
     return policy

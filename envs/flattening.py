@@ -50,6 +50,31 @@ def flat_rows(observations: Any, *, tuples_hold_columns: bool = False) -> Any:
     return observations
 
 
+def keys_of(observations: Any) -> tuple[str, ...] | None:
+    """The sorted keys of a Dict space, or of a batch of its observations. Nested ones are `a/b`."""
+    if isinstance(observations, list) and observations:
+        observations = observations[0]
+    return tuple(_paths(observations)) if isinstance(observations, Mapping) else None
+
+
+def require_keys(
+    given: tuple[str, ...] | None, expected: tuple[str, ...] | None, whose: str
+) -> None:
+    """Refuse other keys, whose numbers would land in the wrong columns. Vectors have none."""
+    if given and expected and given != expected:
+        raise InputError(
+            f"the observations have the keys {', '.join(given)}, but {whose} {', '.join(expected)}"
+        )
+
+
+def _paths(value: Mapping[Any, Any], depth: int = 0) -> Iterator[str]:
+    for key in sorted(value):
+        if isinstance(value[key], Mapping) and depth < MOST_DEPTH:
+            yield from (f"{key}/{path}" for path in _paths(value[key], depth + 1))
+        else:
+            yield str(key)
+
+
 def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     if depth > MOST_DEPTH:
         raise InputError(f"observations are nested more than {MOST_DEPTH} deep, the limit")

@@ -11,10 +11,16 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
+from .errors import InputError
 from .files import write_atomically
 from .spaces import as_batch
 from .storable import Storable, to_safetensors
 from .types import Array
+
+_OTHER_FORMATS = (
+    *(".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".pb", ".tflite", ".keras", ".h5", ".hdf5", ".d3"),
+    *(".pkl", ".pickle", ".joblib", ".npy", ".npz", ".zip", ".json", ".csv"),
+)
 
 
 class Policy(ABC):
@@ -46,9 +52,10 @@ class Policy(ABC):
         """Write it to a safetensors file, from which `load_policy` gives it back exactly.
 
         Raises:
-            InputError: It is code of your own, and not data. Every built-in agent's can be saved.
+            InputError: The suffix is another format's, such as `.onnx`. Or the policy is code of
+                your own, and not data. Every built-in agent's can be saved.
         """
-        write_atomically(Path(path), to_safetensors(self))
+        write_atomically(policy_path(path), to_safetensors(self))
 
 
 class DiscretePolicy(Policy):
@@ -111,7 +118,18 @@ class Mixture(Storable, stored_as="mixture"):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As `Policy.save`."""
-        write_atomically(Path(path), to_safetensors(self))
+        write_atomically(policy_path(path), to_safetensors(self))
+
+
+def policy_path(path: str | os.PathLike[str]) -> Path:
+    """The path to save a policy at, unless its suffix promises another format."""
+    path = Path(path)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"{path}: policies are saved as safetensors, and can't be exported as {path.suffix}. "
+            f"Save it as {path.stem}.safetensors, which load_policy reads"
+        )
+    return path
 
 
 def members_of(policy: Policy | Mixture) -> tuple[Policy, ...]:

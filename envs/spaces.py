@@ -49,7 +49,7 @@ def as_batch(observations: ArrayLike, space: Space) -> Array:
 
 def finite_rows(observations: ArrayLike) -> Array:
     """A batch of observations as shape (N, width). A NaN or an infinity is an error."""
-    batch = np.asarray(flat_rows(observations))
+    batch = np.atleast_1d(flat_rows(observations))
     batch = batch.reshape(len(batch), math.prod(batch.shape[1:]))
     if batch.dtype.kind not in "biuf":  # a missing value may be None
         try:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import InputError
 from ..types import Array, Space
+from .precision import single_precision
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _MOST_CHOICES = 10_000_000
@@ -81,12 +82,12 @@ def checked_space(name: str, space: object) -> Space:
             )
         return Discrete(int(space.n))
     if isinstance(space, Box):
-        return Box(space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32))
+        return single_precision(space, inward=name == "action_space")
     raise InputError(f"{name} must be a Box, or a Discrete that starts at 0, not {space}")
 
 
-def in_space(name: str, array: Array, space: Space) -> Array:
-    """Shape (N,) int64 for a Discrete space, and (N, width) float32 for a Box."""
+def in_space(name: str, array: Array, space: Space, dtype: DTypeLike = np.float32) -> Array:
+    """Shape (N,) int64 for a Discrete space, and (N, width) floats for a Box."""
     if isinstance(space, Discrete):
         array = scalars(name, array)
         outside = (array < 0) | (array >= space.n) | (array % 1 != 0)
@@ -96,7 +97,7 @@ def in_space(name: str, array: Array, space: Space) -> Array:
         raise InputError(
             f"{name} has {array[0].size} numbers a row, but its space has {space.shape[0]}"
         )
-    return frozen(array if array.ndim == 2 else array.reshape(len(array), -1), np.float32)
+    return frozen(array if array.ndim == 2 else array.reshape(len(array), -1), dtype)
 
 
 def within(name: str, array: Array, low: float, high: float) -> None:

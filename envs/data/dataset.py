@@ -1,7 +1,7 @@
 """The validated, immutable set of transitions that every agent learns from."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -11,9 +11,9 @@ from gymnasium.spaces import Box, Tuple
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..flattening import flat_rows, flat_space
+from ..flattening import flat_rows, flat_space, keys_of, require_keys
 from ..types import Array, Observations, Space
-from . import columns, declarations, doubts, episodes
+from . import columns, declarations, doubts, episodes, precision
 from .columns import frozen
 from .masks import ActionMask
 from .own_actions import numbered_actions
@@ -28,7 +28,8 @@ class Dataset:
     The first seven fields have one row for each of the N transitions.
     """
 
-    #: s: shape (N,) for numbered states, and (N, width) for vectors.
+    #: s: shape (N,) for numbered states, and (N, width) for vectors. Those are float32, or
+    #: float64 where a column has an offset that would round its signal away.
     observations: Array
     #: a: shape (N,) for discrete actions, and (N, width) for continuous ones.
     actions: Array
@@ -78,6 +79,8 @@ class Dataset:
     action_mask: ActionMask | None = None
     #: Those of the `warnings` that rule out a bound on a policy's value.
     flaws: tuple[str, ...] = ()
+    #: The keys of `Dict` observations, in the order of their columns.
+    observation_keys: tuple[str, ...] | None = None
 
     @classmethod
     def from_arrays(
@@ -146,10 +149,16 @@ class Dataset:
             seen["initial_observations"] = columns.numbers(
                 "initial_observations", flat(initial_observations)
             )
+        keys = keys_of(observations) or keys_of(observation_space)
+        require_keys(keys, keys_of(observation_space), "their space has")
+        for others in (next_observations, initial_observations):
+            require_keys(keys, keys_of(others), "the next or initial ones have")
         if observation_space is None:
             observation_space = columns.guess_observation_space(*seen.values())
         state_space = columns.checked_space("observation_space", flat_space(observation_space))
-        seen = {name: columns.in_space(name, array, state_space) for name, array in seen.items()}
+        # What follows a terminal row is often left at 0, so next observations have no say.
+        dtype = precision.observation_dtype(seen["observations"])
+        seen = {name: columns.in_space(name, own, state_space, dtype) for name, own in seen.items()}
         states, next_states = seen["observations"], seen.get("next_observations")
 
         taken = columns.numbers("actions", actions, rows)
@@ -233,6 +242,7 @@ class Dataset:
             else declarations.bounds("value_range", value_range),
             propensities=None if propensities is None else _rows(propensities, kept),
             own_actions=own_actions,
+            observation_keys=keys,
             ongoing_reward_range=declarations.checked_ongoing(ongoing_reward_range, earned, ended),
         )
 
@@ -295,6 +305,41 @@ class Dataset:
         only_ends_pay = self.value_bounds is None and pays.any() and self.terminals[pays].all()
         low, high = self.step_range
         return self.ongoing_reward_range or (low, 0.0 if only_ends_pay else high)
+
+    @cached_property
+    def observation_offsets(self) -> Array:
+        """What `centred` subtracts from each column of vector observations."""
+        if self.observations.dtype != np.float64:
+            return np.zeros(self.observations.shape[1:])
+        return precision.large_offsets(self.observations)
+
+    @property
+    def centred(self) -> Self:
+        """What agents train on: itself, or a float32 copy without the large offsets."""
+        return self._centred if self.observations.dtype == np.float64 else self
+
+    @cached_property
+    def _centred(self) -> Self:
+        names = "observations", "next_observations", "initial_observations"
+        shifted: dict[str, Any] = {
+            name: (getattr(self, name) - self.observation_offsets).astype(np.float32)
+            for name in names
+        }
+        # A terminal row's s′ is never valued, and if it was left at 0 it would now be vast.
+        is_unfilled = self.terminals & ~self.next_observations.any(axis=1)
+        shifted["next_observations"][is_unfilled] = 0
+        space = Box(-np.inf, np.inf, self.observations.shape[1:])
+        return replace(self, **shifted, observation_space=space)
+
+    @cached_property
+    def constant_columns(self) -> Array:
+        """Each column's value if it is the same in every vector observation, and else NaN."""
+        first = self.observations[0]
+        same = np.flatnonzero((self.observations == first).all(axis=0))
+        same = same[(self.next_observations[:, same] == first[same])[~self.terminals].all(axis=0)]
+        # The flags of an action mask are obeyed, whether or not they varied.
+        same = same[same < len(first) - (self.action_mask.actions if self.action_mask else 0)]
+        return np.where(np.isin(np.arange(len(first)), same), first, np.nan)
 
     def held_estimate(self, value: float, gamma: float) -> float:
         """The nearest value to this one that the log's rewards can add up to."""

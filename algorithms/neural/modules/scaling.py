@@ -15,6 +15,9 @@ from ....envs.storable import Storable
 from ....envs.types import Array
 from .module import stacked
 
+# A bound this many times the largest logged action is nominal, unless it is the usual ±1.
+_VAST = 10
+
 
 def one_hot(indices: Tensor, size: int) -> Tensor:
     return (indices[..., None] == torch.arange(size, device=indices.device)).float()
@@ -67,10 +70,14 @@ def _middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _action_bounds(data: Dataset) -> tuple[Array, Array]:
-    """The declared bounds or, where those are infinite, the logged ones."""
+    """The declared bounds or, where those are infinite or vast beside the actions, the logged ones.
+
+    Noise and penalties are fractions of the range, so vast bounds would drown the actions.
+    """
     space = data.action_space
     assert isinstance(space, Box)
-    return (
-        np.where(space.bounded_below, space.low, data.actions.min(axis=0)),
-        np.where(space.bounded_above, space.high, data.actions.max(axis=0)),
-    )
+    logged = np.stack([data.actions.min(axis=0), data.actions.max(axis=0)])
+    declared = np.stack([space.low, space.high])
+    is_vast = np.abs(declared) > np.maximum(_VAST * np.abs(logged).max(axis=0), 1)
+    low, high = np.where(is_vast, logged.clip(space.low, space.high), declared)
+    return low, high

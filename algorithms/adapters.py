@@ -1,0 +1,75 @@
+"""Between a user's observations and actions, and those that an agent was trained on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..envs.data.dataset import Dataset
+from ..envs.flattening import keys_of, require_keys
+from ..envs.policy import DataPolicy, DiscretePolicy, Mixture, Policy, members_of
+from ..envs.spaces import as_batch
+from ..envs.types import Array, Space
+from .policies import in_own_values
+
+
+@dataclass(eq=False)
+class PreprocessingPolicy(DataPolicy, stored_as="preprocessing-policy"):
+    """A policy whose vector observations are first made like those that it was trained on."""
+
+    policy: Policy
+    space: Space
+    #: The keys of `Dict` observations, if it was trained on those.
+    keys: tuple[str, ...] | None
+    #: What is subtracted from each column, in double precision.
+    offsets: Array
+    #: Each column's one value in the dataset, or NaN where it varied. Weights on a constant column
+    #: were never trained, so no other value may reach them.
+    constants: Array
+
+    def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
+        return self.policy.act(self._prepared(observations), rng)
+
+    def probs(self, observations: ArrayLike) -> Array:
+        return self.policy.probs(self._prepared(observations))
+
+    def q_values(self, observations: ArrayLike) -> Array:
+        return self.policy.q_values(self._prepared(observations))
+
+    def action_values(self, observations: ArrayLike, actions: ArrayLike) -> Array:
+        return self.policy.action_values(self._prepared(observations), actions)
+
+    def _prepared(self, observations: Any) -> Array:
+        require_keys(keys_of(observations), self.keys, "the policy was trained on")
+        batch = as_batch(observations, self.space) - self.offsets
+        return np.where(np.isnan(self.constants), batch, self.constants).astype(np.float32)
+
+
+@dataclass(eq=False)
+class DiscretePreprocessingPolicy(
+    PreprocessingPolicy, DiscretePolicy, stored_as="discrete-preprocessing-policy"
+):
+    """The same around a `DiscretePolicy`, whose ties are broken at random when it is scored."""
+
+
+def adapted(policy: Policy | Mixture, data: Dataset) -> Policy | Mixture:
+    """A policy that was trained on `data.centred`, for observations and actions like `data`'s."""
+    if data.observations.ndim == 1:
+        return in_own_values(policy, data.own_actions)
+    constants = data.centred.constant_columns
+    if data.observation_keys or data.centred is not data or not np.isnan(constants).all():
+        members = [
+            (DiscretePreprocessingPolicy if isinstance(m, DiscretePolicy) else PreprocessingPolicy)(
+                m,
+                data.observation_space,
+                data.observation_keys,
+                data.observation_offsets,
+                constants,
+                sampled=m.sampled,
+                value_estimate=m.value_estimate,
+            )
+            for m in members_of(policy)
+        ]
+        policy = Mixture(members) if isinstance(policy, Mixture) else members[0]
+    return in_own_values(policy, data.own_actions)
