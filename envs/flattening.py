@@ -67,6 +67,18 @@ def require_keys(
         )
 
 
+def declared_order(space: spaces.Space[Any], first: int = 0) -> list[int]:
+    """The columns of a flat observation, as they would come if keys kept their declared order."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return list(range(first, first + int(np.prod(space.shape or ()))))
+    parts: dict[Any, Any] = dict(space if isinstance(space, Mapping) else enumerate(space))
+    columns = {}
+    for key in sorted(parts):
+        columns[key] = declared_order(parts[key], first)
+        first += len(columns[key])
+    return [column for key in parts for column in columns[key]]
+
+
 def _paths(value: Mapping[Any, Any], depth: int = 0) -> Iterator[str]:
     for key in sorted(value):
         if isinstance(value[key], Mapping) and depth < MOST_DEPTH:

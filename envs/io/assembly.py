@@ -10,26 +10,48 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from ..data import columns, repairs
 from ..data.dataset import Dataset
 from ..errors import InputError, unknown
-from ..flattening import flat_rows
+from ..flattening import flat_rows, keys_of, require_keys
 from ..types import Array
 
 _ACTION_KINDS = ("discrete", "continuous")
+_SPACES = ("observation_space", "action_space")
 _VALUES = ("observations", "actions", "rewards", "next_observations")
 BY_ROW = (*_VALUES, "terminals", "timeouts", "episode_ids", "propensities")
 
 
 def dataset_from(stored: Mapping[str, Any], declared: Mapping[str, Any]) -> Dataset:
-    """Both are arguments of `Dataset.from_arrays`, with any `warnings` and an `action_kind`."""
+    """Both are arguments of `Dataset.from_arrays`, and may have an `action_kind`.
+
+    `stored` may also hold `warnings`, and the `observation_keys` of what it has flattened.
+    """
     given = {name: value for name, value in declared.items() if value is not None}
     arguments = {**stored, **given}
     doubts, one_hot = list(arguments.pop("warnings", ())), None
+    keys = arguments.pop("observation_keys", None) or keys_of(stored["observations"])
+    keys = keys or keys_of(stored.get("observation_space"))
+    require_keys(keys, keys_of(given.get("observation_space")), "their space has")
+    doubts += filter(None, (_about_spaces(name, stored, given) for name in _SPACES))
     if "observation_space" not in stored:  # what declares its spaces was written as a whole
         doubts += _mend(arguments)
     if (kind := arguments.pop("action_kind", None)) is not None:
         one_hot = _declare_actions(arguments, kind)
     data = Dataset.from_arrays(**arguments)
     data = data if one_hot is None else replace(data, own_actions=one_hot)
-    return replace(data, warnings=(*data.warnings, *doubts))
+    keys = keys or data.observation_keys
+    return replace(data, warnings=(*data.warnings, *doubts), observation_keys=keys)
+
+
+def _about_spaces(name: str, stored: Mapping[str, Any], given: Mapping[str, Any]) -> str | None:
+    """A warning if a declared space replaces a stored one of other actions, or other states."""
+    own, declared = stored.get(name), given.get(name)
+    if isinstance(own, Discrete) and isinstance(declared, Discrete):
+        differs = own != declared
+    elif name == "action_space" and isinstance(own, Box) and isinstance(declared, Box):
+        differs = columns.checked_space(name, own) != columns.checked_space(name, declared)
+        differs &= "observation_space" in stored  # or its bounds are only the logged extremes
+    else:
+        return None
+    return f"it was recorded with the {name} {own}, and not {declared}" if differs else None
 
 
 def _mend(log: dict[str, Any]) -> list[str]:

@@ -1,22 +1,32 @@
 """Minari's datasets, read through the `minari` package."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import WrapperSpec
 from minari import EpisodeData, MinariDataset
 from minari.dataset.minari_storage import MinariStorage
+from packaging.requirements import Requirement
 
 from ..errors import InputError, naming
-from ..flattening import flat_rows, flat_space
+from ..flattening import flat_rows
 from ..simulator import Simulator
 from .metadata import MINARI_KEY, arguments_from_metadata
 from .sources import Source
 
+#: The entry points of wrappers that change no observation, action or reward, and are left out.
+_ONLY_RECORDS = (
+    r"(gymnasium|minari|stable_baselines3)\.[\w.]+:(RecordEpisodeStatistics|RecordVideo|"
+    r"RenderCollection|HumanRendering|PassiveEnvChecker|OrderEnforcing|DataCollector|Monitor)"
+)
 _MALFORMED = (
     *(OSError, ValueError, KeyError, TypeError, AssertionError, ImportError),
     *(MemoryError, RecursionError),
@@ -58,28 +68,76 @@ class MinariSource(Source):
         declared = self._metadata.get(MINARI_KEY)
         return {
             **log,
-            "observation_space": flat_space(self._dataset.observation_space),
+            "observation_space": self._dataset.observation_space,
             "action_space": self._dataset.action_space,
             **({} if declared is None else arguments_from_metadata(declared)),
         }
 
     def simulator(self, *, trusted: bool = False) -> Simulator:
-        stored = self._metadata.get("eval_env_spec") or self._metadata.get("env_spec")
-        if stored is None:
+        if (stored := self._stored_env()) is None:
             return super().simulator()
-        spec = json.loads(stored)
-        simulator = Simulator(spec["id"], spec.get("max_episode_steps"), spec.get("kwargs") or {})
         if trusted:
-            return simulator.built_by(spec["entry_point"], spec.get("additional_wrappers") or [])
-        if spec["id"] not in gymnasium.registry or spec.get("additional_wrappers"):
-            lack = "has stored wrappers" if spec["id"] in gymnasium.registry else "isn't registered"
-            needs = ", ".join(self._metadata.get("requirements") or ["its package"])
+            return replace(stored, trusted=True)
+        if stored.env_id not in gymnasium.registry:
+            needs = ", ".join(self._requirements or ["its package"])
             raise InputError(
-                f"{self.name}: its environment {spec['id']} {lack}, and a stored entry point is "
-                f'code. Install {needs}, then set env (as in "package:{spec["id"]}"), or set '
-                f"trust_env = true to run {spec['entry_point']}"
+                f"{self.name}: its environment {stored.env_id} isn't registered, and a stored "
+                f"entry point is code. Install {needs}, then set env (as in "
+                f'"package:{stored.env_id}"), or set trust_env = true to run {stored.entry_point}'
             )
-        return simulator
+        return replace(stored, entry_point=None)
+
+    def as_stored(self, named: Simulator, *, trusted: bool = False) -> Simulator:
+        if (stored := self._stored_env()) is None:
+            return named
+        if named.env_id.rpartition(":")[2] in (stored.env_id, stored.env_id.rpartition("-v")[0]):
+            return replace(stored, env_id=named.env_id, entry_point=None, trusted=trusted)
+        doubt = (
+            f"it is scored in {named.env_id}, and so without what it stores for {stored.env_id}: "
+            f"the kwargs {stored.options}, the step limit {stored.max_episode_steps} and the "
+            f"wrappers {[wrapper.name for wrapper in stored.wrappers]}"
+        )
+        return replace(named, warnings=(doubt,))
+
+    @property
+    def _requirements(self) -> list[str]:
+        return [str(line) for line in self._metadata.get("requirements") or ()]
+
+    def _stored_env(self) -> Simulator | None:
+        """The stored spec as it is, with an entry point that only trust may run."""
+        if not (text := self._metadata.get("eval_env_spec") or self._metadata.get("env_spec")):
+            return None
+        with naming(self.place), _as_input_errors("its environment's spec"):
+            spec = json.loads(text)
+            options = dict(spec.get("kwargs") or {})
+            if options.get("render_mode") == "human":  # it would open a window for each episode
+                del options["render_mode"]
+            wrappers = [WrapperSpec(**own) for own in spec.get("additional_wrappers") or ()]
+            return Simulator(
+                spec["id"],
+                spec.get("max_episode_steps"),
+                options,
+                spec["entry_point"],
+                tuple(own for own in wrappers if not re.fullmatch(_ONLY_RECORDS, own.entry_point)),
+                warnings=tuple(filter(None, map(_unmet, self._requirements))),
+            )
+
+
+def _unmet(line: str) -> str | None:
+    """A warning if this requirement is not what is installed."""
+    try:
+        required = Requirement(line)
+        if required.marker and not required.marker.evaluate():
+            return None
+        installed = version(required.name)
+        if required.specifier.contains(installed, prereleases=True):
+            return None
+        found = f"{installed} is installed"
+    except PackageNotFoundError:
+        found = "that is not installed"
+    except ValueError:
+        found = "that can't be checked"
+    return f"it requires {line}, but {found}, so its environment may behave otherwise"
 
 
 def _columns(episode: EpisodeData, number: int) -> dict[str, Any]:

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 from numpy.typing import ArrayLike
 
 from ..data import columns
 from ..data.dataset import Dataset
+from ..data.own_actions import choice_space, numbered_space
 from ..errors import InputError, naming
 from ..policy import Policy
 from ..simulator import Simulator
 from ..streams import stream
-from ..types import Array, Space
+from ..types import Array
 from . import d4rl
 from .assembly import dataset_from
 from .layouts import read_file
@@ -44,6 +45,10 @@ class Source(ABC):
         """The environment that it was recorded in."""
         raise InputError(f"{self.place} names no environment. Set env to a Gymnasium id")
 
+    def as_stored(self, named: Simulator, *, trusted: bool = False) -> Simulator:
+        """The environment that the user has named, set up as the source says that it was."""
+        return named
+
 
 @dataclass
 class FileSource(Source):
@@ -67,7 +72,7 @@ class RandomPlay(Source):
 
     def arguments(self) -> dict[str, Any]:
         with closing(self.played.make_env()) as env:
-            policy = _Uniform(columns.checked_space("action_space", env.action_space))
+            policy = _Uniform(env.action_space)
         return self.played.collect(policy, _RANDOM_ROWS, stream(0, "random play"))
 
     def simulator(self, *, trusted: bool = False) -> Simulator:
@@ -77,17 +82,18 @@ class RandomPlay(Source):
 class _Uniform(Policy):
     sampled = True
 
-    def __init__(self, actions: Space) -> None:
-        if isinstance(actions, Box) and not actions.is_bounded():
+    def __init__(self, actions: Space[Any]) -> None:
+        self._actions, self._own = choice_space(actions), numbered_space(actions)[1]
+        if isinstance(self._actions, Box) and not self._actions.is_bounded():
             raise InputError("its actions have no bounds to draw between, so give it data")
-        self._actions = actions
 
     def act(self, observations: ArrayLike, rng: np.random.Generator | None = None) -> Array:
         assert rng is not None
         space, rows = self._actions, len(np.asarray(observations))
         if isinstance(space, Box):
             return rng.uniform(space.low, space.high, (rows, *space.shape)).astype(np.float32)
-        return rng.integers(space.n, size=rows)
+        numbers = rng.integers(space.n, size=rows)
+        return np.asarray(numbers if self._own is None else self._own[numbers])
 
 
 @dataclass

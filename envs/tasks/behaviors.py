@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from ..data import columns
-from ..errors import InputError
+from ..data.own_actions import choice_space, numbered_actions
+from ..errors import InputError, naming
 from ..policy import DiscretePolicy, Policy, TablePolicy
 from ..types import Array, Space
 
@@ -21,9 +23,10 @@ Behavior = ArrayLike | Policy | Callable[..., ArrayLike]
 
 
 def behavior_policies(
-    behaviors: Mapping[str, Behavior], observations: object, actions: Space
+    behaviors: Mapping[str, Behavior], observations: object, own: gymnasium.Space[Any]
 ) -> dict[str, Policy]:
-    """Each behaviour as a policy in these spaces."""
+    """Each behaviour as a policy in these spaces, which are the environment's own."""
+    actions = choice_space(own)
     policies: dict[str, Policy] = {}
     for name, behavior in behaviors.items():
         subject = f"behavior {name!r}"
@@ -32,7 +35,7 @@ def behavior_policies(
         if isinstance(behavior, Policy):
             policies[name] = behavior
         elif callable(behavior) and isinstance(actions, Discrete):
-            policies[name] = _Choosing(subject, behavior, int(actions.n))
+            policies[name] = _Choosing(subject, behavior, int(actions.n), own)
         elif callable(behavior) and isinstance(actions, Box):
             policies[name] = _Acting(subject, behavior, actions)
         elif isinstance(observations, Discrete) and isinstance(actions, Discrete):
@@ -56,12 +59,16 @@ class _Choosing(DiscretePolicy):
     subject: str
     function: Callable[..., Any]
     actions: int
+    #: The space whose values the function may return.
+    space: gymnasium.Space[Any]
     sampled = True
 
     def probs(self, observations: ArrayLike) -> Array:
         batch = np.asarray(observations)
         given = np.asarray(self.function(batch))
-        if given.shape == (len(batch),):
+        if given.shape == (len(batch), *(self.space.shape or ())):
+            with naming(self.subject):
+                given = numbered_actions(given, self.space)[0]
             chosen = columns.in_space(self.subject, given, Discrete(self.actions))
             return np.asarray(np.eye(self.actions)[chosen])
         return columns.probabilities(self.subject, given, (len(batch), self.actions))

@@ -1,5 +1,6 @@
 """A task in a Gymnasium environment, whose data is collected by policies that come with it."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from ..coverage.levels import Level
-from ..data import columns
 from ..data.dataset import Dataset
+from ..data.own_actions import choice_space
 from ..errors import InputError
 from ..policy import Mixture, Policy, TablePolicy
+from ..probing import probed
 from ..simulator import Simulator
 from ..streams import stream
 from .behaviors import Behavior, behavior_policies, uniform_behavior
@@ -66,9 +68,10 @@ class GeneratedTask(SimulatedTask):
     def _collect(self, level: Level, seed: int) -> Dataset:
         policy = self.policies[level.behavior]
         is_table = isinstance(policy, TablePolicy) and policy.sampled
+        log = self._columns(level.behavior, level.size, seed)
         with closing(self.make_env()) as env:
             return Dataset.from_arrays(
-                **self._columns(level.behavior, level.size, seed),
+                **log,
                 observation_space=env.observation_space,
                 action_space=env.action_space,
                 reward_range=self.reward_range,
@@ -82,6 +85,7 @@ class GeneratedTask(SimulatedTask):
 def simulated_task(
     env: str,
     *,
+    env_kwargs: Mapping[str, Any] | None = None,
     behaviors: Mapping[str, Behavior] | None = None,
     gamma: float = 0.99,
     max_episode_steps: int | None = None,
@@ -94,6 +98,7 @@ def simulated_task(
 
     Args:
         env: The environment's id.
+        env_kwargs: Its keyword arguments.
         behaviors: Policies to collect data with, by name, besides `random`. The first is the
             default. Each is a `Policy`, a table (states, actions), or a function of a batch of
             observations. With discrete actions it returns probabilities or actions. With
@@ -114,14 +119,15 @@ def simulated_task(
     )
     if reference is not None and not reference[0] < reference[1]:
         raise InputError(f"reference must be [uniform return, higher return], not {reference}")
-    simulator = Simulator(env, max_episode_steps)
+    simulator = probed(Simulator(env, max_episode_steps, dict(env_kwargs or {})))
+    for doubt in simulator.warnings:
+        warnings.warn(doubt, stacklevel=2)
     with closing(simulator.make_env()) as made:
         if made.spec is None or made.spec.max_episode_steps is None:
             raise InputError(f"{env} has no step limit, so set max_episode_steps")
-        actions = columns.checked_space("action_space", made.action_space)
         given = dict(behaviors or {})
-        given.setdefault("random", uniform_behavior(actions))
-        policies = behavior_policies(given, made.observation_space, actions)
+        given.setdefault("random", uniform_behavior(choice_space(made.action_space)))
+        policies = behavior_policies(given, made.observation_space, made.action_space)
     task = GeneratedTask(
         name=env,
         gamma=gamma,

@@ -1,5 +1,6 @@
 """A task made of a log, and a Gymnasium environment to score policies in."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -8,18 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import StrictBool
+from pydantic import JsonValue, StrictBool
 
+from ..agreement.matching import matched
+from ..agreement.returns import with_shifted_rewards
 from ..coverage.levels import Level
 from ..coverage.removals import BEST_SHARE
 from ..coverage.sweeps import LOGGED, WORSE_HALF, common_size, draw_level, log_level, pools
-from ..data.columns import checked_space
+from ..data import declarations
 from ..data.dataset import Dataset
+from ..data.own_actions import choice_space
 from ..data.subsets import best_rows, subset
 from ..errors import InputError, naming
+from ..flattening import flat_space, keys_of
 from ..io import d4rl
 from ..io.loading import locate
 from ..io.sources import D4RLSource, RandomPlay, Source
+from ..probing import probed
 from ..simulator import Simulator
 from ..types import Array, Count, Discount, Finite
 from .simulated import SimulatedTask
@@ -104,12 +110,35 @@ class UnloadedTask:
     episodes: int
     reference: tuple[float, float] | None
     declared: dict[str, Any]
+    #: What is added to each reward that agents learn from.
+    reward_shift: float = 0.0
 
     def level(self, size: int | None, behavior: str | None, sweeps: dict[str, Any]) -> Level:
         return log_level(self.name, size, behavior, sweeps)
 
     def read(self) -> LoggedTask:
-        log = self.source.load(**self.declared)
+        """Load the log, and compare it with the simulator."""
+        space = self.declared["observation_space"]
+        # With a flat space, the log's keys are known only if it has its own.
+        log = self.source.load(**self.declared | {"observation_space": flat_space(space)})
+        if not isinstance(self.source, RandomPlay):
+            with naming(self.source.place):
+                log = matched(
+                    log,
+                    self.simulator,
+                    space,
+                    reward_shift=self.reward_shift,
+                    is_range_declared=self.declared["reward_range"] is not None,
+                )
+        if self.reward_shift:
+            log = with_shifted_rewards(log, self.reward_shift)
+            if values := self.declared["value_range"]:  # it is of the values that agents learn
+                log = replace(log, value_bounds=declarations.bounds("value_range", values))
+        log = replace(
+            log,
+            observation_keys=keys_of(space) or log.observation_keys,
+            warnings=(*self.simulator.warnings, *log.warnings),
+        )
         _ = log.content_hash  # worked out once here, and not again in every job
         return LoggedTask(
             name=self.name,
@@ -127,7 +156,9 @@ def logged_task(
     *,
     data: str | None = None,
     env: str | None = None,
+    env_kwargs: dict[str, JsonValue] | None = None,
     trust_env: StrictBool = False,
+    reward_shift: Finite = 0.0,
     max_episode_steps: Count | None = None,
     gamma: Discount = 0.99,
     episodes: Count | None = None,
@@ -143,16 +174,24 @@ def logged_task(
         raise InputError(f"reference must be [uniform return, higher return], not {reference}")
     if data is None and env is None:
         raise InputError("a task needs a registered name, or data, env or arrays")
-    source = (
-        locate(data, folder) if data else RandomPlay(named_simulator(env or "", max_episode_steps))
+    if "max_episode_steps" in (env_kwargs or {}):
+        raise InputError("max_episode_steps is a key of the task, so move it out of env_kwargs")
+    source = locate(data, folder) if data else RandomPlay(_by_name(env or ""))
+    if env is None:
+        simulator = source.simulator(trusted=trust_env)
+    else:
+        simulator = source.as_stored(_by_name(env), trusted=trust_env)
+    simulator = replace(
+        simulator,
+        max_episode_steps=max_episode_steps or simulator.max_episode_steps,
+        options={**simulator.options, **(env_kwargs or {})},
     )
-    scored_as = D4RLSource(d4rl.ENTRIES[env]) if env in d4rl.ENTRIES else source
-    simulator = source.simulator(trusted=trust_env) if env is None else named_simulator(env)
-    if max_episode_steps is not None:
-        simulator = replace(simulator, max_episode_steps=max_episode_steps)
     declared = describe_env(simulator)
     if declared["max_episode_steps"] is None:
         raise InputError(f"{simulator.env_id} has no step limit, so set max_episode_steps")
+    simulator = probed(simulator)
+    source = source if data else RandomPlay(simulator)
+    scored_as = D4RLSource(d4rl.ENTRIES[env]) if env in d4rl.ENTRIES else source
     return UnloadedTask(
         name=name or source.name,
         source=source,
@@ -168,19 +207,26 @@ def logged_task(
             "can_terminate": can_terminate,
             "terminals_end_episodes": terminals_end_episodes,
         },
+        reward_shift=reward_shift,
     )
 
 
 def named_simulator(env: str, max_episode_steps: int | None = None) -> Simulator:
     """A Gymnasium id's environment, or the body that a D4RL name was recorded with."""
-    env_id = D4RLSource(d4rl.ENTRIES[env]).simulator().env_id if env in d4rl.ENTRIES else env
-    return Simulator(env_id, max_episode_steps)
+    simulator = probed(replace(_by_name(env), max_episode_steps=max_episode_steps))
+    for doubt in simulator.warnings:
+        warnings.warn(doubt, stacklevel=2)
+    return simulator
+
+
+def _by_name(env: str) -> Simulator:
+    return D4RLSource(d4rl.ENTRIES[env]).simulator() if env in d4rl.ENTRIES else Simulator(env)
 
 
 def describe_env(simulator: Simulator) -> dict[str, Any]:
     """What an environment declares about its logs, as arguments of `load_dataset`."""
     with closing(simulator.make_env()) as env:
-        checked_space("action_space", env.action_space)  # it is stepped with agents' own actions
+        choice_space(env.action_space)  # which refuses actions that no agent could give
         return {
             "observation_space": env.observation_space,
             "action_space": env.action_space,

@@ -1,5 +1,6 @@
 """An experiment: which agents run on which tasks, levels and seeds."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -65,6 +66,8 @@ class TaskEntry:
     groups: tuple[str, ...] = ()
     #: In a family, where each seed has an instance of its own: from the seed to that task.
     instance_of: Callable[[int], Task] | None = None
+    #: The levels of each of its tables. On a log, each table's levels get a size of their own.
+    tables: tuple[tuple[Level, ...], ...] = ()
 
     def at(self, seed: int) -> Self:
         """The entry with this seed's instance as its task."""
@@ -79,12 +82,12 @@ class TaskEntry:
         return self._env_facts[0]
 
     @property
-    def env_classes(self) -> list[type]:
-        """The classes of its Gymnasium environment, and of the wrappers around that."""
+    def env_classes(self) -> list[Any]:
+        """The classes of its Gymnasium environment and wrappers, and any function that makes it."""
         return self._env_facts[1]
 
     @cached_property
-    def _env_facts(self) -> tuple[tuple[Space[Any], Space[Any]], list[type]]:
+    def _env_facts(self) -> tuple[tuple[Space[Any], Space[Any]], list[Any]]:
         if isinstance(self.task, EstimatedTask):
             return (self.task.log.observation_space, self.task.log.action_space), []
         maker = self.task.simulator if isinstance(self.task, UnloadedTask) else self.task
@@ -92,7 +95,8 @@ class TaskEntry:
             layers = [env]
             while isinstance(layers[-1], Wrapper):
                 layers.append(layers[-1].env)
-            return (env.observation_space, env.action_space), list(map(type, layers))
+            makers = filter(inspect.isfunction, [env.spec and env.spec.entry_point])
+            return (env.observation_space, env.action_space), [*map(type, layers), *makers]
 
     def open(self) -> Task:
         """The task, with its log read. The entry doesn't keep that in memory."""

@@ -290,7 +290,11 @@ def _tasks(
         joined = tuple(dict.fromkeys([*entry.levels, *levels]))
         groups = tuple(dict.fromkeys([*entry.groups, *map(checked_label, table.groups)]))
         entries[index] = replace(
-            entry, levels=joined, seeds=table.seeds or entry.seeds, groups=groups
+            entry,
+            levels=joined,
+            seeds=table.seeds or entry.seeds,
+            groups=groups,
+            tables=(*entry.tables, tuple(levels)),
         )
     for label, uses in Counter(entry.label for entry in entries).items():
         if uses > 1:

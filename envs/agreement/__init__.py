@@ -1,0 +1,1 @@
+"""Comparing a dataset with the environment that will score its policies."""
