@@ -16,7 +16,7 @@ from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
 from ..envs.spaces import Kind, kind_of
-from .policies import in_own_values
+from .adapters import adapted
 from .provenance.places import is_ours
 from .provenance.reads import watching
 
@@ -80,11 +80,13 @@ class Run:
     callback: Callback | None = None
     #: A folder in which a long run may save its state, and from which it resumes.
     checkpoints: Path | None = None
+    #: The dataset in the user's units, of which `data` may be a centred copy.
+    logged: Dataset | None = None
 
     def report(self, step: int, policy: Policy | Mixture, **metrics: float) -> None:
         """Add a point to the learning curve: the policy after `step` steps, and any losses."""
         if self.callback is not None:
-            shown = in_own_values(policy, self.data.own_actions)
+            shown = adapted(policy, self.logged or self.data)
             self.callback(Progress(self.member, step, shown, metrics))
 
 
@@ -175,11 +177,11 @@ class Agent(BaseModel, ABC):
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
         pairs = enumerate(zip(datasets, seeds, strict=True))
-        runs = [run(data=data, seed=seed, member=k) for k, (data, seed) in pairs]
+        runs = [run(data=d.centred, logged=d, seed=seed, member=k) for k, (d, seed) in pairs]
         with watching(folder is not None and not is_ours(type(self).__module__)):
             alone = bypasses(self, "train_many", "train")
             policies = [*map(self.train, runs)] if alone else self.train_many(runs)
-        return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
+        return [*map(adapted, policies, datasets)]
 
     @abstractmethod
     def train(self, run: Run) -> Policy | Mixture:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ..envs.data.dataset import Dataset
 from ..envs.policy import Mixture, Policy
+from .adapters import adapted
 from .agent import Agent, Callback, Run, bypasses
-from .policies import in_own_values
 
 #: The agent, dataset and seed of each run.
 Members = Sequence[tuple[Agent, Dataset, int]]
@@ -28,7 +28,7 @@ def sharing_work(members: Members, *, gamma: float, device: str) -> list[list[in
     """The indices of a stack's runs, split wherever they would be trained one after another."""
     parts: dict[Hashable, list[int]] = defaultdict(list)
     for k, (agent, data, seed) in enumerate(members):
-        key = agent.stack_key(Run(data=data, gamma=gamma, seed=seed, device=device))
+        key = agent.stack_key(Run(data=data.centred, gamma=gamma, seed=seed, device=device))
         parts[k if key is None else (key,)].append(k)
     return list(parts.values())
 
@@ -47,11 +47,11 @@ def fit_stack(
     if all(agent == agents[0] for agent in agents):
         return list(agents[0].fit_many(datasets, seeds=seeds, **options))
     runs = [
-        Run(data=data, seed=seed, member=k, **options)  # type: ignore[arg-type]
+        Run(data=data.centred, logged=data, seed=seed, member=k, **options)  # type: ignore[arg-type]
         for k, (_, data, seed) in enumerate(members)
     ]
     policies = type(agents[0]).train_together(agents, runs)
-    return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
+    return [*map(adapted, policies, datasets)]
 
 
 def _can_stack(agent: Agent, other: Agent) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .places import user_modules
-from .reads import digest_of
+from .reads import Reads, digest_of
 
 #: The folder of each of the user's modules, by its name, and the working folder.
 Folders = Mapping[str, str]
@@ -20,10 +20,10 @@ def project_folders() -> dict[str, str]:
     return folders | {_WORKING_FOLDER: str(Path.cwd())}
 
 
-def unchanged_since_move(
+def current_reads(
     reads: Mapping[str, str], then: Folders, now: Folders, settings: str = ""
-) -> bool:
-    """Whether each file that was read is the same, in the place where the code would now look.
+) -> Reads | None:
+    """The same reads at the paths where the code would now look, or None if a file differs there.
 
     Args:
         reads: The digest of each file, by the path that it had.
@@ -33,7 +33,7 @@ def unchanged_since_move(
     """
     roots = {name: _roots(then[name], now[name]) for name in then.keys() & now.keys()}
     code_moved = any(old != new for name, (old, new) in roots.items() if name != _WORKING_FOLDER)
-    present, left_behind = list[Path](), set[Path]()
+    current, left_behind = Reads(), set[Path]()
     for name, digest in reads.items():
         path = Path(name)
         around = {(old, new) for old, new in roots.values() if path.is_relative_to(old)}
@@ -42,14 +42,16 @@ def unchanged_since_move(
         if not (places and code_moved):
             places.add(path)
         # If the path could have come from either of two folders, the one that has the file counts.
-        if {digest_of(str(place)) for place in places} - {""} != {digest} - {""}:
-            return False
-        present += places
+        found = {str(place): digest_of(str(place)) for place in places}
+        if {*found.values()} - {""} != {digest} - {""}:
+            return None
+        current |= {place: digest for place, own in found.items() if own == digest}
         is_module = path.suffix == ".py" and path.stem in now
         if root and path not in places and not is_module and digest_of(name) not in (digest, ""):
             left_behind.add(root)
     # Code that spells out the old folder still reads from there.
-    return not any(_is_named(root, present, settings) for root in left_behind)
+    is_stale = any(_is_named(root, map(Path, current), settings) for root in left_behind)
+    return None if is_stale else current
 
 
 def _roots(then: str, now: str) -> tuple[Path, Path]:

@@ -97,7 +97,8 @@ class Log:
     def stored(self, policy: Policy, name: str) -> StoredPolicy:
         states, encoding = self.data.observations, self.encoding
         if states.ndim > 1:
-            return StoredPolicy(policy, name, encoding, Extent.of(states), self.own_actions)
+            facts = Extent.of(states), self.own_actions, self.data.observation_keys
+            return StoredPolicy(policy, name, encoding, *facts)
         assert isinstance(policy, ArrayPolicy)
         kept = np.flatnonzero(~self.private)
         if encoding and encoding.states:

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from ...envs import make_task
@@ -58,9 +58,11 @@ class Truth:
                 "features. Name those, in order, with --features"
             )
         if isinstance(actions, Discrete):
-            fits = encoding.actions and set(encoding.actions) <= set(map(str, range(actions.n)))
+            numbers = set(map(str, range(actions.n)))
+            fits = actions.start == 0 and encoding.actions and set(encoding.actions) <= numbers
         else:
-            fits = encoding.actions is None and data.actions[0].size == np.prod(actions.shape)
+            fits = isinstance(actions, Box) and encoding.actions is None
+            fits = fits and data.actions[0].size == np.prod(actions.shape)
         if not fits:
             raise InputError(f"the log's actions are not those of {self._name}, {actions}")
 

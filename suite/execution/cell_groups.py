@@ -1,5 +1,6 @@
 """An experiment's cells, gathered into groups: the same ones, whatever the number of workers."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from ...envs.tasks.logged import TaskOfLog
+from ...envs.tasks.task import Task
 from ..config.experiment import Experiment, TaskEntry
 from .jobs import Cell
 from .pool import Pool
@@ -14,6 +16,7 @@ from .pool import Pool
 _STACK_MEMBERS = 16
 _STACK_ROWS = 2_000_000
 _EPISODE_ROWS = 200  # a guess, for levels that are sized in trajectories
+_FILE_KEYS = {"data", "arrays"}
 _Item = TypeVar("_Item")
 Warn = Callable[[str], None]
 
@@ -28,6 +31,8 @@ class CellGroup:
     reference: tuple[float, float] | None
     #: The discounted values that would score 0 and 100, if known and not already what is scored.
     discounted_reference: tuple[float, float] | None
+    #: For a task that is read from a file: a digest of its whole log, or of its arrays.
+    data_hash: str
 
 
 def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGroup]:
@@ -72,8 +77,19 @@ def _task_groups(entry: TaskEntry, seeds: list[int], pool: Pool, warn: Warn) -> 
     reference = task.reference  # solved once here, and not again in every job
     by_value = None if task.discounted else task.discounted_reference
     by_value = by_value if by_value and by_value[1] - by_value[0] > 1e-9 else None
-    levels = task.settled(entry.levels) if isinstance(task, TaskOfLog) else entry.levels
-    cells = [Cell(level, seed) for level in set(levels) for seed in seeds]
+    levels = set(entry.levels)
+    if isinstance(task, TaskOfLog):  # each table alone, or one sweep would shrink another's data
+        tables = [own for table in entry.tables if (own := [x for x in table if x in levels])]
+        tables += [[level] for level in levels.difference(*tables)]
+        levels = {level for table in tables for level in task.settled(table)}
+    cells = [Cell(level, seed) for level in levels for seed in seeds]
     shared = pool.share(task)
     stacks = stacks_of(cells, len(task.log) if task.log else None)
-    return [CellGroup(entry, stack, shared, reference, by_value) for stack in stacks]
+    facts = reference, by_value, _data_hash(task) if entry.source.keys() & _FILE_KEYS else ""
+    return [CellGroup(entry, stack, shared, *facts) for stack in stacks]
+
+
+def _data_hash(task: Task) -> str:
+    if task.log:
+        return task.log.content_hash
+    return hashlib.sha256(task.scoring_digest.encode()).hexdigest()[:16]

@@ -198,7 +198,8 @@ def _policy_file(policy: Policy | Mixture, data: Dataset) -> bytes:
     try:
         return to_safetensors(policy)
     except InputError:
-        if kind_of(data.observation_space, data.action_space) != "finite":
+        is_finite = kind_of(data.observation_space, data.action_space) == "finite"
+        if not is_finite or data.own_actions is not None:
             return b""
     sizes = count(data.observation_space), count(data.action_space)
     tables = [tabulated(member, *sizes) for member in members_of(policy)]

@@ -34,6 +34,8 @@ class RunKeys:
         self._facts: dict[object, dict[str, str]] = {}
         self._warned: set[str] = set()
         self._used: dict[str, dict[str, str]] = defaultdict(dict)
+        self._reads: dict[str, str] = {}
+        self._data: dict[str, str] = {}
 
     def of_job(
         self, job: Definition, task: TaskEntry, agents: Sequence[Agent], *conditions: object
@@ -60,14 +62,28 @@ class RunKeys:
 
     def note_use(self, task: TaskEntry, entry: AgentEntry, reads: Mapping[str, str]) -> None:
         """Remember the code of a run, and what that read, for `code_used`."""
-        files = {f"read {Path(path).name}": digest for path, digest in sorted(reads.items())}
-        files = {name: d for name, d in files.items() if d and not d.startswith("folder")}
+        reads = {path: d for path, d in sorted(reads.items()) if d and not d.startswith("folder")}
+        files = {f"read {Path(path).name}": digest for path, digest in reads.items()}
+        self._reads |= reads
         for subject, facts in (
             (f"task {task.label}", self._of_task(task)),
             (f"agent {entry.label}", self._user_code(type(entry.agent))),
         ):
             if facts:
                 self._used[subject] |= {n: d for n, d in (facts | files).items() if n != "setting"}
+
+    def note_data(self, task: TaskEntry, data_hash: str) -> None:
+        """Remember all of a task's data, for `data_used`."""
+        if data_hash:
+            self._data[task.label] = data_hash
+
+    def files_read(self) -> dict[Path, str]:
+        """The SHA-256 of each file that the user's code read, in new and in reused runs."""
+        return {Path(path): digest for path, digest in self._reads.items()}
+
+    def data_used(self) -> dict[str, str]:
+        """For the manifest: a digest of the data of each task that is read from a user's file."""
+        return dict(sorted(self._data.items()))
 
     def code_used(self) -> dict[str, dict[str, str]]:
         """For the manifest, by which `merge` tells code apart. It names no folder of the user's."""

@@ -13,7 +13,7 @@ from ...algorithms import Agent
 from ...algorithms.neural import NeuralAgent
 from ...algorithms.neural.execution.compiler import compile_conditions
 from ...algorithms.neural.training.checkpoint import Stopped
-from ...algorithms.provenance.moves import project_folders, unchanged_since_move
+from ...algorithms.provenance.moves import current_reads, project_folders
 from ...algorithms.provenance.reads import Reads, recorded
 from ...algorithms.stacking import stackable_groups
 from ...envs.spaces import Kind
@@ -87,6 +87,8 @@ class Runner:
         self._compiling = self.pool.result(self.pool.submit(compile_conditions))
         self._folders, self._settings = project_folders(), repr(self.experiment.resolved())
         groups = deque(cell_groups(self.experiment, self.pool, self.warn))
+        for group in groups:
+            self.keys.note_data(group.task, group.data_hash)
         while True:
             has_room = len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers
             if groups and has_room and not self.store.stop_flag.exists():
@@ -155,9 +157,8 @@ class Runner:
     def _stored(self, key: str) -> Watched:
         """The answer is None if there is none, or if something that it read has changed."""
         answer, reads, folders = self.store.load(key) or (None, None, {})
-        if reads and not unchanged_since_move(reads, folders, self._folders, self._settings):
-            return Watched(None, {})
-        return Watched(answer, reads)
+        current = current_reads(reads or {}, folders, self._folders, self._settings)
+        return Watched(None if current is None else answer, current)
 
     def _save(self, key: str, answer: object, reads: Reads | None) -> None:
         self.store.save(key, [answer, reads, self._folders if reads else {}])

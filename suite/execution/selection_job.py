@@ -1,6 +1,7 @@
 """The job that scores an agent's default and the points of its grid, for the offline protocol."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
 from ...algorithms import Agent
@@ -39,7 +40,7 @@ def score_candidates(
             )
         return {place: [policies[place, k] for k in range(len(candidates))] for place in logs}
 
-    chosen = {place: datasets[place] or task.dataset() for place in seeds}
+    chosen = {place: _numbered(datasets[place] or task.dataset()) for place in seeds}
     able = {p: log for p, log in chosen.items() if not any(a.refusal(log) for a in candidates)}
     scores: dict[int, list[dict[str, float]]] = {p: [{} for _ in candidates] for p in seeds}
     with job_conditions():
@@ -58,3 +59,8 @@ def score_candidates(
             for own, lead in zip(scores[place], leads, strict=True):
                 own["lead"] = lead
     return list(scores.values())
+
+
+def _numbered(log: Dataset) -> Dataset:
+    """Estimators know actions by their numbers, so the policies must act in those too."""
+    return log if log.own_actions is None else replace(log, own_actions=None)

@@ -17,7 +17,7 @@ from ....envs.files import write_atomically
 from ....envs.storable import checksum
 from ...agent import Agent, Run
 from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
-from ...provenance.moves import project_folders, unchanged_since_move
+from ...provenance.moves import current_reads, project_folders
 from ...provenance.reads import is_watching, recorded
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
@@ -99,7 +99,7 @@ class Checkpoint:
             if about["checksum"] != _checksum(about, tensors):
                 raise ValueError("it doesn't match its checksum")
             reads, folders = (json.loads(about[name]) for name in ("reads", "folders"))
-            if not unchanged_since_move(reads, folders, project_folders(), self._settings):
+            if current_reads(reads, folders, project_folders(), self._settings) is None:
                 return 0, state, {}
             leaves = [
                 torch.empty_like(leaf).copy_(tensors[str(index)])

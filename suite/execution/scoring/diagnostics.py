@@ -39,6 +39,7 @@ def highest_value(policy: Policy, data: Dataset) -> float:
     """The policy's highest Q at logged pairs: −∞ if it has none, NaN if its numbers have broken."""
     rows = slice(None, None, 1 + len(data) // _ROWS_CHECKED)
     observations, actions = data.observations[rows], data.actions[rows]
+    actions = actions if data.own_actions is None else data.own_actions[actions]
     try:
         q = policy.action_values(observations, actions)
     except NotImplementedError:

@@ -38,7 +38,7 @@ class Reader(Agent):
 NAME = "original"[::-1]
 
 
-def run(folder, *agents):
+def run(folder, *agents, keys=None):
     """The first run's return, and how many runs were not found in the store."""
     tasks, computed = {"name": "garnet", "size": 50}, []
     document = {"seeds": 1, "curves": False, "agents": [*agents], "tasks": tasks}
@@ -48,7 +48,7 @@ def run(folder, *agents):
         computed.append(0 if stored else runs)
 
     with open_pool(0, None) as pool:
-        parts = Store(folder / "out"), RunKeys(pytest.fail), RunOptions("cpu")
+        parts = Store(folder / "out"), keys or RunKeys(pytest.fail), RunOptions("cpu")
         return Runner(experiment, pool, *parts, advance, print).run()[0]["return"], sum(computed)
 
 
@@ -56,11 +56,11 @@ def run(folder, *agents):
 def project(tmp_path, monkeypatch):
     """Makes a project whose method reads its action from a file, and runs one from within it."""
 
-    def run_in(folder):
+    def run_in(folder, keys=None):
         monkeypatch.chdir(folder)
         monkeypatch.setattr(sys, "path", [p for p in sys.path if not p.startswith(str(tmp_path))])
         sys.modules.pop("reader", None)
-        return run(folder, {"name": "reader", "file": "code/reader.py"})
+        return run(folder, {"name": "reader", "file": "code/reader.py"}, keys=keys)
 
     def make(place):
         (folder := tmp_path / NAME).joinpath("code").mkdir(parents=True)
@@ -77,7 +77,8 @@ def test_a_moved_project_is_checked_where_it_now_is(project, place, tmp_path):
     earned, _ = run_in(first)
     copy = shutil.copytree(first, tmp_path / "elsewhere" / "copy")
     (first / "action.txt").write_text("1")
-    assert run_in(copy) == (earned, 0)
+    assert run_in(copy, keys := RunKeys(pytest.fail)) == (earned, 0)
+    assert {copy / "action.txt", copy / "code" / "reader.py"} <= keys.files_read().keys()
     (first / "action.txt").write_text("0")
     assert run_in(first.rename(tmp_path / "renamed")) == (earned, 0)
     (copy / "action.txt").write_text("1")

@@ -1,0 +1,23 @@
+"""The cells that an experiment's tables ask for."""
+
+from pessibench.envs import make_task
+from pessibench.envs.io.writers import write_d4rl
+from pessibench.suite.config.experiment_file import experiment_from
+from pessibench.suite.execution.cell_groups import cell_groups
+from pessibench.suite.execution.pool import open_pool
+
+
+def test_each_table_of_a_log_is_swept_alone(tmp_path):
+    write_d4rl(tmp_path / "log.hdf5", make_task("cartpole").dataset(size=1500), "")
+    sweeps = {"hole_off_path": [0, 0.1]}, {"drop_best": [0, 0.7]}, {}
+
+    def levels(*sweeps):
+        tasks = [{"data": "log.hdf5", "env": "CartPole-v1"} | sweep for sweep in sweeps]
+        experiment = experiment_from({"agents": "fqi", "tasks": tasks}, tmp_path / "e.toml")
+        with open_pool(0, None) as pool:
+            return {cell.level for g in cell_groups(experiment, pool, print) for cell in g.cells}
+
+    alone = [*map(levels, sweeps)]
+    assert levels(*sweeps) == set.union(*alone)
+    (mild,), (harsh,), (whole,) = ({level.size for level in own} for own in alone)
+    assert harsh < mild < whole == 1500
