@@ -10,7 +10,7 @@ import pandas as pd
 from ...algorithms.guards.limits import Extent
 from ...algorithms.stored_policy import ArrayPolicy, StoredPolicy
 from ...envs.data.dataset import Dataset
-from ...envs.io.tables.clock import rewards_vary_with_step, with_clock
+from ...envs.io.tables.clock import last_common_step, rewards_vary_with_step, unpooled, with_clock
 from ...envs.io.tables.encoding import TableEncoding
 from ...envs.io.tables.states import FEWEST_ALIKE
 from ...envs.policy import Policy
@@ -81,11 +81,15 @@ class Log:
         """
         if not (self.encoding and self.clock):
             return None
-        if not (time_limit(self.data) or rewards_vary_with_step(self.data, rows)):
+        if time_limit(self.data):
+            last = len(self.clock[1]) - 1
+        elif rewards_vary_with_step(self.data, rows):
+            last = last_common_step(self.data)
+        else:
             return None
-        if (found := with_clock(self.data, self.encoding, *self.clock)) is None:
+        if (found := with_clock(self.data, self.encoding, *self.clock, last)) is None:
             return None
-        return replace(self, data=found[0], encoding=found[1], clock=None, is_timed=True)
+        return replace(self, data=found[0], encoding=found[1], is_timed=True)
 
     @cached_property
     def private(self) -> Array:
@@ -103,6 +107,9 @@ class Log:
         kept = np.flatnonzero(~self.private)
         if encoding and encoding.states:
             encoding = encoding.model_copy(update={"states": [encoding.states[k] for k in kept]})
+        if encoding and self.clock and self.is_timed:
+            encoding, sources = unpooled(encoding, self.clock[1])
+            kept = kept[sources]
         policy = replace(policy, arrays={"table": policy.arrays["table"][[*kept, -1]]})
         known = np.flatnonzero(np.isin(kept, states))
         return StoredPolicy(policy, name, encoding, known, self.own_actions)

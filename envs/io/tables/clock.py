@@ -14,12 +14,18 @@ from ...types import Array
 from .encoding import MOST_STATES, TableEncoding
 
 _MAX_STEP_BINS, _SIGNIFICANCE = 24, 1e-3
+#: A step is told apart from later ones if this fraction of the episodes reach it, or this many.
+_MIN_FRACTION, _ENOUGH_EPISODES = 0.1, 500
+_POOLED = " or more"
 
 
 def with_clock(
-    data: Dataset, encoding: TableEncoding, name: str, ticks: Array
+    data: Dataset, encoding: TableEncoding, name: str, ticks: Array, last: int
 ) -> tuple[Dataset, TableEncoding] | None:
-    """`ticks` is the column `name` at each step. None if there would be too many states."""
+    """The dataset and its encoding with the step, or None if there would be too many states.
+
+    `ticks` is the column `name` at each step. Tabular states pool the steps from `last` on.
+    """
     step = steps(data.episode_ids)
     places = {
         "observations": step,
@@ -34,11 +40,12 @@ def with_clock(
         encoding = encoding.model_copy(update={"features": features | {name: None}})
         space = Box(-np.inf, np.inf, seen["observations"].shape[1:])
     else:
-        pairs = {n: getattr(data, n) * len(ticks) + k for n, k in places.items()}
+        pairs = {n: getattr(data, n) * len(ticks) + k.clip(max=last) for n, k in places.items()}
         if len(known := np.unique(np.concatenate([*pairs.values()]))) > MOST_STATES:
             return None
         seen = {n: np.searchsorted(known, own) for n, own in pairs.items()}
-        labels, width = [f"{tick:.15g}" for tick in ticks], len(features)
+        labels, width = _labels(ticks)[: last + 1], len(features)
+        labels[-1] += _POOLED * (len(labels) < len(ticks))
         states = [
             [*encoding.states[s][:width], labels[k], *encoding.states[s][width:]]
             for s, k in zip(*np.divmod(known, len(ticks)), strict=True)
@@ -48,6 +55,30 @@ def with_clock(
     return replace(
         data, **seen, observation_space=space, action_mask=encoding.action_mask
     ), encoding
+
+
+def last_common_step(data: Dataset) -> int:
+    """The last step that enough episodes reach for its states to show every action."""
+    reaching = np.bincount(steps(data.episode_ids))
+    return int((reaching >= min(_MIN_FRACTION * reaching[0], _ENOUGH_EPISODES)).sum() - 1)
+
+
+def unpooled(encoding: TableEncoding, ticks: Array) -> tuple[TableEncoding, list[int]]:
+    """`with_clock`'s tabular encoding with a state for every step, and the state behind each."""
+    *_, name = encoding.features
+    place, labels = len(encoding.features) - 1, _labels(ticks)
+    later = labels[len(encoding.features[name] or ()) - 1 :]
+    sources, states = [], []
+    for number, state in enumerate(encoding.states or ()):
+        for label in later if state[place].endswith(_POOLED) else [state[place]]:
+            sources.append(number)
+            states.append([*state[:place], label, *state[place + 1 :]])
+    changes = {"features": encoding.features | {name: labels}, "states": states}
+    return encoding.model_copy(update=changes), sources
+
+
+def _labels(ticks: Array) -> list[str]:
+    return [f"{tick:.15g}" for tick in ticks]
 
 
 def rewards_vary_with_step(data: Dataset, rows: Array) -> bool:

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
 from pessibench.algorithms import Agent, make_agent
 from pessibench.algorithms.neural import GreedyActor, Learner, NeuralAgent, TrainState
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.stacking import fit_stack, sharing_work, stackable_groups
-from pessibench.envs import InputError, make_task
+from pessibench.envs import Dataset, InputError, make_task
 
 pytestmark = pytest.mark.usefixtures("eagerly")
 DATA = make_task("cartpole").dataset(size=120)
@@ -48,6 +49,23 @@ def test_an_overridden_train_makes_every_policy():
         for policy in fit_stack([(grid[k], DATA, 1) for k in group], gamma=0.9, device="cpu")
     ]
     assert found == [1.5, 1.25]
+
+
+def test_a_grid_gives_the_policies_that_fit_gives_in_the_datasets_own_units():
+    rng = np.random.default_rng(0)
+    states = 1e10 + rng.normal(size=(80, 2))
+    data = Dataset.from_arrays(
+        observations=states,
+        actions=rng.integers(5, 7, 80),
+        rewards=rng.random(80),
+        terminals=np.ones(80),
+        action_space=Discrete(2, start=5),
+    )
+    grid = [make_agent("cql", steps=3, alpha=alpha) for alpha in (0.1, 1.0)]
+    stacked = fit_stack([(agent, data, 0) for agent in grid], gamma=0.9, device="cpu")
+    for agent, policy in zip(grid, stacked, strict=True):
+        assert policy.act(states).tolist() == agent.fit(data, gamma=0.9).act(states).tolist()
+        assert set(policy.act(states)) <= {5, 6}
 
 
 def test_only_runs_that_are_trained_at_once_share_work():
