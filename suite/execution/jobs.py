@@ -12,11 +12,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ...algorithms import Progress
-from ...algorithms.neural.model.fitting import SPARED_SECONDS
 from ...algorithms.provenance.fingerprint import code_in_folder_name, data_digest
 from ...algorithms.provenance.reads import Reads, recorded, watching
 from ...algorithms.solvers.linear.function_class import forget_regressions
 from ...algorithms.stacking import fit_stack, sharing_work
+from ...algorithms.timing import training_clock
 from ...envs.coverage.levels import Level
 from ...envs.data.dataset import Dataset
 from ...envs.errors import ConvergenceWarning, InputError
@@ -153,8 +153,7 @@ def _trained(
             recorder.record(replace(progress, member=part[progress.member]))
 
         forget_regressions()  # or a run's time would depend on who came before it
-        SPARED_SECONDS.clear()
-        began, recorder.seconds = time.perf_counter(), 0.0
+        began = training_clock()
         policies = fit_stack(
             [runs[k] for k in part],
             gamma=task.gamma,
@@ -162,8 +161,7 @@ def _trained(
             callback=record if any(members[k].is_watched for k in part) else None,
             checkpoints=folder,
         )
-        seconds = time.perf_counter() - began - recorder.seconds + sum(SPARED_SECONDS)
-        return policies, seconds / len(part)
+        return policies, (training_clock() - began) / len(part)
 
     answers = {}
     with job_conditions() as notices, code_in_folder_name(), closing(recorder.board):

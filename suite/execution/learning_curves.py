@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...algorithms import Agent, Progress
+from ...algorithms.timing import charge
 from ...envs.errors import ConvergenceWarning
 from ...envs.files import write_atomically
 from ...envs.tasks.task import Task
@@ -50,7 +51,7 @@ class Recorder:
         self.curves: list[list[Point]] = [[] for _ in members]
         if file and file.exists():
             self.curves = json.loads(file.read_bytes())
-        self.board, self.seconds = Board(), 0.0
+        self.board = Board()
 
     def record(self, progress: Progress) -> None:
         member, began, earned = self._members[progress.member], time.perf_counter(), None
@@ -74,4 +75,4 @@ class Recorder:
             if self._file:
                 self._file.parent.mkdir(exist_ok=True)
                 write_atomically(self._file, json.dumps(self.curves))
-        self.seconds += time.perf_counter() - began
+        charge(began - time.perf_counter())

@@ -19,6 +19,7 @@ from ....envs.streams import stream
 from ....envs.types import Array
 from ...agent import Run
 from ...provenance.fingerprint import UnseenCode, data_digest, own_code_digest
+from ...timing import charge
 from ..execution.compiler import compile_conditions
 from ..trainer import take_steps
 from ..training.config import Settings
@@ -35,8 +36,6 @@ _RATE, _RATE_WIDTH = 1e-2, 64  # wider layers get a rate that is lower in propor
 _BETA = 0.5  # the plain likelihood passes off what is hard to fit, such as a landing, as noise
 _HELD_OUT_SHARE, _ROWS_MEASURED = 0.1, 2000
 _DECIDING_SETTINGS = "model_hidden", "model_steps", "batch_size", "precision", "reward_unit"
-#: What the cache has saved this process. A run is charged it, or its cost would depend on order.
-SPARED_SECONDS: list[float] = []
 
 
 def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
@@ -60,7 +59,7 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
             for path in sorted(set(paths))
         }
     cost = sum(float(own["seconds"]) for own in stored.values())
-    SPARED_SECONDS.append(cost - (perf_counter() - began))
+    charge(cost - (perf_counter() - began))  # or a run's time would depend on who came first
     weights = torch.stack([stored[path]["weights"] for path in paths]).to(stack.device)
     dynamics, batch = _Fit().init(stack).frozen.with_elites(weights), _held_out(stack)
     return dynamics, dynamics(batch.observations, batch.actions)

@@ -19,6 +19,7 @@ from ...agent import Agent, Run
 from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
 from ...provenance.moves import current_reads, project_folders
 from ...provenance.reads import is_watching, recorded
+from ...timing import charge, training_clock
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
 
@@ -69,6 +70,7 @@ class Checkpoint:
         always: bool = False,
     ) -> None:
         self._path, self._always, self._saved_at = None, always, monotonic()
+        self._began = training_clock()
         if runs[0].checkpoints is None:
             return
         try:
@@ -88,6 +90,7 @@ class Checkpoint:
 
         So too if a file that the user's code had read has changed since.
         """
+        self._began = training_clock()
         if self._path is None or not self._path.exists():
             return 0, state, {}
         try:
@@ -106,6 +109,7 @@ class Checkpoint:
                 for index, leaf in enumerate(tree_leaves(state))
             ]
             metrics = {name: tensors[_METRIC + name] for name in json.loads(about["metrics"])}
+            charge(float(about["seconds"]))
             return int(about["step"]), with_leaves(state, leaves), metrics
         except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(
@@ -122,6 +126,7 @@ class Checkpoint:
             named |= {_METRIC + name: values for name, values in metrics.items()}
             tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
             about = {"format_version": _FORMAT_VERSION, "step": str(step)}
+            about["seconds"] = repr(training_clock() - self._began)
             about["metrics"] = json.dumps([*metrics])
             about["reads"] = json.dumps(recorded() if is_watching() else {})
             about["folders"] = json.dumps(project_folders() if is_watching() else {})

@@ -3,6 +3,7 @@
 import os
 import signal
 import warnings
+from contextlib import suppress
 from types import SimpleNamespace
 
 import gymnasium
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pessibench.algorithms import Agent, make_agent, register
+from pessibench.algorithms import Agent, make_agent, register, timing
+from pessibench.algorithms.neural.training.checkpoint import saving_constantly
 from pessibench.algorithms.provenance.places import without_folders
 from pessibench.envs import make_task
 from pessibench.envs.errors import ConvergenceWarning
@@ -141,9 +143,27 @@ def test_folders_are_taken_out_of_a_message(tmp_path, monkeypatch):
 def test_runs_that_go_one_by_one_have_their_own_time_and_limit(tmp_path, monkeypatch):
     clock = SimpleNamespace(now=0.0, limits=[])
     monkeypatch.setattr(Ticking, "clock", clock, raising=False)
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
     task, members = make_task("garnet"), [Member(0, Ticking(), seed) for seed in (3, 0, 1)]
     training = jobs.Training("cpu", tmp_path / "stack", time_limit=1000)
     answers = jobs.run_stack(task, [task.dataset(size=100)], members, training)
-    assert [answer.result.train_seconds for answer in answers] == [30, 0, 10]
+    assert [answer.result.train_seconds for answer in answers] == pytest.approx([30, 0, 10])
     assert all(0 < limit <= 1000 for limit in clock.limits)
+
+
+def test_a_resumed_run_is_charged_the_time_before_its_checkpoint(tmp_path):
+    agent, data = make_agent("bc", steps=100), make_task("cartpole").dataset(size=50)
+
+    def hours_until(last_step):
+        def take_an_hour(progress):
+            timing.charge(3600)
+            if progress.step > last_step:
+                raise KeyboardInterrupt
+
+        began = timing.training_clock()
+        with saving_constantly(), suppress(KeyboardInterrupt):
+            agent.fit(data, callback=take_an_hour, checkpoints=tmp_path)
+        return round((timing.training_clock() - began) / 3600)
+
+    # It reports every 10 steps, and saves every 50.
+    assert [hours_until(60), hours_until(100), hours_until(100)] == [7, 10, 10]
