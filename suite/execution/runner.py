@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from ...algorithms import Agent
 from ...algorithms.neural import NeuralAgent
+from ...algorithms.neural.execution.compiler import compile_conditions
 from ...algorithms.neural.training.checkpoint import Stopped
-from ...algorithms.provenance.reads import Reads, recorded, unchanged
+from ...algorithms.provenance.moves import current_reads, project_folders
+from ...algorithms.provenance.reads import Reads, recorded
 from ...algorithms.stacking import stackable_groups
 from ...envs.spaces import Kind
 from ..config.experiment import AgentEntry, Experiment
@@ -49,6 +51,12 @@ class _Ready:
     datasets: Any
     summaries: list[DataSummary]
 
+    def run_names(self, place: int, entry: AgentEntry) -> tuple[str, ...]:
+        """A run's task, level, agent, setting and seed."""
+        level, seed = self.group.cells[place]
+        swept = ",".join(f"{name}={value}" for name, value in level.changes.items())
+        return self.group.task.label, swept, entry.label, entry.setting, f"seed={seed}"
+
 
 class _Planned(NamedTuple):
     """One run that the experiment asks for."""
@@ -75,7 +83,12 @@ class Runner:
         self._jobs = Scheduler(self.pool, self.store.stop_flag)
         self._seconds_a_run: dict[tuple[str, str], float] = {}
         self._said: set[str] = set()
+        # The workers' compiler is the one that counts, and a cluster's may not be this machine's.
+        self._compiling = self.pool.result(self.pool.submit(compile_conditions))
+        self._folders, self._settings = project_folders(), repr(self.experiment.resolved())
         groups = deque(cell_groups(self.experiment, self.pool, self.warn))
+        for group in groups:
+            self.keys.note_data(group.task, group.data_hash)
         while True:
             has_room = len(self._jobs) < _JOBS_PER_WORKER * self.pool.workers
             if groups and has_room and not self.store.stop_flag.exists():
@@ -134,7 +147,8 @@ class Runner:
 
         def arguments(keys: Keys) -> tuple[Any, ...]:
             folder = self.store.stack_folder(keys.values())
-            training = Training(self.options.device, folder, self.options.save_policies)
+            limit = self.experiment.time_limit
+            training = Training(self.options.device, folder, self.options.save_policies, limit)
             return [planned[index].member for index in keys], training
 
         finish = partial(self._finish_runs, ready, planned)
@@ -142,8 +156,12 @@ class Runner:
 
     def _stored(self, key: str) -> Watched:
         """The answer is None if there is none, or if something that it read has changed."""
-        found = Watched(*self.store.load(key) or (None, {}))
-        return found if unchanged(found.reads or {}) else Watched(None, {})
+        answer, reads, folders = self.store.load(key) or (None, None, {})
+        current = current_reads(reads or {}, folders, self._folders, self._settings)
+        return Watched(None if current is None else answer, current)
+
+    def _save(self, key: str, answer: object, reads: Reads | None) -> None:
+        self.store.save(key, [answer, reads, self._folders if reads else {}])
 
     def _usable(self, content: dict[str, Any] | None) -> RunResult | None:
         """None too if its policy is wanted, and is not there."""
@@ -163,12 +181,16 @@ class Runner:
         for (index, key), answer in zip(keys.items(), answers, strict=True):
             if isinstance(answer, Failure):  # not stored: its cause may have passed by next time
                 self._add_run(ready, planned[index], RunResult("failed", answer.cause), {})
+                self._keep_traceback(
+                    ready, planned[index].member.place, planned[index].entry, answer
+                )
                 continue
             result, file, notices = answer.answer
             if file is not None:
                 name = self.store.save_policy(planned[index].entry.agent.name, file) if file else ""
                 result = replace(result, policy=name)
-            self.store.save(key, [asdict(result), answer.reads])
+            if result.status != "failed":
+                self._save(key, asdict(result), answer.reads)
             self._add_run(ready, planned[index], result, answer.reads or {})
             for notice in notices:
                 self._warn_once(notice)
@@ -199,8 +221,9 @@ class Runner:
             if isinstance(scores, Failure):
                 subject = f"{grid[0].label} on {ready.group.task.label}"
                 self._warn_once(f"{subject}: no selection: {scores.cause}")
+                self._keep_traceback(ready, place, grid[0], scores)
             else:
-                self.store.save(key, [*scores])
+                self._save(key, *scores)
                 self._add_scores(ready, grid, place, scores.answer)
 
     def _key(
@@ -212,17 +235,27 @@ class Runner:
         *options: object,
     ) -> str:
         given = ready.summaries[place].digest, ready.group.cells[place].seed, self.options.device
+        task, kind = ready.group.task, ready.summaries[place].kind
         agents = [entry.agent for entry in entries]
-        return self.keys.of_job(job, ready.group.task, agents, *given, *options)
+        # Any agent may hand vectors over to a network, and a user's may hand over anything.
+        may_compile = kind != "finite" or self.keys.has_user_code(task, agents)
+        may_compile = may_compile or any(_needs_device(agent, kind) for agent in agents)
+        return self.keys.of_job(
+            job, task, agents, *given, may_compile and self._compiling, *options
+        )
 
     def _board(self, ready: _Ready, place: int, entry: AgentEntry, key: str) -> Path | None:
         """The key is in the name, so that a run of edited code gets a curve of its own."""
         if self.options.tensorboard is None:
             return None
-        level, seed = ready.group.cells[place]
-        swept = ",".join(f"{name}={value}" for name, value in level.changes.items())
-        names = ready.group.task.label, swept, entry.label, entry.setting, f"seed={seed},{key[:6]}"
-        return run_folder(self.options.tensorboard, *names)
+        *names, seed = ready.run_names(place, entry)
+        return run_folder(self.options.tensorboard, *names, f"{seed},{key[:6]}")
+
+    def _keep_traceback(self, ready: _Ready, place: int, entry: AgentEntry, why: Failure) -> None:
+        if why.traceback:
+            subject = ", ".join(filter(None, ready.run_names(place, entry)))
+            self.store.add_traceback(subject, why.traceback)
+            self._warn_once(f"the traceback of each failure is in {self.store.tracebacks}")
 
     def _start(
         self,

@@ -17,7 +17,9 @@ from ....envs.files import write_atomically
 from ....envs.storable import checksum
 from ...agent import Agent, Run
 from ...provenance.fingerprint import UnseenCode, checkpoint_code, data_digest
-from ...provenance.reads import is_watching, recorded, unchanged
+from ...provenance.moves import current_reads, project_folders
+from ...provenance.reads import is_watching, recorded
+from ...timing import charge, training_clock
 from .learner import Metrics, State
 from .tree import tree_leaves, with_leaves
 
@@ -55,13 +57,20 @@ def saving_constantly() -> Iterator[None]:
 class Checkpoint:
     """One file in the runs' `checkpoints` folder, named after the stack's code and inputs.
 
+    `conditions` is whatever else decides the arithmetic.
     With `always`, the last state is saved even if no save was due, as when other stacks follow.
     """
 
     def __init__(
-        self, agents: Sequence[Agent], runs: Sequence[Run], *, always: bool = False
+        self,
+        agents: Sequence[Agent],
+        runs: Sequence[Run],
+        conditions: object,
+        *,
+        always: bool = False,
     ) -> None:
         self._path, self._always, self._saved_at = None, always, monotonic()
+        self._began = training_clock()
         if runs[0].checkpoints is None:
             return
         try:
@@ -70,7 +79,10 @@ class Checkpoint:
             warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
             return
         given = [(data_digest(run.data), run.gamma, run.seed, run.device) for run in runs]
-        digest = hashlib.sha256(repr((code, list(agents), given)).encode()).hexdigest()[:32]
+        self._settings = repr(list(agents))
+        digest = hashlib.sha256(
+            repr((code, self._settings, given, conditions)).encode()
+        ).hexdigest()[:32]
         self._path = runs[0].checkpoints / f"{digest}.safetensors"
 
     def restore(self, state: State) -> tuple[int, State, Metrics]:
@@ -78,6 +90,7 @@ class Checkpoint:
 
         So too if a file that the user's code had read has changed since.
         """
+        self._began = training_clock()
         if self._path is None or not self._path.exists():
             return 0, state, {}
         try:
@@ -88,13 +101,15 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name) for name in list(file.keys())}
             if about["checksum"] != _checksum(about, tensors):
                 raise ValueError("it doesn't match its checksum")
-            if not unchanged(json.loads(about["reads"])):
+            reads, folders = (json.loads(about[name]) for name in ("reads", "folders"))
+            if current_reads(reads, folders, project_folders(), self._settings) is None:
                 return 0, state, {}
             leaves = [
                 torch.empty_like(leaf).copy_(tensors[str(index)])
                 for index, leaf in enumerate(tree_leaves(state))
             ]
             metrics = {name: tensors[_METRIC + name] for name in json.loads(about["metrics"])}
+            charge(float(about["seconds"]))
             return int(about["step"]), with_leaves(state, leaves), metrics
         except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(
@@ -111,8 +126,10 @@ class Checkpoint:
             named |= {_METRIC + name: values for name, values in metrics.items()}
             tensors = {n: t.detach().to("cpu", copy=True).contiguous() for n, t in named.items()}
             about = {"format_version": _FORMAT_VERSION, "step": str(step)}
+            about["seconds"] = repr(training_clock() - self._began)
             about["metrics"] = json.dumps([*metrics])
             about["reads"] = json.dumps(recorded() if is_watching() else {})
+            about["folders"] = json.dumps(project_folders() if is_watching() else {})
             about["checksum"] = _checksum(about, tensors)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, save(tensors, about))
