@@ -90,6 +90,26 @@ def gradient_trained(tasks=("gridworld", "cartpole", "pendulum")):
     ]
 
 
+def one_task_for_each_learner():
+    """Compiling takes seconds, so a learner that serves both kinds of action is tried on one."""
+    logs = {task: make_task(task).dataset(size=20) for task in ("cartpole", "pendulum")}
+    pairs = gradient_trained(logs)
+    return list({(n, type(AGENTS[n]().learner(logs[t]))): (n, t) for n, t in pairs}.values())
+
+
+def losses_and_outputs(name, task, monkeypatch, device="cpu"):
+    """What ten steps give, first eagerly and then compiled."""
+    data = make_task(task).dataset(size=200, behavior="random")
+    agent = AGENTS[name](steps=10, hidden=(32, 32), batch_size=32)
+    for mode in ("never", "always"):
+        monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
+        reports = []
+        policy = agent.fit(data, callback=reports.append, device=device)
+        losses = [loss for report in reports for _, loss in sorted(report.metrics.items())]
+        outputs = policy.act if task == "pendulum" else policy.probs
+        yield np.append(losses, outputs(data.observations[:20]))
+
+
 def pessibench(*arguments, cwd, **options):
     """The command, in a process of its own."""
     command = [Path(sys.executable).with_name("pessibench"), *map(str, arguments)]

@@ -30,7 +30,7 @@ def training_seconds(experiment: Experiment, device: str) -> Iterator[tuple[str,
     def seconds_on(index: int, entry: AgentEntry) -> float:
         task, data = experiment.tasks[index], data_of(index)
         cells = [Cell(level, seed) for level in task.levels for seed in experiment.seeds_of(task)]
-        members = len(stacks_of(cells, whole_log=0)[0])
+        members = len(stacks_of(cells, whole_log=0, device=device)[0])
         alike = repr((entry.agent, data.observation_space, data.action_space, members))
         if alike not in trials:
             with job_conditions():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ...envs.tasks.logged import TaskOfLog
 from ...envs.tasks.task import Task
@@ -13,12 +13,22 @@ from ..config.experiment import Experiment, TaskEntry
 from .jobs import Cell
 from .pool import Pool
 
-_STACK_MEMBERS = 16
-_STACK_ROWS = 2_000_000
 _EPISODE_ROWS = 200  # a guess, for levels that are sized in trajectories
 _FILE_KEYS = {"data", "arrays"}
 _Item = TypeVar("_Item")
 Warn = Callable[[str], None]
+
+
+class StackLimits(NamedTuple):
+    """The most runs in a stack, and the most transitions in all of their datasets."""
+
+    members: int
+    rows: int
+
+    @classmethod
+    def on(cls, device: str) -> "StackLimits":
+        """A CPU gains nothing from a large stack, and a GPU is idle with a small one."""
+        return cls(16, 2_000_000) if device == "cpu" else cls(256, 10_000_000)
 
 
 @dataclass(frozen=True)
@@ -35,31 +45,33 @@ class CellGroup:
     data_hash: str
 
 
-def cell_groups(experiment: Experiment, pool: Pool, warn: Warn) -> list[CellGroup]:
+def cell_groups(experiment: Experiment, pool: Pool, device: str, warn: Warn) -> list[CellGroup]:
     found = []
     for entry in experiment.tasks:
         if any(agent.runs_on(entry) for agent in experiment.agents):
             seeds = experiment.seeds_of(entry)
             instances = [[seed] for seed in seeds] if entry.instance_of else [[*seeds]]
             groups = [
-                g for own in instances for g in _task_groups(entry.at(own[0]), own, pool, warn)
+                g
+                for own in instances
+                for g in _task_groups(entry.at(own[0]), own, pool, device, warn)
             ]
             found += [((k + 0.5) / len(groups), group) for k, group in enumerate(groups)]
     # Tasks take turns, so that the pace so far is a fair guide to the time left.
     return [group for _, group in sorted(found, key=lambda item: item[0])]
 
 
-def stacks_of(cells: Sequence[Cell], whole_log: int | None) -> list[list[Cell]]:
+def stacks_of(cells: Sequence[Cell], whole_log: int | None, device: str) -> list[list[Cell]]:
     """Split cells into stacks of bounded size.
 
     Cells of size `whole_log` are stacked apart, since they can then share the log's one copy.
     """
-    stacks = []
+    stacks, limits = [], StackLimits.on(device)
     for shared in (False, True):
         if group := sorted(cell for cell in cells if (cell.level.size == whole_log) == shared):
             rows = max(level.size or _EPISODE_ROWS * level.trajectories or 1 for level, _ in group)
-            room = _STACK_MEMBERS if shared else max(_STACK_ROWS // rows, 1)
-            stacks += even_parts(group, min(_STACK_MEMBERS, room))
+            room = limits.members if shared else max(limits.rows // rows, 1)
+            stacks += even_parts(group, min(limits.members, room))
     return stacks
 
 
@@ -70,7 +82,9 @@ def even_parts(items: list[_Item], most: int) -> list[list[_Item]]:
     return [items[first:end] for first, end in pairwise(edges)]
 
 
-def _task_groups(entry: TaskEntry, seeds: list[int], pool: Pool, warn: Warn) -> list[CellGroup]:
+def _task_groups(
+    entry: TaskEntry, seeds: list[int], pool: Pool, device: str, warn: Warn
+) -> list[CellGroup]:
     task = entry.open()
     for warning in task.log.warnings if task.log else ():
         warn(f"{entry.label}: {warning}")
@@ -84,7 +98,7 @@ def _task_groups(entry: TaskEntry, seeds: list[int], pool: Pool, warn: Warn) -> 
         levels = {level for table in tables for level in task.settled(table)}
     cells = [Cell(level, seed) for level in levels for seed in seeds]
     shared = pool.share(task)
-    stacks = stacks_of(cells, len(task.log) if task.log else None)
+    stacks = stacks_of(cells, len(task.log) if task.log else None, device)
     facts = reference, by_value, _data_hash(task) if entry.source.keys() & _FILE_KEYS else ""
     return [CellGroup(entry, stack, shared, *facts) for stack in stacks]
 

@@ -11,6 +11,7 @@ from joblib import cpu_count
 
 from ...algorithms.provenance.user_code import UserCode
 from ...envs.errors import InputError
+from ...envs.files import StorageError
 from .cluster import joined_ray, local_ray
 from .conditions import keep_freed_memory
 
@@ -152,7 +153,7 @@ class _OnRay(Pool):
             return self._ray.get(handle)
         except errors.RayError as error:
             cause = error.cause if isinstance(error, errors.RayTaskError) else error
-            if isinstance(cause, InputError):
+            if isinstance(cause, InputError | StorageError):
                 raise cause from None
             if isinstance(cause, errors.OutOfMemoryError):
                 raise JobLost("its worker ran out of memory") from error

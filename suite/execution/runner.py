@@ -19,7 +19,7 @@ from ...algorithms.stacking import stackable_groups
 from ...envs.spaces import Kind
 from ..config.experiment import AgentEntry, Experiment
 from .board import Board, run_folder
-from .cell_groups import CellGroup, Warn, cell_groups, even_parts
+from .cell_groups import CellGroup, StackLimits, Warn, cell_groups, even_parts
 from .jobs import DataSummary, RunResult, Training, Watched, make_data, run_stack, watched
 from .keys import RunKeys
 from .learning_curves import Member
@@ -30,8 +30,6 @@ from .selection_job import score_candidates
 from .store import Store
 
 _JOBS_PER_WORKER = 3  # queued ahead, which bounds the data that is held at once
-# A CPU gains nothing from a larger stack, and the rest of a grid can go to other workers.
-_MOST_MEMBERS_ON_A_CPU, _MOST_MEMBERS_ON_A_GPU = 16, 256
 
 #: Told how many runs have just finished, and whether they were found in the store.
 Advance = Callable[[int, bool], None]
@@ -86,7 +84,7 @@ class Runner:
         # The workers' compiler is the one that counts, and a cluster's may not be this machine's.
         self._compiling = self.pool.result(self.pool.submit(compile_conditions))
         self._folders, self._settings = project_folders(), repr(self.experiment.resolved())
-        groups = deque(cell_groups(self.experiment, self.pool, self.warn))
+        groups = deque(cell_groups(self.experiment, self.pool, self.options.device, self.warn))
         for group in groups:
             self.keys.note_data(group.task, group.data_hash)
         while True:
@@ -120,11 +118,12 @@ class Runner:
         for entries in ordered if self.experiment.protocols else ():
             if any(entry.setting for entry in entries):
                 self._start_selection(ready, sorted(entries, key=lambda e: bool(e.setting)))
-        most = _MOST_MEMBERS_ON_A_CPU if self.options.device == "cpu" else _MOST_MEMBERS_ON_A_GPU
         for entries in ordered:
             for alike in stackable_groups([entry.agent for entry in entries]):
                 runs = [(place, entries[k]) for place, k in product(range(len(group.cells)), alike)]
-                for stack in even_parts(runs, most):
+                on_device = _needs_device(runs[0][1].agent, ready.summaries[0].kind)
+                limits = StackLimits.on(self.options.device if on_device else "cpu")
+                for stack in even_parts(runs, limits.members):
                     self._start_runs(ready, stack)
 
     def _start_runs(self, ready: _Ready, runs: Sequence[tuple[int, AgentEntry]]) -> None:

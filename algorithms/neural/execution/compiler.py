@@ -1,4 +1,4 @@
-"""Compiling a step to machine code with PyTorch's Inductor, and keeping that for later runs."""
+"""Compiling a step for a CPU with PyTorch's Inductor, and keeping the code for later runs."""
 
 import ctypes
 import hashlib
@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +18,8 @@ from torch import Tensor
 from ....envs.errors import InputError, unknown
 from ....envs.files import StorageError, cache_folder, cached_file
 from ..modules import products
-from ..modules.layers import COMPILING, OWN_PRODUCTS
-from .flat_step import CantRecord, FlatStep, Program, own_copy
+from ..modules.layers import OWN_PRODUCTS
+from .flat_step import CantRecord, FlatStep, Program, operator_graph
 
 MODE_VARIABLE = "PESSIBENCH_COMPILE"
 #: Compiling takes about 20 s, and saves one member 1 to 3 ms a step. Tracing takes milliseconds.
@@ -69,7 +68,8 @@ def compiled(step: FlatStep) -> Program:
     try:
         with CantRecord.explaining("compiled"), _scratch_folder():
             step.checked(*step.example)
-            graph = _graph(step, step.example, own_products=load_product_kernel())
+            flags = [OWN_PRODUCTS] if load_product_kernel() else []
+            graph = operator_graph(step, step.example, *flags)
             path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
             with _cached_build(path, partial(_compile, graph, step.example)):
                 return _load(path)
@@ -77,23 +77,6 @@ def compiled(step: FlatStep) -> Program:
         if isinstance(error.__cause__, StorageError):
             raise error.__cause__ from None
         raise
-
-
-def fused(step: FlatStep) -> Program:
-    """`step.in_place` for a whole stack, with its elementwise operators joined into few kernels.
-
-    Raises:
-        CantRecord: Inductor can't build them here, or their losses are not the step's own.
-    """
-    with CantRecord.explaining("fused"):
-        expected = step.checked(*step.example)[len(step.changed) :]
-        # Or kernels would be chosen by timing them, and a resumed run could round differently.
-        options: dict[str, Any] = {"deterministic": True}
-        graph = _graph(step.in_place, [*map(own_copy, step.example)], own_products=False)
-        program = torch._inductor.compile(graph, [*step.example], options=options)
-        found = program(*map(own_copy, step.example))
-        torch.testing.assert_close(list(found), expected, rtol=0.05, atol=0.05, equal_nan=True)
-        return lambda leaves: list(program(*leaves))
 
 
 def load_product_kernel() -> bool:
@@ -156,23 +139,6 @@ def _toolchain(compiler: str) -> str:
     except (OSError, subprocess.CalledProcessError) as error:
         raise CantRecord(f"there is no working C++ compiler ({compiler})") from error
     return "\n".join(sorted(macros.splitlines()))
-
-
-def _graph(
-    step: Callable[..., list[Tensor]], example: list[Tensor], *, own_products: bool
-) -> torch.fx.GraphModule:
-    """The operators that the step runs on the example, the backward pass among them."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    tokens = COMPILING.set(True), OWN_PRODUCTS.set(own_products)
-    try:
-        graph = make_fx(lambda *leaves: step(*leaves))(*example)
-    finally:
-        for token in tokens:
-            token.var.reset(token)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph
 
 
 def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -> str:

@@ -13,7 +13,7 @@ from ..training.learner import Learner, Metrics
 from ..training.replay import Batch, each_batch
 from ..training.stack import Stack
 from ..training.tree import member_of, tree_leaves, tree_map, with_leaves
-from .compiler import compile_mode, compiled, fused
+from .compiler import compile_mode, compiled
 from .flat_step import CantRecord, FlatStep, Program, in_phase, own_copy
 from .tracing import traced
 
@@ -191,6 +191,8 @@ def _capture(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
 
 
 def _capture_fused(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
+    from .fusion import fused
+
     in_place = fused(step)
     with CantRecord.explaining("captured"):
         return cuda_graph(lambda: in_place([*inputs]), lambda: in_place([*step.example]))

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..modules.layers import COMPILING
 from ..training.config import Settings
 from ..training.learner import Learner
 from ..training.replay import Batch
@@ -92,3 +94,20 @@ class FlatStep:
         """What a call gives, or else `ValueError` if it takes values out to Python or NumPy."""
         with _KeepingValuesInTensors():
             return self(*leaves)
+
+
+def operator_graph(
+    step: Callable[..., list[Tensor]], example: list[Tensor], *flags: ContextVar[bool]
+) -> torch.fx.GraphModule:
+    """The operators that the step runs on the example with `flags` set, and its backward pass's."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tokens = [flag.set(True) for flag in (COMPILING, *flags)]
+    try:
+        graph = make_fx(lambda *leaves: step(*leaves))(*example)
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph

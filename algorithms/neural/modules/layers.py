@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from . import products
+from .aligned import aligned_perceptron
 from .module import flattened
 from .products import Then
 
@@ -21,6 +22,8 @@ from .products import Then
 COMPILING = ContextVar("compiling", default=False)
 #: Whether that compiler can build the kernel in products.py.
 OWN_PRODUCTS = ContextVar("own_products", default=False)
+#: Whether that compiler is fusing a whole stack for a GPU.
+ALIGNED = ContextVar("aligned", default=False)
 #: Whether the products of wide layers are taken in bfloat16. Weights stay in float32.
 BFLOAT16 = ContextVar("bfloat16", default=False)
 _LEAST_ROUNDED = 128  # of a product's three sizes. Below it, the casts cost more than they save
@@ -51,6 +54,10 @@ def _layout(widths: tuple[int, ...]) -> list[tuple[int, int, int]]:
 
 def perceptron(weights: Tensor, inputs: Tensor, widths: Sequence[int], layer_norm: bool) -> Tensor:
     """Affine layers with ReLU between them, from (N, B, widths[0]) to (N, B, widths[-1])."""
+    if ALIGNED.get():
+        norm = (lambda hidden: normalised(hidden, 2)[0]) if layer_norm else None
+        dtype = torch.bfloat16 if BFLOAT16.get() else inputs.dtype
+        return aligned_perceptron(unpacked(weights, widths), inputs, norm, dtype)
     # Eagerly, a layer norm's backward pass takes as many operators by hand as by autograd.
     if (COMPILING.get() or not layer_norm) and (inputs.requires_grad or weights.requires_grad):
         outputs: Tensor = _Perceptron.apply(weights, inputs, widths, layer_norm)  # type: ignore[no-untyped-call]

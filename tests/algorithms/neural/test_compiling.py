@@ -15,11 +15,12 @@ import pytest
 import torch
 from torch._C import _aoti
 
-from cases import gradient_trained
+from cases import losses_and_outputs, one_task_for_each_learner
 from pessibench.algorithms import make_agent
 from pessibench.algorithms.neural.execution import compiler, executors
-from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep
+from pessibench.algorithms.neural.execution.flat_step import CantRecord, FlatStep, operator_graph
 from pessibench.algorithms.neural.modules import products
+from pessibench.algorithms.neural.modules.layers import OWN_PRODUCTS
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
@@ -73,13 +74,6 @@ def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
     assert to_safetensors(AGENT.fit(log(1), seed=1)) == to_safetensors(alone)
 
 
-def one_task_for_each_learner():
-    """Compiling takes seconds, so a learner that serves both kinds of action is tried on one."""
-    logs = {task: make_task(task).dataset(size=20) for task in ("cartpole", "pendulum")}
-    pairs = gradient_trained(logs)
-    return list({(n, type(make_agent(n).learner(logs[t]))): (n, t) for n, t in pairs}.values())
-
-
 @pytest.fixture
 def hasty_compiler(monkeypatch, tmp_path_factory):
     """Most of a compilation is spent on PyTorch's headers, and on the code that calls kernels."""
@@ -95,7 +89,7 @@ def hasty_compiler(monkeypatch, tmp_path_factory):
 def replayed(step):
     """The graph that Inductor would be given, with PyTorch running its operators."""
     step.checked(*step.example)
-    graph = compiler._graph(step, step.example, own_products=True)
+    graph = operator_graph(step, step.example, OWN_PRODUCTS)
     return torch.no_grad()(lambda leaves: list(graph(*leaves)))
 
 
@@ -107,16 +101,8 @@ def test_every_agents_compiled_steps_are_its_eager_ones_but_for_rounding(name, t
     """Machine code takes long to build, so most agents get it only with BUILD_EVERY_STEP=1."""
     if (name, task) not in BUILT and not os.environ.get("BUILD_EVERY_STEP"):
         monkeypatch.setattr(executors, "compiled", replayed)
-    data = make_task(task).dataset(size=200, behavior="random")
-    agent, found = make_agent(name, steps=10, hidden=(32, 32), batch_size=32), {}
-    for mode in ("never", "always"):
-        monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
-        reports = []
-        policy = agent.fit(data, callback=reports.append)
-        losses = [loss for report in reports for _, loss in sorted(report.metrics.items())]
-        outputs = policy.act if task == "pendulum" else policy.probs
-        found[mode] = np.append(losses, outputs(data.observations[:20]))
-    assert found["always"] == pytest.approx(found["never"], rel=1e-3, abs=1e-3)
+    eager, compiled = losses_and_outputs(name, task, monkeypatch)
+    assert compiled == pytest.approx(eager, rel=1e-3, abs=1e-3)
 
 
 def test_with_no_compiler_it_trains_eagerly_and_says_so(monkeypatch):

@@ -1,19 +1,23 @@
 """What a GPU changes, as far as it can be tried without one."""
 
+from contextvars import copy_context
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cases import needs_gpu
+from cases import losses_and_outputs, needs_gpu, one_task_for_each_learner
 from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.neural import agent as base
 from pessibench.algorithms.neural import trainer
 from pessibench.algorithms.neural.execution import executors
 from pessibench.algorithms.neural.execution.precision import products_in
+from pessibench.algorithms.neural.modules import layers
 from pessibench.algorithms.neural.modules.linear import rows_at
+from pessibench.algorithms.neural.modules.mlp import initial_weights
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import make_task
 from pessibench.envs.storable import to_safetensors
@@ -112,6 +116,36 @@ def test_fused_steps_are_plain_ones_but_for_rounding(device, monkeypatch, reques
         found.append(policies[1].act(LOG.observations))
     assert found[1] == pytest.approx(found[0], abs=5e-3)
     assert found[1].tobytes() == found[2].tobytes()
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize(
+    "widths", [(3, 2), (15, 7, 1), (16, 8, 16), (5, 4, 6, 2), (20, 3, 9, 5, 1)]
+)
+def test_aligned_networks_have_the_plain_ones_values_and_gradients(widths, layer_norm):
+    rngs = [np.random.default_rng(seed) for seed in range(2)]
+    weights = initial_weights(widths, rngs, "cpu").double().requires_grad_()
+    inputs = torch.tensor(rngs[0].normal(size=(2, 4, widths[0])), requires_grad=True)
+
+    def network(*flags):
+        for flag in flags:
+            flag.set(True)
+        outputs = layers.perceptron(weights, inputs, widths, layer_norm)
+        return outputs, *torch.autograd.grad(outputs.sin().sum(), (weights, inputs))
+
+    plain = network()
+    torch.testing.assert_close(copy_context().run(network, layers.ALIGNED), plain)
+    rounded = copy_context().run(network, layers.ALIGNED, layers.BFLOAT16)[0]
+    torch.testing.assert_close(rounded, plain[0], rtol=0, atol=0.05)
+    assert torch.allclose(rounded, plain[0]) == (len(widths) == 2)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
+@pytest.mark.parametrize(("name", "task"), one_task_for_each_learner())
+def test_every_agents_fused_steps_are_its_eager_ones_but_for_rounding(name, task, monkeypatch):
+    eager, fused = losses_and_outputs(name, task, monkeypatch, device="cuda")
+    assert fused == pytest.approx(eager, rel=0.02, abs=0.02)
 
 
 def test_tensorfloat_is_on_only_while_a_step_runs():

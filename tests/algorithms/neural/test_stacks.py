@@ -11,6 +11,8 @@ from scipy.special import logsumexp
 from cases import finite_log, needs_gpu
 from pessibench.algorithms import Run, make_agent
 from pessibench.algorithms.neural import agent as base
+from pessibench.algorithms.neural.training import replay
+from pessibench.algorithms.neural.training.sampling import CounterSampler
 from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.settings import pessimism_grid
 from pessibench.envs import make_task
@@ -116,7 +118,8 @@ def test_a_callback_gets_snapshots_and_changes_nothing():
 @needs_gpu
 @pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
 @pytest.mark.parametrize(("task", "hidden"), CLASSES)
-def test_a_gpu_trains_what_the_cpu_trains(name, task, hidden):
+def test_a_gpu_trains_what_the_cpu_trains_on_the_same_batches(name, task, hidden, monkeypatch):
+    monkeypatch.setattr(replay, "sampler_for", lambda _: CounterSampler)
     agent, datasets = make_agent(name, hidden=hidden, steps=60), logs(task)
     data = datasets[1]
     on_cpu, on_gpu = (

@@ -206,7 +206,7 @@ def test_a_whole_log_is_neither_sent_again_nor_copied_for_training(tmp_path):
     write_d4rl(tmp_path / "log.hdf5", make_task("pendulum").dataset(size=300), "")
     task = logged_task(None, tmp_path, data="log.hdf5", env="Pendulum-v1").read()
     cells = [Cell(Level(size, "logged"), seed) for size in (100, 300) for seed in range(3)]
-    sampled, whole = stacks_of(cells, whole_log=300)
+    sampled, whole = stacks_of(cells, whole_log=300, device="cpu")
     assert [len(data) for data in make_data(task, sampled)[0]] == [100] * 3
     assert make_data(task, whole)[0] == [None] * 3
     replay = Replay(stack_of(AGENTS["bc"](), task.dataset(), range(3)), 8)
