@@ -19,7 +19,7 @@ from pessibench.envs.spaces import Kind
 from pessibench.suite.analysis.gains import leads_of
 from pessibench.suite.analysis.kinds import in_order
 from pessibench.suite.analysis.scores import CELL, scored, summarise
-from pessibench.suite.analysis.statistics import mean, with_interval
+from pessibench.suite.analysis.statistics import mean
 from pessibench.suite.commands.ranking import MARK, with_submissions
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.reporting.documents import templates
@@ -50,32 +50,32 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def interval(measured: Iterable[float], digits: int = 1) -> str:
-    return "{} ({} to {})".format(*(f"{number:.{digits}f}" for number in measured))
+    middle, low, high = (f"{number:.{digits}f}" for number in measured)
+    return middle if low == "nan" else f"{middle} ({low} to {high})"
 
 
 def leaderboard(folder: str) -> pd.DataFrame:
     board = pd.read_csv(RESULTS / folder / "leaderboard.csv")
     means = board["mean"].map("{:.1f}".format)
-    return board.assign(shown=means.where(board["rank"] > 1, "**" + means + "**"))
+    return board.assign(shown=means.where(~board["tied_for_best"], "**" + means + "**"))
 
 
 def ranking(folder: str, group: str) -> pd.DataFrame:
     rows = leaderboard(folder).query("group == @group and protocol == 'default'")
-    ranks = [str(a) if a == b else f"{a}–{b}" for a, b in rows[["rank", "rank_to"]].to_numpy()]
     columns = ["rank", "agent", "kind", "mean", "regret", "worst_regret"]
-    return rows.assign(rank=ranks)[columns].rename(columns={"worst_regret": "at worst"})
+    return rows.assign(mean=rows["shown"])[columns].rename(columns={"worst_regret": "at worst"})
 
 
 def tables() -> pd.DataFrame:
     """`core`'s agents on its tables, and on each half of them."""
     board = leaderboard("core").set_index(["group", "agent"])
     gains = summary("core").query("behavior == 'all'").set_index("agent")[["gain", "gain_high"]]
-    table = ranking("core", "tables").set_index("agent")[["kind", "mean"]]
+    table = ranking("core", "tables").set_index("agent")[["rank", "kind", "mean"]]
     for half in ("development", "set aside"):
         table[half] = board.loc[f"tables, {half}", "mean"]
     table["gain"] = [f"{g:.1f} ± {h - g:.1f}" for g, h in gains.loc[table.index].to_numpy()]
     table["ms"] = (1000 * board.loc["tables", "train_seconds"]).round().astype(int)
-    return table.reset_index()
+    return table.reset_index()[["rank", "agent", *table.columns[1:]]]
 
 
 def across(rows: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -128,9 +128,8 @@ def standing() -> pd.DataFrame:
         cells = own.pivot_table("result", ["task", "size", "behavior", "seed"], "agent")
         regimes = cells.groupby(["task", "size", "behavior"]).mean()
         others = regimes.drop(columns="auto")
-        leads = (cells["auto"] - cells[rival := others.mean().idxmax()]).unstack("seed")
-        strata = [part.dropna(axis=1).to_numpy().T for _, part in leads.groupby("task")]
-        lead = interval(with_interval(mean, strata))
+        leads = cells["auto"] - cells[rival := others.mean().idxmax()]
+        lead = interval(summarise(mean, leads.index.to_frame(), leads))
         regret = (others.max(axis=1) - regimes["auto"]).mean()
         table.append((name, regimes["auto"].mean(), rival, lead, regret))
     return pd.DataFrame(table, columns=["tasks", "`auto`", "agent", "lead over it", "regret"])

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...envs.types import Array
 from .scores import ALL_TASKS, summarise
-from .statistics import mean
+from .statistics import median, proportion
 
 _COLUMNS = ["task", "agent", "validity", "validity_low", "validity_high"]
 _COLUMNS += ["slack", "slack_low", "slack_high", "error", "error_low", "error_high", "runs"]
@@ -27,16 +26,10 @@ def audit_table(runs: pd.DataFrame) -> pd.DataFrame:
         if own["task"].nunique() > 1
     ]
     for place, own in runs.groupby(["task", "agent"]):
-        sizes = *summarise(_median, own), *summarise(_median, own, own["result"].abs())
+        sizes = *summarise(median, own), *summarise(median, own, own["result"].abs())
         rows.append((*place, *_validity(own), *sizes, len(own)))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _validity(runs: pd.DataFrame) -> tuple[float, float, float]:
-    return summarise(mean, runs, runs["result"] >= -1e-7 * runs["audited_value"].abs())
-
-
-def _median(values: Array) -> Array:
-    return np.asarray(
-        np.nanmedian(values, axis=-1) if np.isnan(values).any() else np.median(values, axis=-1)
-    )
+    return summarise(proportion, runs, runs["result"] >= -1e-7 * runs["audited_value"].abs())

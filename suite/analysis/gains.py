@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .scores import CELL, on_shared_cells, paired_differences, summarise
+from .scores import CELL, comparison_of, on_shared_cells, summarise
 from .statistics import mean
 
 _COLUMNS = ["task", "control", "agent", "mean", "gain", "ci_low", "ci_high", "runs"]
@@ -30,9 +30,7 @@ def leads_of(agent: str, runs: pd.DataFrame) -> pd.DataFrame:
     runs = runs[runs.groupby("agent")["task"].transform("nunique") == runs["task"].nunique()]
     if not (runs["agent"] == agent).any():
         return pd.DataFrame()
-    agents, differences = paired_differences(on_shared_cells(runs))
-    lead, low, high = (
-        x[agents.index(agent)] for x in (differences.means, *differences.intervals())
-    )
+    agents, comparison = comparison_of(on_shared_cells(runs))
+    lead, low, high = comparison.leads(agents.index(agent))
     table = pd.DataFrame({"rival": agents, "lead": lead, "low": low, "high": high})
     return table[table["rival"] != agent].sort_values("lead")

@@ -1,67 +1,67 @@
-"""Comparing agents on the same data, with an allowance for the number of comparisons.
+"""Comparing agents on the same data: paired differences, places, and who is tied for best."""
 
-Each task gives a table (seeds, agents) of mean results. Tasks weigh equally.
-"""
-
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-from scipy import stats
 
 from ...envs.types import Array
-
-ERROR_RATE = 0.05
-_ROUNDING = 1e-6  # of the largest result. runs.csv holds eight digits
+from .sampling import ROUNDING, Sample, margin, p_value
+from .statistics import Summary, mean
 
 
 @dataclass(frozen=True)
-class Differences:
-    """Entry (i, j) is for agent i's mean less agent j's. With one seed, errors are NaN."""
+class Comparison:
+    """The `scores` (agents, N) of several agents on the same N cells."""
 
-    means: Array
-    standard_errors: Array
-    degrees_of_freedom: Array
+    sample: Sample
+    scores: Array
 
-    @classmethod
-    def of(cls, tasks: Sequence[Array]) -> Self:
-        """A paired t statistic, with Welch and Satterthwaite's degrees of freedom."""
-        gaps = [table[:, :, None] - table[:, None, :] for table in tasks]
-        means = np.mean([gap.mean(axis=0) for gap in gaps], axis=0)
-        means[np.abs(means) <= _ROUNDING * max(np.abs(table).max() for table in tasks)] = 0
-        freedoms = np.array([len(table) - 1 for table in tasks])[:, None, None]
-        if freedoms.min() == 0:
-            return cls(means, means * np.nan, np.ones_like(means))
-        parts = np.array([gap.var(axis=0, ddof=1) / len(gap) for gap in gaps]) + 1e-100
-        variances = parts.sum(axis=0)
-        freedom = variances**2 / (parts**2 / freedoms).sum(axis=0)
-        return cls(means, np.sqrt(variances) / len(tasks), freedom)
+    @property
+    def best(self) -> int:
+        """The agent with the highest mean."""
+        return int(np.argmax(self.scores @ self.sample.weights))
 
-    def intervals(self) -> tuple[Array, Array]:
-        """95% for each difference, taken alone."""
-        reach = stats.t.isf(ERROR_RATE / 2, self.degrees_of_freedom) * self.standard_errors
-        return self.means - reach, self.means + reach
+    def leads(self, agent: int) -> Summary:
+        """This agent's mean less each one's, with paired t intervals."""
+        return mean(self.sample, self._gaps(agent))
 
     def p_values(self) -> Array:
-        """Two-sided, and adjusted by Holm's method for all the pairs."""
-        pairs = np.triu_indices(len(self.means), 1)
-        plain = 2 * self._tail_areas()[pairs]
-        order, adjusted = np.argsort(plain), np.zeros_like(self.means)
+        """For each pair (i, j): two-sided, and adjusted by Holm's method for all the pairs."""
+        count = len(self.scores)
+        pairs, adjusted = np.triu_indices(count, 1), np.zeros((count, count))
+        means, variances = map(np.array, zip(*map(self._moments, range(count)), strict=True))
+        plain = p_value(means[pairs], variances[pairs], self.sample.sizes - 1)
+        order = np.argsort(plain)
         stepped = np.maximum.accumulate(plain[order] * np.arange(len(plain), 0, -1))
         adjusted[pairs[0][order], pairs[1][order]] = stepped.clip(max=1)
-        return np.asarray(adjusted + adjusted.T + np.eye(len(adjusted)))
+        return np.where(self.sample.is_independent, adjusted + adjusted.T + np.eye(count), np.nan)
 
-    def ranks(self) -> tuple[Array, Array]:
-        """The best and worst place that each agent could hold. All are right 95% of the time."""
-        beats = (self.means > 0) & (self.p_values() < ERROR_RATE)
-        return 1 + beats.sum(axis=0), len(beats) - beats.sum(axis=1)
+    def places(self) -> Array:
+        """Each agent's place in the order of the means. Equal means share the higher place."""
+        means = self.scores @ self.sample.weights
+        return np.asarray(1 + (means > means[:, None] + self._rounding).sum(axis=1))
 
-    def could_be_best(self) -> Array:
-        """Whether no rival is shown to be better. The truly best agent passes 95% of the time."""
-        level = ERROR_RATE / max(len(self.means) - 1, 1)
-        return np.asarray(~((self.means < 0) & (self._tail_areas() < level)).any(axis=1))
+    def tied_for_best(self) -> Array:
+        """Whether each agent can't be told from the one with the highest mean.
 
-    def _tail_areas(self) -> Array:
-        sizes = np.nan_to_num(np.abs(self.means) / self.standard_errors)
-        return np.asarray(stats.t.sf(sizes, self.degrees_of_freedom))
+        It can if the leader's paired 95% interval over it is above 0, or if there are several
+        tasks, and one rival beats it on them all.
+        """
+        leads, variances = self._moments(self.best)
+        beaten = leads > margin(variances, self.sample.sizes - 1) + self._rounding
+        by_task = self.sample.task_means(self.scores)
+        if by_task.shape[1] > 1:
+            beaten |= (by_task > by_task[:, None] + self._rounding).all(axis=2).any(axis=1)
+        return np.asarray(~beaten)
+
+    @property
+    def _rounding(self) -> float:
+        return float(ROUNDING * np.abs(self.scores).max())
+
+    def _gaps(self, agent: int) -> Array:
+        gaps = self.scores[agent] - self.scores
+        return np.where(np.abs(gaps) <= self._rounding, 0, gaps)
+
+    def _moments(self, agent: int) -> tuple[Array, Array]:
+        gaps = self._gaps(agent)
+        return gaps @ self.sample.weights, self.sample.variances(self.sample.residuals(gaps))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...envs.errors import InputError, unknown
 from ..storage.results import SELECTORS, grid_columns
-from .scores import ALL_TASKS, CELL, summarise
+from .scores import ALL_TASKS, CELL, CROSS_VALIDATED, summarise
 from .statistics import expected_best, mean
 
 DEFAULT_SELECTOR = "lead"
@@ -57,7 +57,7 @@ def chosen_by_oracle(grid: pd.DataFrame) -> pd.DataFrame:
     """For each task and level, the setting with the best mean on the other seeds."""
     alike = grid.groupby(["task", "level", "agent", "setting"])["result"]
     others = (alike.transform("sum") - grid["result"]) / (alike.transform("size") - 1)
-    return _highest(grid[others.notna()], others.dropna())
+    return _highest(grid[others.notna()], others.dropna()).assign(**{CROSS_VALIDATED: True})
 
 
 def selection_table(runs: pd.DataFrame) -> pd.DataFrame:
@@ -71,12 +71,10 @@ def selection_table(runs: pd.DataFrame) -> pd.DataFrame:
         chosen = chosen.assign(best=best, correlation=_rank_correlations(runs, selector))
         for group, agent, own in _tasks_and_all(chosen.merge(oracle, how="left")):
             regret = summarise(mean, own, own["best"] - own["result"])
-            gap = summarise(mean, own, own["oracle"] - own["result"])
-            rows.append(
-                (selector, group, agent, *regret, own["correlation"].mean(), *gap, len(own))
-            )
+            gap = summarise(mean, own, own["oracle"] - own["result"])[0]
+            rows.append((selector, group, agent, *regret, own["correlation"].mean(), gap, len(own)))
     columns = ["selector", "group", "agent", "regret", "regret_low", "regret_high"]
-    columns += ["rank_correlation", "gap_to_oracle", "gap_low", "gap_high", "cells"]
+    columns += ["rank_correlation", "gap_to_oracle", "cells"]
     return pd.DataFrame(rows, columns=columns)
 
 

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ...envs.coverage.levels import Level
 from ...envs.tasks.task import BY_BREADTH
 from ..storage.results import LEVEL
-from .paired import Differences
-from .scores import on_shared_cells, paired_differences, summarise_each
+from .paired import Comparison
+from .sampling import Sample
+from .scores import comparison_of, on_shared_cells, summarise_each
 from .statistics import mean
 
 _COLUMNS = ["task", "size", "behavior", "agent", "kind", "mean", "ci_low", "ci_high", "regret"]
@@ -30,8 +32,8 @@ def _regime(runs: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
     unit = "trajectories" if "trajectories" in changes else "transitions"
     size = int(changes.pop("size", 0) or changes.pop("trajectories", 0))
     behavior = ", ".join([changes.pop("behavior"), *(f"{k} {v}" for k, v in changes.items())])
-    agents, differences = paired_differences(runs)
-    regrets, tied = differences.means.max(axis=0), differences.could_be_best()
+    agents, comparison = comparison_of(runs)
+    regrets, tied = comparison.leads(comparison.best)[0], comparison.tied_for_best()
     summaries = summarise_each(mean, runs, ["agent"])
     kinds, task = dict(zip(runs["agent"], runs["kind"], strict=True)), runs["task"].iloc[0]
     for k in regrets.argsort(kind="stable"):
@@ -111,14 +113,11 @@ def pooled_map(
     if len(size_names) != count:
         places = [f"size {k + 1} of {count}" for k in range(count)]
         size_names = [f"{size:,}" for size in sizes] if len(sizes) == count else places
-    ever_tied = rows.groupby(["behavior", "size", "agent"])["tied_for_best"].any().unstack()
+    over_tasks = Sample.of(np.arange(len(tasks)), np.zeros(len(tasks)), over_tasks=True)
     pooled = TaskMap(f"{len(tasks)} tasks together", rows["unit"].iloc[0], {}, size_names)
     for _, table in means.groupby(["behavior", "size"]):
         regrets = table.rsub(table.max(axis=1), axis=0).mean()
-        # Few tasks show little by their spread, but an agent can still be beaten on each of them.
-        tied = (
-            Differences.of([table.to_numpy()]).could_be_best() & ever_tied.loc[table.index[0][:2]]
-        )
+        tied = Comparison(over_tasks, table.to_numpy().T).tied_for_best()
         standings = map(
             Standing,
             map(kinds.__getitem__, table.columns),

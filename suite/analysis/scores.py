@@ -1,7 +1,7 @@
 """Runs made ready for statistics: one number for each, and the groups that can be ranked."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,18 @@ from numpy.typing import ArrayLike
 from ...envs.types import Array
 from ..storage.results import LEVEL
 from .kinds import kind_by_name
-from .paired import Differences
-from .statistics import Statistic, mean, with_interval
+from .paired import Comparison
+from .sampling import Sample
+from .statistics import Statistic, Summary
 
 ALL_TASKS, EXACT_TASKS = "all", "exact tasks"
-#: Under this many seeds, an interval is too narrow to stand without the seeds beside it.
+#: Under this many seeds, each is shown beside their interval, which assumes that none is odd.
 FEW_SEEDS = 10
 _FEWEST_FAMILIES = 4
 #: The columns that identify a cell. `level` numbers the combinations of sweeps.
 CELL = ["task", "level", "seed"]
+#: A column that is true of runs which were chosen by other seeds' scores, and so depend on them.
+CROSS_VALIDATED = "cross_validated"
 
 
 def scored(runs: pd.DataFrame) -> pd.DataFrame:
@@ -49,69 +52,51 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def are_families(runs: pd.DataFrame) -> bool:
-    """Whether the tasks stand for others, so that intervals and ranks allow for their choice."""
-    return "in_family" in runs and runs["task"][runs["in_family"]].nunique() >= _FEWEST_FAMILIES
+def sample_of(cells: pd.DataFrame, *, these_tasks: bool = False) -> Sample:
+    """The design of these runs. Enough families stand for others, unless `these_tasks` is set."""
+    families = cells["task"][_is_marked(cells, "in_family")].nunique()
+    return Sample.of(
+        cells["task"].factorize()[0],
+        cells["seed"],
+        over_tasks=families >= _FEWEST_FAMILIES and not these_tasks,
+        is_independent=not _is_marked(cells, CROSS_VALIDATED).any(),
+    )
 
 
-def summarise(
-    statistic: Statistic, runs: pd.DataFrame, values: ArrayLike | None = None
-) -> tuple[Any, Any, Any]:
-    """A statistic of each run's `result`, or of its entry in `values`, with its interval."""
+def _is_marked(runs: pd.DataFrame, column: str) -> Array:
+    return runs[column].eq(True).to_numpy() if column in runs else np.zeros(len(runs), bool)
+
+
+def summarise(statistic: Statistic, runs: pd.DataFrame, values: ArrayLike | None = None) -> Summary:
+    """A statistic of each run's `result`, or of its entry in `values`. NaN is left out."""
     numbers = np.asarray(runs["result"] if values is None else values, dtype=float)
-    return summariser(statistic, runs)(numbers)
-
-
-def summariser(statistic: Statistic, runs: pd.DataFrame) -> Callable[[Array], tuple[Any, Any, Any]]:
-    """`summarise`, for many sets of values on the same runs."""
-    cells = _cells(runs)
-    over_tasks = bool(cells[0].any()) and are_families(runs)
-    return lambda numbers: _summary(statistic, numbers, cells, over_tasks)
+    if not (known := np.isfinite(numbers)).any():
+        return np.nan, np.nan, np.nan
+    return statistic(sample_of(runs if known.all() else runs[known]), numbers[known])
 
 
 def summarise_each(
     statistic: Statistic, runs: pd.DataFrame, by: list[str]
 ) -> dict[Any, tuple[Any, Any, Any, int]]:
     """`summarise`, and the number of runs, for each group within one task. It is far quicker."""
-    numbers, cells = runs["result"].to_numpy(float), _cells(runs)
-    return {
-        key: (*_summary(statistic, numbers[rows], [own[rows] for own in cells]), len(rows))
-        for key, rows in runs.groupby(by).indices.items()
-    }
+    numbers, chosen = runs["result"].to_numpy(float), _is_marked(runs, CROSS_VALIDATED)
+    seeds, summaries = runs["seed"].to_numpy(), {}
+    for key, rows in runs.groupby(by).indices.items():
+        sample = Sample.of(np.zeros(len(rows)), seeds[rows], is_independent=not chosen[rows].any())
+        summaries[key] = (*statistic(sample, numbers[rows]), len(rows))
+    return summaries
 
 
-def _cells(runs: pd.DataFrame) -> list[Array]:
-    """Each run's task, level and seed. Tasks are numbered, since comparing their names is slow."""
-    return [runs["task"].factorize(sort=True)[0], runs["level"].to_numpy(), runs["seed"].to_numpy()]
-
-
-def _summary(
-    statistic: Statistic, numbers: Array, cells: list[Array], over_tasks: bool = False
-) -> tuple[Any, Any, Any]:
-    tasks, levels, seeds = cells
-    strata = []
-    for task in np.unique(tasks):
-        own = tasks == task
-        rows, columns = (np.unique(key[own], return_inverse=True)[1] for key in (seeds, levels))
-        strata.append(np.full((rows.max() + 1, columns.max() + 1), np.nan))
-        strata[-1][rows, columns] = numbers[own]
-    if statistic is mean and not any(np.isnan(table).any() for table in strata):
-        strata = [table.mean(axis=1, keepdims=True) for table in strata]  # the same, but sooner
-    return with_interval(statistic, strata, over_tasks=over_tasks)
-
-
-def paired_differences(
-    runs: pd.DataFrame, *, these_tasks: bool = False
-) -> tuple[list[str], Differences]:
-    """The agents, who must have run on the same cells, and the differences between their means.
-
-    For `these_tasks` alone, only the seeds count as drawn, even if the tasks are families.
-    """
-    by_seed = runs.pivot_table("result", ["task", "seed"], "agent")
-    tasks = [own.to_numpy() for _, own in by_seed.groupby("task")]
-    if are_families(runs) and not these_tasks:
-        tasks = [np.array([table.mean(axis=0) for table in tasks])]
-    return list(by_seed.columns), Differences.of(tasks)
+def comparison_of(runs: pd.DataFrame, *, these_tasks: bool = False) -> tuple[list[str], Comparison]:
+    """The agents, who must have run on the same cells, and their results side by side."""
+    cells, (rows, agents) = runs.groupby(CELL).ngroup(), runs["agent"].factorize(sort=True)
+    scores = np.full((len(agents), cells.max() + 1), np.nan)
+    scores[rows, cells] = runs["result"]
+    # Each cell once, and as cross-validated if any of its runs is.
+    design = runs.iloc[np.unique(cells, return_index=True)[1]].assign(
+        **{CROSS_VALIDATED: _is_marked(runs, CROSS_VALIDATED).any()}
+    )
+    return list(agents), Comparison(sample_of(design, these_tasks=these_tasks), scores)
 
 
 def named_groups(manifest: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -1,48 +1,99 @@
-"""Summaries of scores, and their intervals over seeds. NaN is a missing score."""
+"""Summaries of scores, each with a 95% interval. Its ends are NaN where none would cover."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from scipy.special import comb
+from scipy.special import bdtr, betaincinv, comb, ndtri
 
-from ...envs.streams import stream
 from ...envs.types import Array
+from .sampling import ERROR_RATE, ROUNDING, Sample, margin
 
-#: From scores (…, N) to a summary (…), or several (…, K).
-Statistic = Callable[[Array], Array]
-_RESAMPLES = 2000
-_NUMBERS_AT_ONCE = 2_000_000
-
-
-def mean(scores: Array) -> Array:
-    return _mean_where(scores, ~np.isnan(scores))
-
-
-def iqm(scores: Array) -> Array:
-    """The mean of the middle half. A quarter rounds down."""
-    ordered, rank, count = _ranked(scores)
-    return _mean_where(ordered, (rank >= count // 4) & (rank < count - count // 4))
+#: An estimate and the ends of its interval: three numbers, or three arrays.
+Summary = tuple[Any, Any, Any]
+#: From a sample's design, and a value for each of its runs.
+Statistic = Callable[[Sample, Array], Summary]
+#: With fewer units than this, Yuen's interval and the jackknife's can cover too seldom.
+MIN_UNITS = 20
+#: The same for the units in a tail, whose mean is skewed.
+MIN_UNITS_IN_TAIL = 50
 
 
-def worst_decile(scores: Array) -> Array:
-    """The mean of the lowest tenth, which rounds up."""
-    return tail_means(scores, [10])[..., 0]
+def mean(sample: Sample, values: Array) -> Summary:
+    """The mean of the tasks' means, with Student's t interval. `values` may be (…, N)."""
+    return _around(values @ sample.weights, _mean_margin(sample, values), sample, values)
 
 
-def tail_means(scores: Array, percents: Sequence[int]) -> Array:
-    """The CVaR at each level: the mean of that share of the lowest scores, which rounds up."""
-    ordered, rank, count = _ranked(scores)
-    tails = [rank < np.ceil(count * percent / 100) for percent in percents]
-    return np.stack([_mean_where(ordered, tail) for tail in tails], axis=-1)
+def iqm(sample: Sample, values: Array) -> Summary:
+    """The mean of the middle half of all tasks' runs (Agarwal et al. 2021), with Yuen's interval.
+
+    A quarter of the runs rounds down, as in `scipy.stats.trim_mean`. Winsorising a few seeds hides
+    their spread, so their interval is at least as wide as the mean's.
+    """
+    cut = len(values) // 4 / len(values)
+    estimate, variances = _trimmed(sample, values, cut, 1 - cut)
+    sizes = sample.sizes
+    kept = sizes - 2 * (sizes // 4)
+    # Yuen's variance and freedom count only the units that trimming keeps.
+    variances *= (sizes - 1) * kept / (sizes * np.maximum(kept - 1, 1))
+    reach = margin(variances, kept - 1)
+    if sizes.min() < MIN_UNITS:
+        reach = np.maximum(reach, _mean_margin(sample, values))
+    return _around(estimate, reach, sample, values)
 
 
-def shares_above(scores: Array, thresholds: Array) -> Array:
-    """A performance profile."""
-    above = np.stack([(scores > threshold).sum(axis=-1) for threshold in thresholds], axis=-1)
-    return np.asarray(above / (~np.isnan(scores)).sum(axis=-1, keepdims=True))
+def tail_mean(sample: Sample, values: Array, percent: int) -> Summary:
+    """The CVaR: the mean of the lowest `percent` of all tasks' runs, whose number rounds up."""
+    if percent == 100:
+        return mean(sample, values)
+    fraction = np.ceil(len(values) * percent / 100) / len(values)
+    estimate, variances = _trimmed(sample, values, 0, fraction)
+    in_tail = sample.sizes * percent / 100
+    if in_tail.min() < MIN_UNITS_IN_TAIL:
+        return estimate, np.nan, np.nan
+    return _around(estimate, margin(variances, in_tail - 1), sample, values)
+
+
+def worst_decile(sample: Sample, values: Array) -> Summary:
+    return tail_mean(sample, values, 10)
+
+
+def proportion(sample: Sample, values: Array) -> Summary:
+    """The mean of values (…, N) in [0, 1], with Korn and Graubard's (1998) interval.
+
+    That is Clopper and Pearson's, for the number of independent trials that would be as precise.
+    Each seed counts as at least one trial, and at most as one on each task.
+    """
+    estimate = np.clip(values @ sample.weights, 0, 1)
+    reach = _mean_margin(sample, values)
+    trials = (estimate * (1 - estimate) + 1e-12) / ((reach / ndtri(ERROR_RATE / 2)) ** 2 + 1e-24)
+    trials = trials.clip(sample.sizes.min(), _most_trials(sample))
+    hits, misses = trials * estimate, trials * (1 - estimate)
+    low = betaincinv(hits + 1e-12, misses + 1, ERROR_RATE / 2)
+    high = betaincinv(hits + 1, misses + 1e-12, 1 - ERROR_RATE / 2)
+    ends = np.where(sample.is_independent, [low, high], np.nan).round(12)
+    return estimate, ends[0], ends[1]
+
+
+def median(sample: Sample, values: Array) -> Summary:
+    """The median of one task's runs, with the sign test's interval, which needs six seeds."""
+    seeds = int(sample.sizes.min())
+    rank = int((bdtr(np.arange(seeds), seeds, 0.5) <= ERROR_RATE / 2).sum())
+    if not rank or not sample.is_independent:
+        return np.median(values), np.nan, np.nan
+    ordered, outside = np.sort(values), (rank - 1) * len(values) // seeds
+    return np.median(values), ordered[outside], ordered[-1 - outside]
+
+
+def jackknife(table: Array, summary: Callable[[Array], Array]) -> Summary:
+    """A smooth `summary` of the column means of a (seeds, K) table, with Tukey's t interval."""
+    seeds, estimate = len(table), summary(table.mean(axis=0))
+    if seeds < MIN_UNITS:
+        return estimate[()], estimate * np.nan, estimate * np.nan
+    left_out = summary((table.sum(axis=0) - table) / (seeds - 1))
+    pseudovalues = seeds * estimate - (seeds - 1) * left_out
+    middle, low, high = mean(Sample.of_seeds(seeds), pseudovalues.T)
+    return estimate[()], estimate + low - middle, estimate + high - middle
 
 
 def wins(own: Array, other: Array) -> Array:
@@ -62,48 +113,28 @@ def expected_best(scores: Array) -> Array:
     return np.asarray(np.sort(scores, axis=-1) @ (comb(below, tried - 1) / comb(size, tried)))
 
 
-def with_interval(
-    statistic: Statistic, strata: Sequence[Array], *, over_tasks: bool = False
-) -> tuple[Any, Any, Any]:
-    """The mean over tasks of each task's statistic, and a 95% percentile bootstrap interval.
-
-    Each stratum is one task's (seeds, levels) table. Whole seeds are resampled within each task,
-    because a seed's levels share their data. With a single seed anywhere, there is no interval.
-
-    `over_tasks` takes the tasks themselves for a sample. They are few, so it gives a t interval.
-    """
-    of_tasks = np.stack([statistic(table.ravel()) for table in strata], axis=-1)
-    estimate = mean(of_tasks)[()]
-    if over_tasks:
-        error = np.nanstd(of_tasks, axis=-1, ddof=1) / np.sqrt(len(strata))
-        reach = stats.t.isf(0.025, len(strata) - 1) * error
-        return estimate, estimate - reach, estimate + reach
-    if min((~np.isnan(table)).any(axis=1).sum() for table in strata) < 2:
-        return estimate, estimate * np.nan, estimate * np.nan
-    chunk = int(np.clip(_NUMBERS_AT_ONCE // sum(table.size for table in strata), 1, _RESAMPLES))
-    estimates = []
-    for rows in _resampled_rows(tuple(map(len, strata)), chunk):
-        draws = [table[own] for table, own in zip(strata, rows, strict=True)]
-        by_task = [statistic(draw.reshape(chunk, -1)) for draw in draws]
-        estimates.append(mean(np.stack(by_task, axis=-1)))
-    found = np.concatenate(estimates)
-    quantile = np.nanquantile if np.isnan(found).any() else np.quantile  # which is far quicker
-    low, high = quantile(found, [0.025, 0.975], axis=0)
-    return estimate, low, high
+def _mean_margin(sample: Sample, values: Array) -> Array:
+    return margin(sample.variances(sample.residuals(values)), sample.sizes - 1)
 
 
-@lru_cache(maxsize=8)
-def _resampled_rows(seeds: tuple[int, ...], chunk: int) -> list[list[Array]]:
-    """For each chunk of resamples and each stratum. A report asks for the same ones many times."""
-    rng = stream(0, "bootstrap")
-    return [[rng.integers(n, size=(chunk, n)) for n in seeds] for _ in range(0, _RESAMPLES, chunk)]
+def _around(estimate: Any, reach: Array, sample: Sample, values: Array) -> Summary:
+    """Seeds that all agree give no interval, since they say nothing of how often one wouldn't."""
+    varies = reach > ROUNDING * np.abs(values).max(axis=-1)
+    reach = np.where(varies & sample.is_independent, reach, np.nan)
+    return estimate, estimate - reach, estimate + reach
 
 
-def _ranked(scores: Array) -> tuple[Array, Array, Array]:
-    count = (~np.isnan(scores)).sum(axis=-1, keepdims=True)
-    return np.sort(scores, axis=-1), np.arange(scores.shape[-1]), count
+def _trimmed(sample: Sample, values: Array, start: float, end: float) -> tuple[float, Array]:
+    """The mean between two weighted quantiles, and its variances, from the winsorised values."""
+    order = np.argsort(values)
+    edges = np.concatenate([[0], sample.weights[order].cumsum()])
+    weights = np.diff(edges.clip(start, end))
+    kept = values[order][weights > 1e-12]
+    influence = values.clip(kept[0], kept[-1]) / (end - start)
+    return values[order] @ weights / weights.sum(), sample.variances(sample.residuals(influence))
 
 
-def _mean_where(scores: Array, counted: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.where(counted, scores, 0).sum(axis=-1) / counted.sum(axis=-1))
+def _most_trials(sample: Sample) -> float:
+    """Kish's effective size, if each unit's runs on a task were one trial."""
+    draws = sample.tasks * len(sample.strata) + sample.units
+    return float(1 / (np.bincount(draws, sample.weights) ** 2).sum())

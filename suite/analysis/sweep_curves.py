@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from ...envs.coverage.levels import AXES, Level
 from ...envs.tasks.task import BY_BREADTH
 from ...envs.types import Array
 from ..storage.results import LEVEL
+from .sampling import Sample
 from .scores import summarise_each
-from .statistics import mean, mean_height, tail_means
+from .statistics import Summary, mean, mean_height, tail_mean
 
 _SIZES = ("size", "trajectories")
 #: The columns of cvar.csv that hold a tail's mean, each with the percentage of the runs in it.
@@ -66,9 +66,10 @@ def area_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
             levels, about = curve.levels, (protocol, curve.task, curve.sweep, curve.held)
             table = curve.runs.pivot(index=["agent", "seed"], columns=curve.sweep, values="result")
             table = table[levels].dropna()
-            areas = table.index.to_frame(index=False).assign(
-                task="", level=0, result=mean_height(curve.places, table.to_numpy())
+            areas = table.index.to_frame(index=False).merge(
+                curve.runs.drop_duplicates(["agent", "seed"])
             )
+            areas["result"] = mean_height(curve.places, table.to_numpy())
             for agent, summary in sorted(summarise_each(mean, areas, ["agent"]).items()):
                 rows.append((*about, agent, *summary[:3]))
     columns = ["protocol", "task", "sweep", "held", "agent", "area", "ci_low", "ci_high"]
@@ -77,11 +78,11 @@ def area_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 def cvar_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """The mean and the lower tails of each agent's results, at each level of each sweep."""
-    rows, tails_of = [], partial(tail_means, percents=[*TAILS.values()])
+    rows = []
     for protocol, runs in protocols.items():
         curves = [curve for sweep in AXES for curve in sweep_curves(runs, sweep)]
         # A level lies on one curve for each sweep.
-        found = summarise_each(tails_of, runs, ["task", "level", "agent"]) if curves else {}
+        found = summarise_each(_tails, runs, ["task", "level", "agent"]) if curves else {}
         for curve in curves:
             about = protocol, curve.task, curve.sweep, curve.held
             points = curve.runs[["agent", curve.sweep, "level"]].drop_duplicates()
@@ -92,3 +93,8 @@ def cvar_table(protocols: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     tails = [name + end for name in TAILS for end in ("", "_low", "_high")]
     columns = ["protocol", "task", "sweep", "held", "agent", "level", *tails, "runs"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _tails(sample: Sample, values: Array) -> Summary:
+    estimates, lows, highs = np.transpose([tail_mean(sample, values, p) for p in TAILS.values()])
+    return estimates, lows, highs

@@ -37,9 +37,7 @@ def conditions_table(
     if len(maps) > 1 and sum(len(own.regimes) for own in maps) > _MOST_REGIMES:
         for own in maps:
             rows = board[board["group"] == own.task]
-            conditions[own.task,] = rows.assign(
-                tied_for_best=rows["rank"] == 1, ci_low=rows["mean_low"], ci_high=rows["mean_high"]
-            )
+            conditions[own.task,] = rows.assign(ci_low=rows["mean_low"], ci_high=rows["mean_high"])
     else:
         by_place = regimes.groupby(["task", "unit", "behavior", "size"])
         for own in maps:

@@ -20,6 +20,9 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "-": "-{}"},
 }
+#: The mark after the rank of an agent that is tied for best, and what it means.
+TIED = "*"
+TIED_NOTE = f"A rank with {TIED} is the best, or can't be told from it."
 _ON_THE_TERMINAL = [
     "rank",
     "agent",
@@ -63,7 +66,7 @@ def for_terminal(section: Section) -> Table:
     table = Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), title_justify="left"
     )
-    table.title = Text(section.title)
+    table.title, table.caption = Text(section.title), Text(TIED_NOTE, justify="left")
     for row in rows.to_numpy():
         table.add_row(*map(Text, row))
     return table
@@ -89,6 +92,7 @@ def render(template: str, manifest: Mapping[str, Any], **content: object) -> str
         "name": experiment.get("name", "Results"),
         "description": " ".join(experiment.get("description", "").split()),
         "command": manifest.get("command"),
+        "tied_note": TIED_NOTE,
     }
     return templates().get_template(template).render(about | content)
 
@@ -98,9 +102,9 @@ def rounded(number: float) -> str:
 
 
 def _shown(row: Mapping[Any, Any]) -> dict[str, str]:
-    tied, low, high = row["rank"] != row["rank_to"], row["mean_low"], row["mean_high"]
+    low, high = row["mean_low"], row["mean_high"]
     return {
-        "rank": f"{row['rank']}–{row['rank_to']}" if tied else str(row["rank"]),
+        "rank": f"{row['rank']}{TIED * bool(row['tied_for_best'])}",
         "agent": row["agent"],
         "kind": row["kind"],
         "class": row["function_class"],

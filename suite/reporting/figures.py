@@ -12,13 +12,12 @@ from matplotlib.figure import Figure
 
 from ...envs.coverage.levels import AXES
 from ...envs.coverage.measures import ESTIMATED_MEASURE
-from ...envs.types import Array
 from ..analysis.scores import FEW_SEEDS, summarise, summarise_each
-from ..analysis.statistics import iqm, tail_means
+from ..analysis.statistics import iqm, tail_mean
 from ..analysis.sweep_curves import TAILS, SweepCurve, sweep_curves
 from .style import REFERENCE, Styles, legend, log_axis, panels, unjoined, wrapped
 
-_TITLE = "IQM over seeds, with 95% bootstrap intervals"
+_TITLE = "IQM over seeds, with 95% intervals"
 _CROWD = 10  # agents, past which a panel is drawn wider
 _MANY = 8  # curves, past which panels are drawn smaller, and only the page has their tails
 _MOST_PANELS = 40  # past which a figure is too large to read, and only the page has the curves
@@ -63,12 +62,12 @@ def _tail_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
     curves = [curve for curve in curves if curve.runs["seed"].nunique() >= FEW_SEEDS]
     if not 0 < len(curves) <= _MANY:
         return None
-    title = "The mean over seeds, and the mean of the worst ones (CVaR), with 95% intervals"
+    title = "The mean over seeds, and of the worst ones (CVaR). Bars are 95% intervals"
     figure, grid = score_panels(len(TAILS) * len(curves), styles, title, across=len(TAILS))
     for k, (axes, (curve, percent)) in enumerate(
         zip(grid, product(curves, TAILS.values()), strict=True)
     ):
-        _sweep_panel(axes, curve, styles, partial(summarise, partial(_tail, percent=percent)))
+        _sweep_panel(axes, curve, styles, partial(summarise, partial(tail_mean, percent=percent)))
         seeds, metric = curve.runs["seed"].nunique(), curve.runs["metric"].iloc[0]
         worst = f"{percent}% CVaR: the worst {math.ceil(seeds * percent / 100)} of {seeds}"
         axes.set_ylabel(f"mean {metric}" if percent == 100 else worst)
@@ -76,10 +75,6 @@ def _tail_figure(curves: list[SweepCurve], styles: Styles) -> Figure | None:
             axes.sharey(grid[k - k % len(TAILS)])
             axes.autoscale(axis="y")
     return figure
-
-
-def _tail(scores: Array, percent: int) -> Array:
-    return tail_means(scores, [percent])[..., 0]
 
 
 def _sweep_panel(

@@ -7,6 +7,8 @@ import pandas as pd
 
 from ..analysis.scores import ALL_TASKS, EXACT_TASKS
 
+_MAX_NAMED = 5
+
 
 def listed(names: Iterable[str]) -> str:
     *most, last = names
@@ -28,13 +30,20 @@ def main_rows(board: pd.DataFrame) -> pd.DataFrame:
 
 
 def scope(rows: pd.DataFrame) -> str:
-    """Which tasks a table of the leaderboard pools, and whom it leaves out."""
+    """Which tasks a table of the leaderboard pools, whom it leaves out, and what was changed."""
     tasks, left_out = (json.loads(rows[name].iloc[0]) for name in ("tasks", "left_out"))
     sentences = [f"It weighs {listed(tasks)} equally."] if len(tasks) > 1 else []
     if left_out:
         reason = "They lack runs on one of its tasks, or in its class or protocol."
         sentences.append(f"Agents left out: {listed(left_out)}. {reason}")
-    return " ".join(sentences)
+    return " ".join([*sentences, *changes(rows)])
+
+
+def changes(rows: pd.DataFrame) -> list[str]:
+    """A sentence that names the changed hyperparameters in rows of the leaderboard, if any are."""
+    agents = rows[rows["changed"] != ""].groupby("changed", sort=False)["agent"].unique()
+    parts = [f"{changed} for {listed(own)}" for changed, own in agents.items()]
+    return [f"Changed from the defaults: {'; '.join(parts)}."] if parts else []
 
 
 def finding(board: pd.DataFrame, pairs: pd.DataFrame, highlight: Collection[str] = ()) -> list[str]:
@@ -53,7 +62,9 @@ def finding(board: pd.DataFrame, pairs: pd.DataFrame, highlight: Collection[str]
         sentences.append(f"{own.agent} has {own.mean:.1f}.")
     others = {task for own in board["tasks"] for task in json.loads(own)} - {*tasks}
     rest = f", and leaves out {len(others)} other task{'s' * (len(others) > 1)}" if others else ""
-    return [*sentences, f"That is with {best['protocol']} settings{rest}."]
+    changed, protocol = changes(rows), best["protocol"]
+    how = f"under the {protocol} protocol" if changed else f"with {protocol} settings"
+    return [*sentences, f"That is {how}{rest}.", *changed]
 
 
 def _interval(low: float, high: float) -> str:
@@ -62,8 +73,6 @@ def _interval(low: float, high: float) -> str:
 
 def _how_surely(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
     best, second = rows.iloc[0], rows.iloc[1]
-    if pd.isna(best["mean_low"]):
-        return [f"Next is {second['agent']}, with {second['mean']:.1f}. One seed can't rank them."]
     two = pairs[["agent", "rival"]].isin([best["agent"], second["agent"]]).all(axis=1)
     here = (pairs["protocol"] == best["protocol"]) & (pairs["group"] == best["group"])
     sentences = []
@@ -74,11 +83,14 @@ def _how_surely(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
             for name in ("difference", "these_tasks")
         )
         lead = f"{abs(pair['difference']):.1f}{_interval(*wide)}"
-        if wide != narrow and pd.notna(narrow[0]):  # the tasks are families
+        if wide != narrow and pd.notna([*wide, *narrow]).all():  # the tasks are families
             lead = lead[:-1] + " on new tasks, and {:z.1f} to {:z.1f} on these)".format(*narrow)
         sentences.append(f"It leads the next, {second['agent']}, by {lead}.")
-    place = "is first" if best["rank_to"] == 1 else f"could rank from 1 to {best['rank_to']}"
-    return [*sentences, f"Allowing for chance in all the comparisons, it {place} of {len(rows)}."]
+    tied = rows["agent"][rows["tied_for_best"]].tolist()[1:]
+    if not tied:
+        return [*sentences, "Every other agent is behind by more than chance, or on every task."]
+    who = listed(tied) if len(tied) <= _MAX_NAMED else f"{len(tied)} of the {len(rows) - 1} others"
+    return [*sentences, f"These runs can't tell it from {who}."]
 
 
 def claims_finding(claims: pd.DataFrame) -> list[str]:

@@ -27,7 +27,6 @@ _INTERVALS = {
     for name, of in {
         "ci": "the number before it",
         "regret": "the regret",
-        "gap": "the gap",
         "validity": "the validity",
         "slack": "the slack",
         "error": "the error",
@@ -40,17 +39,18 @@ COLUMNS = {
     "class": "the functions that it fits: a table, linear features, or a network (mlp)",
     "protocol": "how a setting is chosen. default: one for all data. offline: from each dataset "
     "alone. oracle: by true scores on other seeds",
-    "rank": "the places that the agent could hold, by paired differences between means. All the "
-    "ranges in a table are right together 95% of the time",
+    "rank": "the agent's place, by its mean. A star marks the best, and those that can't be told "
+    "from it: the paired 95% interval of its lead includes 0, and no rival wins on every task",
     "mean": "the mean result, with each task weighing equally. A run that gave no policy counts at "
     "its task's lowest result",
     "95% interval": "the range of the mean when seeds are drawn again or, where the tasks are "
-    "families with an instance for each seed, when the families are",
+    "families with an instance for each seed, when the families are. It is Student's. There is "
+    "none for one seed, for seeds that all agree, or under the oracle protocol",
     "regret": "what is lost, on average, against the best in the same regime: the best agent or, "
     "for a selector, the best setting",
     "at worst": "the regret in the agent's worst regime",
-    "IQM": "the interquartile mean: the mean of the middle half of each task's runs",
-    "worst tenth": "the mean of the worst tenth of each task's runs",
+    "IQM": "the interquartile mean: the mean of the middle half of all tasks' runs",
+    "worst tenth": "the mean of the worst tenth of all tasks' runs",
     "% below behaviour": "the share of runs that are worse than the policy that made the data",
     "cost (s)": "the mean seconds that one run took to train, on the CPU in the manifest",
     "settings": "the number of settings that were tried",
@@ -63,7 +63,7 @@ COLUMNS = {
     "size": "the amount of data",
     "unit": "what the size counts",
     "behavior": "the policy that made the data, from random (broad) to expert (narrow)",
-    "tied_for_best": "whether no other agent is shown to be better in this regime",
+    "tied_for_best": "whether it is the best in this regime, or can't be told from it",
     "source": "where the published score is from",
     "published": "the published score",
     "claim": "what is measured, for one of the paper's predictions",

@@ -14,7 +14,7 @@ from .style import Style, kind_colour, tint
 MAP_CAPTION = (
     "Each square has its best three agents, their mean scores, and what they lose to the best "
     "agent on each task. Its colour is the first one's kind of pessimism. A name is grey if "
-    "another agent is shown to be better."
+    "it can be told from the first."
 )
 NAMED = 3
 # In inches: a square, the room for labels to a grid's left and above it, and the figure's width.

@@ -38,7 +38,7 @@ from .conditions_table import conditions_table
 from .curve_figures import curve_figures
 from .documents import for_terminal, render, section_of, sections_of
 from .figures import score_figures
-from .finding import claims_finding, finding, main_rows
+from .finding import changes, claims_finding, finding, main_rows
 from .map_figure import map_figure
 from .page import report_page
 from .style import as_pdf, as_png, as_svg, styles_of, themed
@@ -152,7 +152,8 @@ def _texts(results: _Results, tables: Tables, view: View) -> dict[str, str | Non
         texts[name] = render(name, manifest, sections=sections_of(board), finding=found)
     own_board = board[board["protocol"] == results.protocol]
     if (table := conditions_table(tables["regimes"], own_board, view.highlight)).columns:
-        texts["table.tex"] = render("table.tex", manifest, table=table, protocol=results.protocol)
+        about = {"protocol": results.protocol, "changes": changes(own_board)}
+        texts["table.tex"] = render("table.tex", manifest, table=table, **about)
     return texts
 
 

@@ -1,6 +1,5 @@
 """Means over seeds with their intervals, and the agents and tasks that studies share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from ...algorithms.scoring import StochasticAgent
 from ...envs.policy import Mixture, Policy
 from ...envs.tasks.exact import ExactTask
 from ...envs.types import Array
-from ..analysis.statistics import with_interval
+from ..analysis.sampling import Sample
+from ..analysis.statistics import Summary, mean
 from ..reporting.style import Styles, band
 from ..study import Measured
 
@@ -21,21 +21,14 @@ def by_seed(rows: pd.DataFrame, across: str | list[str], column: str) -> pd.Data
     return rows.pivot_table(index="seed", columns=across, values=column)
 
 
-def of_means(
-    table: pd.DataFrame | Array, summary: Callable[[Array], Array] = lambda means: means
-) -> tuple[Any, Any, Any]:
-    """A summary of the column means of a (seeds, K) table, with whole seeds resampled."""
-    numbers = np.asarray(table, dtype=float)
-
-    def statistic(flat: Array) -> Array:
-        return np.asarray(summary(flat.reshape(*flat.shape[:-1], *numbers.shape).mean(axis=-2)))
-
-    return with_interval(statistic, [numbers])
+def of_means(table: pd.DataFrame) -> Summary:
+    """The mean of each column of a (seeds, K) table."""
+    return mean(Sample.of_seeds(len(table)), table.to_numpy(float).T)
 
 
 def mean_of(values: "pd.Series[Any]") -> Measured:
     """One value for each seed."""
-    return of_means(values.to_numpy()[:, None], lambda means: means[..., 0])
+    return mean(Sample.of_seeds(len(values)), values.to_numpy(float))
 
 
 def log_slope(places: Any, means: Array) -> Array:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from stored_tables import assert_same_estimates
 
 from pessibench.algorithms import load_policy
 from pessibench.envs.policy import members_of
@@ -61,4 +62,4 @@ def test_a_results_folder_gives_the_tables_that_it_gave(call, release):
     assert (status, err) == (0, "")
     for path in stored.glob("*.csv"):
         before, after = pd.read_csv(path), pd.read_csv(copy / path.name)
-        pd.testing.assert_frame_equal(after[before.columns], before, obj=path.name)
+        assert_same_estimates(before, after, path.name)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from stored_tables import assert_same_estimates
 
 from pessibench.algorithms import load_policy, make_agent
 from pessibench.envs import load_dataset
@@ -56,10 +57,9 @@ CORRECTED = {
     "auc.csv": [(TIED, "^(area|ci_)")],
     "leaderboard.csv": [
         (f"group == 'all' or ({TIED})", "^(iqm|ci_|mean|worst_decile|seed_means)"),
-        ("group == 'small'", "^rank"),  # now from paired differences
     ],
     "profiles.csv": [("group == 'all'", "^share")],
-    "selection.csv": [("agent == 'pevi'", "^(regret|gap_)")],
+    "selection.csv": [("agent == 'pevi'", "^(regret|gap_to)")],
 }
 
 
@@ -71,7 +71,7 @@ def test_a_results_folder_gives_the_tables_that_it_gave(call, copy):
         for rows, columns in CORRECTED.get(path.name, ()):
             cells = before.eval(rows), before.filter(regex=columns).columns
             before.loc[cells] = after.loc[cells]
-        pd.testing.assert_frame_equal(after[before.columns], before, obj=path.name)
+        assert_same_estimates(before, after, path.name)
     # By hand: seed 3's mean over the settings that tie on seed 4, at each of the two sizes.
     oracle = pd.read_csv(copy / "results/leaderboard.csv").query("protocol == 'oracle'")
     by_size = (4 * 90.81 + 64.59 + 16.64) / 6, (100 + 64.59) / 2

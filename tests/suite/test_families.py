@@ -59,9 +59,9 @@ def test_a_lead_that_comes_from_one_family_is_a_tie(are_families, tmp_path):
         for agent in "ab"
     ).to_csv(tmp_path / "runs.csv", index=False)
     report(tmp_path, quiet=True)
-    first = pd.read_csv(tmp_path / "leaderboard.csv").iloc[0]
+    first, second = (pd.read_csv(tmp_path / "leaderboard.csv").iloc[k] for k in (0, 1))
     pair = pd.read_csv(tmp_path / "improvement.csv").query("group == 'all'").iloc[0]
-    assert (first["agent"], first["rank_to"]) == ("a", 2 if are_families else 1)
+    assert (first["agent"], second["tied_for_best"]) == ("a", are_families)
     assert pair["these_tasks_low"] > 3.5
     if are_families:
         expected = stats.ttest_1samp(leads, 0).confidence_interval()

@@ -75,10 +75,11 @@ function plot(id, traces, layout) {
 // What hovering shows, and what the arrow keys read.
 const telling = told => ({ told, hoverinfo: "text", hovertext: told.map(plain) });
 
+// A point with no interval has no bar.
 const bars = (rows, name) => ({
-  array: rows.map(row => row[`${name}_high`] - row[name]),
-  arrayminus: rows.map(row => row[name] - row[`${name}_low`]),
-  visible: rows.every(row => row[`${name}_low`] !== null), width: 0, thickness: 1.5,
+  array: rows.map(row => (row[`${name}_high`] ?? row[name]) - row[name]),
+  arrayminus: rows.map(row => row[name] - (row[`${name}_low`] ?? row[name])),
+  width: 0, thickness: 1.5,
 });
 
 function showLeaderboard() {

@@ -7,10 +7,10 @@ import pandas as pd
 
 from ....algorithms.methods.adaptive.auto import Beliefs, Recipe
 from ....envs.tasks.task import BEHAVIORS, Task
-from ...analysis.statistics import mean, with_interval
+from ...analysis.scores import summarise
+from ...analysis.statistics import mean
 from ...config.experiment_file import load_experiment
 from ...study import Row, Study
-from ..shared import by_seed
 
 _FAMILIES = (
     *("random-mdp", "gridworld", "inventory", "river-swim", "spibb-maze", "cliff-walking"),
@@ -56,10 +56,8 @@ def _summary(rows: pd.DataFrame) -> pd.DataFrame:
         changes = changes[changes.groupby("task")["change"].transform("any")]
         if changes.empty:
             continue
-        strata = [
-            by_seed(own, "behavior", "change").to_numpy() for _, own in changes.groupby("task")
-        ]
-        overall = dict(zip(["change", "low", "high"], with_interval(mean, strata), strict=True))
+        summary = summarise(mean, changes, changes["change"])
+        overall = dict(zip(["change", "low", "high"], summary, strict=True))
         each = changes.groupby("behavior")["change"].mean().reindex(BEHAVIORS).dropna()
         table.append({"without": part, **overall, **each})
     return pd.DataFrame(table)

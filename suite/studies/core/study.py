@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from ....envs.tasks.task import BEHAVIORS
 from ....envs.types import Array
-from ...analysis.statistics import with_interval
+from ...analysis.sampling import Sample
+from ...analysis.statistics import mean
 from ...config.experiment_file import load_experiment
 from ...reporting.style import panels
 from ...study import Study
@@ -37,7 +38,8 @@ def _gains(means: pd.DataFrame) -> dict[str, Array]:
     """Over the baseline that is best for each behaviour, with an interval over families."""
     best = means[BASELINES].groupby("behavior").mean().idxmax(axis=1)
     gains = means.sub(_chosen_by_behavior(means, best), axis=0).groupby("task").mean()
-    found = with_interval(lambda own: own, list(gains.to_numpy()), over_tasks=True)
+    families = Sample.of(gains.index, np.zeros(len(gains)), over_tasks=True)
+    found = mean(families, gains.to_numpy().T)
     return dict(zip(["gain", "gain_low", "gain_high"], found, strict=True))
 
 

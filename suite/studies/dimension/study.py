@@ -14,6 +14,7 @@ from ....envs.policy import Policy
 from ....envs.streams import stream
 from ....envs.tasks.built_in.synthetic import linear_mdp
 from ....envs.tasks.exact import ExactTask
+from ...analysis.statistics import jackknife
 from ...reporting.style import legend, log_axis, panels, styles_of
 from ...study import Claim, Row, Study
 from ..shared import (
@@ -21,7 +22,6 @@ from ..shared import (
     log_slope,
     mean_curves,
     mean_of,
-    of_means,
     papers_agent,
     suboptimality,
     uniform_pairs,
@@ -100,7 +100,7 @@ def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
         own = rows[rows["radii"] == kind]
         slack, lost = (by_seed(own, ["agent", "d"], name) for name in ("slack", "suboptimality"))
         both = np.hstack([slack[_PEVI], slack[_BCP]])
-        steeper = of_means(
+        steeper = jackknife(
             both,
             lambda m: (
                 log_slope(sizes, m[..., : len(sizes)]) - log_slope(sizes, m[..., len(sizes) :])

@@ -14,11 +14,13 @@ from ....envs.data.dataset import Dataset
 from ....envs.streams import stream
 from ....envs.tasks.registry import make_task
 from ....envs.tasks.vector import VectorTask
+from ...analysis.sampling import Sample
+from ...analysis.statistics import proportion
 from ...config.experiment_file import load_experiment
 from ...reporting.style import REFERENCE, legend, panels, styles_of
 from ...study import VALIDITY, Claim, Row, Study
 from ..concentrability.study import TITLE, against_concentrability, coverage_claims, skewed_log
-from ..shared import by_seed, mean_of
+from ..shared import by_seed
 
 _RARITIES, _MOST_SEEDS = (1.0, 0.03, 0.001), 10
 _AGENTS = ("pbrl", "msg", "bcp-neural", "sac", "cql")
@@ -61,7 +63,8 @@ def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
     shares = by_seed(rows.assign(below=below), "agent", "below")
     for agent in ("bcp-neural", "pbrl"):
         text = f"9. share of {agent}'s estimates below the truth"
-        yield Claim(text, "at least", VALIDITY, mean_of(shares[agent]))
+        valid = proportion(Sample.of_seeds(len(shares)), shares[agent].to_numpy())
+        yield Claim(text, "at least", VALIDITY, valid)
 
 
 def _draw(rows: pd.DataFrame) -> Figure:

@@ -18,9 +18,10 @@ from ....envs.data.subsets import subset
 from ....envs.streams import stream
 from ....envs.tasks.exact import ExactTask
 from ....envs.types import Array
+from ...analysis.statistics import jackknife
 from ...reporting.style import REFERENCE, band, legend, log_axis, panels, styles_of, unjoined
 from ...study import Claim, Measured, Row, Study
-from ..shared import by_seed, log_slope, of_means, papers_agent, suboptimality
+from ..shared import by_seed, log_slope, papers_agent, suboptimality
 from .instances import ACTIONS, GAMMA, NOISE, STATES, instances
 
 #: For each size, the logs that one seed draws of an instance. Small ones are cheap to repeat.
@@ -94,9 +95,9 @@ def _worst(losses: pd.DataFrame, means: Array) -> Array:
 
 
 def _slope(losses: pd.DataFrame) -> Measured:
-    """The worst instance is found anew in each resample of the seeds."""
+    """The worst instance is found anew with each seed left out."""
     sizes = losses.columns.unique("size")
-    return of_means(losses, lambda means: log_slope(sizes, _worst(losses, means)))
+    return jackknife(losses.to_numpy(), lambda means: log_slope(sizes, _worst(losses, means)))
 
 
 def _claims(rows: pd.DataFrame) -> Iterator[Claim]:
@@ -126,7 +127,7 @@ def _draw(rows: pd.DataFrame) -> Figure:
     styles = styles_of(rows["agent"])
     for agent, slope, low, high, _, cost in _summary(rows).to_numpy():
         losses = _losses(rows[rows["agent"] == agent])
-        worst = of_means(losses, partial(_worst, losses))
+        worst = jackknife(losses.to_numpy(), partial(_worst, losses))
         band(curves, styles[agent], losses.columns.unique("size"), *worst)
         costs.errorbar(cost, slope, [[slope - low], [high - slope]], **unjoined(styles[agent]))
     guides = {_NAMES[-1 / 3]: REFERENCE | {"linestyle": "-."}, _NAMES[-1 / 2]: REFERENCE}

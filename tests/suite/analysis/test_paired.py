@@ -4,31 +4,55 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pessibench.suite.analysis.paired import Differences
+from pessibench.suite.analysis.paired import Comparison
+from pessibench.suite.analysis.sampling import Sample
+
+
+def compared(*tasks, **design):
+    """Each task is a (seeds, agents) table."""
+    cells = [(k, seed) for k, table in enumerate(tasks) for seed in range(len(table))]
+    return Comparison(Sample.of(*np.transpose(cells), **design), np.vstack(tasks).T)
 
 
 def test_one_task_gives_scipys_paired_test_and_holms_adjustment():
     table = np.random.default_rng(0).normal([0, 1, 3], size=(8, 3))
-    found = Differences.of([table])
+    found = compared(table)
     tests = [stats.ttest_rel(table[:, i], table[:, j]) for i, j in ((0, 1), (0, 2), (1, 2))]
-    assert [end[0, 1] for end in found.intervals()] == pytest.approx(tests[0].confidence_interval())
+    assert [end[1] for end in found.leads(0)[1:]] == pytest.approx(tests[0].confidence_interval())
     plain = np.array([test.pvalue for test in tests])
     adjusted = np.maximum.accumulate(np.sort(plain) * [3, 2, 1])
     assert np.sort(found.p_values()[np.triu_indices(3, 1)]) == pytest.approx(adjusted)
 
 
-def test_two_tasks_give_welchs_test():
+def test_with_unequal_seeds_the_p_value_is_five_percent_where_the_interval_ends_at_zero():
     rng = np.random.default_rng(0)
-    few, many = rng.normal([1, 0], 3, size=(4, 2)), rng.normal(size=(12, 2))
-    welch = stats.ttest_ind(few[:, 0] - few[:, 1], many[:, 1] - many[:, 0], equal_var=False)
-    assert Differences.of([few, many]).p_values()[0, 1] == pytest.approx(welch.pvalue)
+    tasks = rng.normal([9, 0], 3, size=(3, 2)), rng.normal(size=(12, 2))
+    low = compared(*tasks).leads(0)[1][1]
+    moved = compared(*(table - [low, 0] for table in tasks))
+    assert moved.p_values()[0, 1] == pytest.approx(0.05, rel=1e-4)
 
 
-def test_equal_agents_and_single_seeds_are_tied_but_a_steady_lead_is_not():
+def test_equal_agents_share_a_place_and_one_seed_tells_nothing_but_a_steady_lead_does():
     table = np.array([[10.0, 10, 9], [50, 50 + 1e-7, 49]])
-    assert np.array(Differences.of([table]).ranks()).tolist() == [[1, 1, 3], [2, 2, 3]]
-    assert np.array(Differences.of([table[:1]]).ranks()).tolist() == [[1] * 3, [3] * 3]
-    assert Differences.of([table[:1]]).could_be_best().all()
+    assert compared(table).places().tolist() == compared(table[:1]).places().tolist() == [1, 1, 3]
+    assert compared(table).tied_for_best().tolist() == [True, True, False]
+    assert compared(table[:1]).tied_for_best().all()
+    assert np.isnan(compared(table[:1]).p_values()[0, 2])
+
+
+def test_more_rivals_dont_tie_a_far_worse_agent_with_the_best():
+    best, worse = [90.0, 91], [32.0, 28]
+    crowd = np.random.default_rng(0).normal(80, 3, size=(20, 2))
+    assert not compared(np.transpose([best, worse, *crowd])).tied_for_best()[1]
+
+
+@pytest.mark.parametrize("over_tasks", [False, True])
+def test_an_agent_that_loses_on_every_task_is_never_tied_for_best(over_tasks):
+    """Its losses vary so much that their interval includes 0. The third agent wins one task."""
+    tasks = [np.array([[0, -1, -4], [0, 0.5, 1]]) * scale for scale in (1, 1, 300)]
+    found = compared(*tasks, np.array([[0, -1, 1.0]] * 2), over_tasks=over_tasks)
+    assert (found.leads(0)[1][1:] < 0).all()
+    assert found.tied_for_best().tolist() == [True, False, True]
 
 
 def normal(rng, shape):
@@ -41,20 +65,17 @@ def collapses(rng, shape):
 
 
 @pytest.mark.parametrize("noise", [normal, collapses])
-@pytest.mark.parametrize("seeds", [[3], [10], [10, 10, 10, 5]])
-@pytest.mark.parametrize("spacing", [1e-3, 1])
-def test_ranks_and_ties_for_best_have_their_stated_error_rate(noise, seeds, spacing):
-    """Agent k truly has place k + 1. All agents share each seed's luck, as they share its data."""
-    rng, places, wrong = np.random.default_rng(0), np.arange(1, 9), []
-    for _ in range(1000):
-        tasks = [rng.normal(0, 20, (n, 1)) + noise(rng, (n, 8)) - spacing * places for n in seeds]
-        found = Differences.of(tasks)
-        first, last = found.ranks()
-        wrong.append([((places < first) | (places > last)).any(), not found.could_be_best()[0]])
-    assert (np.mean(wrong, axis=0) <= 0.065).all()  # 5%, and two standard errors
+@pytest.mark.parametrize("seeds", [3, 20])
+def test_among_equal_agents_one_is_seldom_shown_as_the_only_best(noise, seeds):
+    """All agents share each seed's luck, as they share its data."""
+    rng = np.random.default_rng(0)
+    tables = [rng.normal(0, 20, (seeds, 1)) + noise(rng, (seeds, 8)) for _ in range(500)]
+    tied = np.array([compared(table).tied_for_best() for table in tables])
+    assert (tied.sum(axis=1) == 1).mean() <= 0.05
+    assert tied.mean() >= 0.8
 
 
 def test_pairing_finds_a_lead_that_the_seeds_luck_dwarfs():
     rng = np.random.default_rng(0)
-    tasks = [rng.normal(0, 20, (10, 1)) + rng.normal([4, 2, 0], size=(10, 3)) for _ in range(3)]
-    assert np.array(Differences.of(tasks).ranks()).tolist() == [[1, 2, 3]] * 2
+    found = compared(rng.normal(0, 20, (10, 1)) + rng.normal([2, 4, 0], size=(10, 3)))
+    assert (found.places().tolist(), found.tied_for_best().tolist()) == ([2, 1, 3], [0, 1, 0])

@@ -90,7 +90,11 @@ def test_agents_are_ranked_on_shared_cells_and_by_class(reported):
 
 def test_agents_that_trade_wins_are_tied_and_few_seeds_are_shown(reported):
     board = reported(runs("a", [68, 70, 72]) + runs("b", [70, 66, 68]) + runs("c", [0, 1, 2]))
-    assert board[["rank", "rank_to"]].to_numpy().tolist() == [[1, 2], [1, 2], [3, 3]]
+    assert board[["rank", "tied_for_best"]].to_numpy().tolist() == [
+        [1, True],
+        [2, True],
+        [3, False],
+    ]
     assert board["seed_means"][0] == "[68.0, 70.0, 72.0]"
     assert reported(runs("a", range(10)))["seed_means"].isna().all()
 
@@ -102,8 +106,9 @@ def test_no_seed_is_shown_where_one_task_lacks_some(reported):
 
 def test_improvement_is_paired_by_seed(reported):
     table = reported(runs("a", [11, 51, 91]) + runs("b", [10, 50, 90]), "improvement")
-    measures = ["agent", "probability", "ci_low", "difference", "difference_low", "p_value"]
-    assert table[measures].to_numpy().tolist() == [["a", 1, 1, 1, 1, pytest.approx(0)]]
+    measures = ["probability", "ci_low", "difference", "p_value"]
+    # Three wins in three leave a probability as low as the cube root of 2.5%.
+    assert table[measures].iloc[0].tolist() == pytest.approx([1, 0.025 ** (1 / 3), 1, 0], abs=1e-5)
 
 
 def test_a_small_task_weighs_as_much_as_a_large_one(reported):

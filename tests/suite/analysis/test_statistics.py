@@ -1,3 +1,5 @@
+"""Each statistic and its interval, against SciPy's or against a calculation by hand."""
+
 from itertools import combinations
 
 import numpy as np
@@ -6,56 +8,113 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from pessibench.suite.analysis.sampling import Sample
 from pessibench.suite.analysis.statistics import (
     expected_best,
     iqm,
+    jackknife,
     mean,
     mean_height,
-    shares_above,
+    median,
+    proportion,
     wins,
-    with_interval,
     worst_decile,
 )
 
 
-@given(st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=30), st.integers(0, 5))
-def test_the_iqm_is_scipys_trimmed_mean_of_what_is_not_missing(scores, missing):
-    padded = np.array([np.nan] * missing + scores)
-    assert iqm(padded) == pytest.approx(stats.trim_mean(scores, 0.25), abs=1e-9)
+def of_tasks(statistic, *tasks, **design):
+    """Each task is a score for each seed, or a (seeds, levels) table."""
+    tables = [np.array(task, float).reshape(len(task), -1) for task in tasks]
+    cells = [(k, seed) for k, table in enumerate(tables) for seed, _ in np.ndindex(table.shape)]
+    values = np.concatenate([table.ravel() for table in tables])
+    return statistic(Sample.of(*np.transpose(cells), **design), values)
 
 
-def test_the_interval_agrees_with_scipys_bootstrap():
-    scores = np.random.default_rng(0).normal(50, 10, size=20)
-    expected = stats.bootstrap(
-        [scores], lambda x, axis: stats.trim_mean(x, 0.25, axis=axis), method="percentile", rng=0
-    ).confidence_interval
-    assert with_interval(iqm, [scores[:, None]])[1:] == pytest.approx(expected, abs=0.4)
+def student(values):
+    return np.mean(values), *stats.ttest_1samp(values, 0).confidence_interval()
 
 
-def test_seeds_are_resampled_and_not_their_levels():
-    seeds = np.array([0.0, 0, 0, 100, 100])[:, None]
-    _, low, high = with_interval(iqm, [np.tile(seeds, 40)])
-    assert (low, high) == (0, 100)
+def test_the_means_interval_is_students_over_seeds_and_not_their_levels_or_tasks():
+    seeds = np.array([0.0, 0, 0, 100, 100])
+    assert of_tasks(mean, seeds) == pytest.approx(student(seeds))
+    assert of_tasks(mean, np.tile(seeds[:, None], 40)) == pytest.approx(student(seeds))
+    assert of_tasks(mean, seeds - 30, seeds + 30) == pytest.approx(student(seeds))
 
 
-def test_tasks_are_strata():
-    assert with_interval(iqm, [np.zeros((4, 1)), np.full((4, 1), 100.0)]) == (50, 50, 50)
+def test_tasks_with_other_seeds_each_bring_their_own_t_quantile():
+    few, many = [10.0, 14], np.arange(9.0)
+    margins = [student(own)[2] - student(own)[0] for own in (few, many)]
+    reach = np.hypot(*margins) / 2
+    assert of_tasks(mean, few, many) == pytest.approx((8, 8 - reach, 8 + reach))
 
 
-def test_one_seed_gives_no_interval():
-    estimate, low, high = with_interval(iqm, [np.array([[1.0, 2, 6]])])
-    assert estimate == 3
-    assert np.isnan([low, high]).all()
+def test_tasks_that_stand_for_others_are_the_sample():
+    found = of_tasks(mean, [1, 3], [10], [20, 30, 40], [7, 7], over_tasks=True)
+    assert found == pytest.approx(student([2, 10, 30, 7]))
+
+
+@pytest.mark.parametrize("statistic", [mean, iqm, worst_decile, median, proportion])
+def test_one_seed_gives_no_interval_and_nor_do_seeds_that_depend_on_each_other(statistic):
+    assert np.isnan(of_tasks(statistic, [[0.1, 0.2, 0.6]])[1:]).all()
+    assert np.isnan(of_tasks(statistic, np.linspace(0, 1, 600), is_independent=False)[1:]).all()
+
+
+@pytest.mark.parametrize("statistic", [mean, iqm])
+def test_seeds_that_all_agree_give_no_interval(statistic):
+    found = of_tasks(statistic, [[0.1, 99.9]] * 3, [[50, 50]] * 3)
+    assert found == pytest.approx((50, np.nan, np.nan), nan_ok=True)
+
+
+@given(st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=30))
+def test_the_iqm_is_scipys_trimmed_mean(scores):
+    assert of_tasks(iqm, scores)[0] == pytest.approx(stats.trim_mean(scores, 0.25), abs=1e-9)
+
+
+def test_the_iqm_and_the_worst_decile_pool_tasks_that_weigh_equally():
+    rng = np.random.default_rng(0)
+    small, large = rng.normal(0, 30, 10), rng.normal(60, 10, 30)
+    pooled = np.sort([*small, *small, *small, *large])
+    assert of_tasks(iqm, small, large)[0] == pytest.approx(pooled[15:45].mean())
+    assert of_tasks(worst_decile, small, large)[0] == pytest.approx(pooled[:6].mean())
+
+
+def test_the_iqms_interval_is_yuens_and_with_few_seeds_at_least_the_means():
+    scores = np.random.default_rng(0).standard_t(2, size=22)
+    # Against a constant, the test of two samples is that of one.
+    yuen = stats.ttest_ind(scores, np.zeros(22), trim=0.25, equal_var=False).confidence_interval()
+    assert of_tasks(iqm, scores)[1:] == pytest.approx(yuen)
+    few = [0, 50, 50.1, 50.2, 100]
+    assert np.ptp(of_tasks(iqm, few)) == pytest.approx(np.ptp(student(few)))
 
 
 def test_the_summaries_of_eleven_scores_worked_by_hand():
-    scores = np.array([-50.0, 0, 10, 20, 30, 40, 50, 60, 70, 80, 240, np.nan])
-    assert (iqm(scores), mean(scores), worst_decile(scores)) == (40, 50, -25)
-    assert shares_above(scores, [-60, 40, 240]) == pytest.approx([1, 5 / 11, 0])
+    scores = [-50.0, 0, 10, 20, 30, 40, 50, 60, 70, 80, 240]
+    assert [of_tasks(f, scores)[0] for f in (iqm, mean, worst_decile)] == pytest.approx(
+        [40, 50, -25]
+    )
+    # Of 11 fair coins, at most one is heads with a probability of 0.6%, and at most two with 3.3%.
+    assert of_tasks(median, scores) == (40, 0, 80)
+    assert np.isnan(of_tasks(median, scores[:5])[1:]).all()
 
 
-def test_the_means_interval_is_over_seeds():
-    assert with_interval(mean, [np.array([[0.0], [0], [0], [100], [100]])]) == (40, 0, 80)
+@pytest.mark.parametrize("hits", [0, 3, 7])
+def test_a_proportion_of_seeds_has_clopper_and_pearsons_interval(hits):
+    expected = hits / 7, *stats.binomtest(hits, 7).proportion_ci()
+    assert of_tasks(proportion, np.arange(7) < hits) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_proportion_counts_tasks_as_trials_unless_they_move_together():
+    all_won = of_tasks(proportion, *np.ones((4, 5)))
+    assert all_won[1:] == pytest.approx(stats.binomtest(20, 20).proportion_ci())
+    alike = of_tasks(proportion, *[[1, 1, 1, 0, 0]] * 4)
+    assert alike[1:] == pytest.approx(stats.binomtest(3, 5).proportion_ci())
+
+
+def test_the_jackknife_of_a_linear_summary_is_students_and_needs_twenty_seeds():
+    table = np.random.default_rng(0).normal(size=(20, 2))
+    found = jackknife(table, lambda means: means @ [2, -1])
+    assert found == pytest.approx(student(table @ [2, -1]))
+    assert np.isnan(jackknife(table[:19], lambda means: means @ [2, -1])[1:]).all()
 
 
 def test_a_tie_is_half_a_win():
@@ -71,14 +130,3 @@ def test_the_expected_best_is_the_mean_over_every_subset(scores):
     sizes = range(1, len(scores) + 1)
     means = [np.mean([max(tried) for tried in combinations(scores, k)]) for k in sizes]
     assert expected_best(np.array(scores)) == pytest.approx(means, abs=1e-9)
-
-
-@pytest.mark.parametrize(("seeds", "least", "most"), [(3, 0.65, 0.85), (20, 0.90, 0.98)])
-def test_how_often_the_interval_covers_the_truth(seeds, least, most):
-    """A seed's levels move together, as they do when they share data. The true IQM is 0."""
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(200):
-        scores = rng.normal(size=(seeds, 1)) + rng.normal(0, 0.1, size=(seeds, 2))
-        _, low, high = with_interval(iqm, [scores])
-        covered.append(low <= 0 <= high)
-    assert least <= np.mean(covered) <= most

@@ -18,9 +18,9 @@ def curve_of(*reports):
 
 
 def test_every_run_counts_at_every_point_of_a_curve():
-    assert curve_of((0, 17, 10.0), (1, 40, 20.0), (2, 23, 60.0)) == {40: 30}
+    assert curve_of((0, 17, 10.0), (1, 40, 20.0), (2, 23, 60.0)) == pytest.approx({40: 30})
     uneven = (0, 1, 0.0), (0, 5, 4.0), (1, 2, 10.0), (1, 3, 20.0)
-    assert curve_of(*uneven) == {2: 5, 3: 10, 5: 12}
+    assert curve_of(*uneven) == pytest.approx({2: 5, 3: 10, 5: 12})
 
 
 def test_losses_are_drawn_only_where_they_change(tmp_path):
@@ -45,7 +45,8 @@ def test_cvar_is_the_mean_of_the_worst_runs_at_each_level(tmp_path):
     for size in (10, 100):
         found = table.loc[size, ["mean", "cvar_10", "cvar_1"]].tolist()
         assert found == pytest.approx(size + np.array([100.5, 10.5, 1.5]))
-    assert (table["cvar_10_low"] < table["cvar_10"]).all()
+    assert (table["mean_low"] < table["mean"]).all()
+    assert table["cvar_10_low"].isna().all()
     assert (tmp_path / "cvar_vs_size.png").exists()
 
 

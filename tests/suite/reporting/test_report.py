@@ -126,10 +126,10 @@ def test_gains_over_a_control_are_paired_by_cell(tmp_path):
     )
     report(tmp_path)
     gains = pd.read_csv(tmp_path / "gains.csv").query("task == 'a'")
-    assert gains[["agent", "mean", "gain", "ci_low", "ci_high"]].to_numpy().tolist() == [
-        ["weak", -30, -30, -30, -30],
-        ["fair", 0, 0, 0, 0],
-        ["strong", 30, 30, 30, 30],
+    assert gains[["agent", "mean", "gain"]].to_numpy().tolist() == [
+        ["weak", -30, -30],
+        ["fair", 0, 0],
+        ["strong", 30, 30],
     ]
     assert (tmp_path / "gains.png").exists()
 

@@ -1,0 +1,13 @@
+"""Comparing a table that an earlier release stored with the one that its runs give today."""
+
+import pandas as pd
+
+
+def assert_same_estimates(before, after, name):
+    """But for what CHANGELOG.md corrects: intervals, tests, ranks, and trimming pooled tasks."""
+    if name not in ("runs.csv", "curves.csv", "timings.csv"):
+        before = before.filter(regex="^(?!.*_(low|high)$|p_value$|rank(_to)?$|tied_for_best$)")
+    if name == "leaderboard.csv":
+        pooled = after["tasks"].str.contains(","), ["iqm", "worst_decile"]
+        before.loc[pooled] = after.loc[pooled]
+    pd.testing.assert_frame_equal(after[before.columns], before, obj=name)
