@@ -51,7 +51,8 @@ class Comparison:
         beaten = leads > margin(variances, self.sample.sizes - 1) + self._rounding
         by_task = self.sample.task_means(self.scores)
         if by_task.shape[1] > 1:
-            beaten |= (by_task > by_task[:, None] + self._rounding).all(axis=2).any(axis=1)
+            least_leads = (by_task - by_task[:, None]).min(axis=2)
+            beaten |= least_leads.max(axis=1) > self._rounding
         return np.asarray(~beaten)
 
     @property

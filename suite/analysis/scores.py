@@ -94,7 +94,7 @@ def comparison_of(runs: pd.DataFrame, *, these_tasks: bool = False) -> tuple[lis
     scores[rows, cells] = runs["result"]
     # Each cell once, and as cross-validated if any of its runs is.
     design = runs.iloc[np.unique(cells, return_index=True)[1]].assign(
-        **{CROSS_VALIDATED: _is_marked(runs, CROSS_VALIDATED).any()}
+        **{CROSS_VALIDATED: bool(_is_marked(runs, CROSS_VALIDATED).any())}
     )
     return list(agents), Comparison(sample_of(design, these_tasks=these_tasks), scores)
 
