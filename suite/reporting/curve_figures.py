@@ -16,6 +16,8 @@ from .figures import score_panels
 from .style import REFERENCE, Style, Styles, band, legend, log_axis, panels, wrapped
 
 _MOST_STEPS, _MOST_SETTINGS_NAMED, _MOST_LINES = 40, 16, 12
+_MIN_SEEDS_FOR_BANDS = 5  # with fewer, they are so wide that they hide the curves
+_SHOWN = f"IQM over runs, with 95% intervals from {_MIN_SEEDS_FOR_BANDS} seeds up"
 
 
 def curve_figures(
@@ -50,6 +52,8 @@ def learning_curve(points: pd.DataFrame, column: str) -> pd.DataFrame:
 def _draw(axes: Axes, style: Style, points: pd.DataFrame, column: str) -> None:
     """An agent that reports only its final policy is a level line."""
     curve = learning_curve(points, column)
+    if points["seed"].nunique() < _MIN_SEEDS_FOR_BANDS:
+        curve[["low", "high"]] = np.nan
     if len(curve) == 1:
         middle, low, high = curve.iloc[0]
         ends: Style = {"transform": axes.get_yaxis_transform(), "markevery": [1]}
@@ -77,9 +81,7 @@ def _agents_figure(points: pd.DataFrame, styles: Styles) -> Figure | None:
     if points.empty:
         return None
     shown = {name: style for name, style in styles.items() if name in set(points["agent"])}
-    title = (
-        "IQM over runs, with 95% intervals. An agent that reports only at its end is a level line"
-    )
+    title = f"{_SHOWN}. An agent that reports only at its end is a level line"
     is_crowded = points.groupby("task")["agent"].transform("nunique") > _MOST_LINES
     is_partial = points.groupby("agent")["task"].transform("nunique") < points["task"].nunique()
     apart = points["task"] + ": agents that skip some tasks"
@@ -96,7 +98,7 @@ def _grid_figure(points: pd.DataFrame) -> Figure | None:
     if points.empty:
         return None
     grids = points.groupby(["task", "agent"])
-    title = "Each point of a grid: IQM over runs, with 95% intervals. Dots mark the behaviour"
+    title = f"Each point of a grid: {_SHOWN}. Dots mark the behaviour"
     figure, grid = panels(len(grids), title, across=2, width=5.5)
     for axes, ((task, agent), runs) in zip(grid, grids, strict=True):
         settings = runs.groupby("setting")
@@ -120,7 +122,7 @@ def _loss_figure(points: pd.DataFrame, styles: Styles) -> Figure | None:
                 shown.append((str(name), column, own))
     if not shown:
         return None
-    figure, grid = panels(len(shown), "What agents report: IQM over runs, with 95% intervals")
+    figure, grid = panels(len(shown), f"What agents report: {_SHOWN}")
     for axes, (name, column, task) in zip(grid, shown, strict=True):
         for agent, own in task.groupby("agent"):
             _draw(axes, styles[str(agent)], own, column)
