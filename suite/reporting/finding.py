@@ -52,6 +52,8 @@ def finding(board: pd.DataFrame, pairs: pd.DataFrame, highlight: Collection[str]
         return []
     best, tasks = rows.iloc[0], json.loads(rows["tasks"].iloc[0])
     where = f"On {tasks[0]}" if len(tasks) == 1 else f"Over {len(tasks)} tasks ({best['group']})"
+    if pd.isna(best["mean"]):
+        return [f"{where}, no run gave a result."]
     level = f"{best['mean']:.1f}{_interval(best['mean_low'], best['mean_high'])}"
     if len(rows) == 1:
         sentences = [f"{where}, only {best['agent']} is ranked. Its mean is {level}."]
