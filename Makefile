@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PEER := build/jax-corl
 # In a clone of https://github.com/nissymori/JAX-CORL.
 JAX_CORL ?= ../JAX-CORL/algos
+DEVICE ?= cpu
+ON_GPU := $(filter cuda,$(DEVICE))
+PEER := build/jax-corl$(if $(ON_GPU),-cuda)
 
 .PHONY: help bench bench-full bench-d4rl gpu-check paper speed test lint figures site docs
 
@@ -25,8 +27,8 @@ gpu-check: $(INSTALLED) ## Run the CUDA tests, and time each neural agent, into 
 paper: $(INSTALLED) ## Test the paper's claims, into results/paper
 	$(BIN)/pessibench run paper --out results/paper $(ARGS)
 
-speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against JAX-CORL's (JAX_CORL=its algos folder), into results/speed
-	$(BIN)/python benchmarks/speed.py $(PEER)/bin/python $(JAX_CORL) results/speed
+speed: $(INSTALLED) $(PEER)/.installed ## Time a training step against JAX-CORL's (JAX_CORL=its algos folder; DEVICE=cuda for stacks on a GPU), into results/speed
+	$(BIN)/python benchmarks/$(if $(ON_GPU),gpu_race,speed).py $(PEER)/bin/python $(JAX_CORL) results/speed
 
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
@@ -60,5 +62,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(PEER)/.installed: benchmarks/peer_requirements.txt
 	$(PYTHON) -m venv $(PEER)
-	$(PEER)/bin/pip install --quiet --requirement $<
+	$(PEER)/bin/pip install --quiet --requirement $< $(if $(ON_GPU),'jax[cuda13]')
 	@touch $@

@@ -81,7 +81,8 @@ class NeuralAgent(FeatureAgent):
     #: Whether each hidden layer of the critics and value networks is normalised, after its ReLU.
     layer_norm: StrictBool = False
     #: "bfloat16" rounds the products of layers that are at least 128 wide, while training. That is
-    #: faster where the processor has instructions for it, and slower elsewhere.
+    #: faster where the processor has instructions for it, and slower elsewhere. In a fused run on
+    #: a GPU it rounds every hidden layer.
     precision: Literal["float32", "bfloat16"] = "float32"
 
     @abstractmethod
