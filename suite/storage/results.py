@@ -1,10 +1,11 @@
 """The files of a results folder: runs.csv, curves.csv, timings.csv and manifest.json."""
 
+import gzip
 import json
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from gzip import BadGzipFile
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 from types import NoneType
@@ -25,6 +26,7 @@ MANIFEST = "manifest.json"
 RUN_FILES = ("runs.csv", "timings.csv", "curves.csv", MANIFEST)
 #: These may be compressed, as NAME.gz.
 _PACKABLE = RUN_FILES[:2]
+_UNREADABLE = (ValueError, EOFError, gzip.BadGzipFile, zlib.error)
 STATUSES = ("ok", "diverged", "failed", "skipped")
 LEVEL = list(Level._fields)
 RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
@@ -121,27 +123,43 @@ def write_results(
 ) -> None:
     """Write the manifest and each table, and delete the tables that are None.
 
-    If that would lose a row or another experiment's manifest, the old files are kept first.
+    A table that the folder holds compressed stays so, since git may track it under that name.
+    If a row or another experiment's manifest would be lost, the old files are kept first.
     """
-    texts = {name: None if table is None else csv_text(table) for name, table in tables.items()}
-    replacing = texts | {f"{name}.gz": texts.get(name) for name in _PACKABLE}
+    texts = {
+        file: None if table is None else csv_text(table)
+        for name, table in tables.items()
+        for file in _files_for(name, folder)
+    }
     folder.require_free([MANIFEST, *(name for name, text in texts.items() if text)])
     # Times differ whenever runs are made again, and are no result.
-    measured = [name for name in replacing if folder.holds(name) and "timings" not in name]
+    measured = [name for name in texts if folder.holds(name) and "timings" not in name]
     earlier = read_manifest(folder.path).get("experiment", manifest["experiment"])
     if earlier.get("name") != manifest["experiment"]["name"] or any(
-        _loses_rows(folder.path / name, replacing[name]) for name in measured
+        _loses_rows(folder.path / name, texts[name]) for name in measured
     ):
         folder.keep_copy()
     for name, text in texts.items():
         if text is None:
             folder.remove(name)
         else:
-            folder.write(name, text)
-    for name in _PACKABLE:
-        folder.remove(f"{name}.gz")
+            folder.write(name, _packed(text, folder.path / name) if name.endswith(".gz") else text)
     text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1)
     folder.write(MANIFEST, text + "\n")
+
+
+def _files_for(table: str, folder: OutputFolder) -> list[str]:
+    """The names under which the folder holds a table, or else its plain one."""
+    names = [table, f"{table}.gz"] if table in _PACKABLE else []
+    return [*filter(folder.holds, names)] or [table]
+
+
+def _packed(text: str, path: Path) -> bytes:
+    """The bytes at `path` if they hold this text, since compressors differ and git would notice."""
+    with suppress(*_UNREADABLE):
+        if gzip.decompress(old := path.read_bytes()) == text.encode():
+            return old
+    return gzip.compress(text.encode(), mtime=0)
 
 
 def _loses_rows(path: Path, text: str | None) -> bool:
@@ -154,7 +172,7 @@ def _loses_rows(path: Path, text: str | None) -> bool:
         old_rows, new_rows = (
             pd.util.hash_pandas_object(table[old.columns], index=False) for table in (old, new)
         )
-    except (ValueError, KeyError):  # nothing replaces it, or it can't be compared
+    except (KeyError, *_UNREADABLE):  # nothing replaces it, or it can't be compared
         return True
     return not old_rows.isin(new_rows).all()
 
@@ -222,7 +240,7 @@ class Table:
         try:
             # As text, so that an agent called NA or 007 keeps its name.
             rows = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
-        except (ValueError, EOFError, BadGzipFile, zlib.error) as error:
+        except _UNREADABLE as error:
             raise InputError(f"{path} can't be read as comma-separated UTF-8: {error}") from error
         names = rows.columns.str.strip()
         rows.columns = names.where(~names.str.lower().isin(needed), names.str.lower())

@@ -4,10 +4,12 @@ That is so for a folder from release 1.0, one that came through git, and a file 
 """
 
 import re
+import zlib
 from fnmatch import fnmatch
 from pathlib import Path
 
 _HEAD_BYTES = 4096
+_GZIP = 16 + zlib.MAX_WBITS
 _RUN_TABLE = rb"task,size,behavior,sampling,expert_share,"
 _FIGURES = (
     "score_vs_*",
@@ -23,10 +25,8 @@ _FIGURES = (
 )
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
-    "runs.csv": _RUN_TABLE,
-    **dict.fromkeys(("runs.csv.gz", "timings.csv.gz"), rb"\x1f\x8b"),
+    **dict.fromkeys(("runs.csv", "runs.csv.gz", "timings.csv", "timings.csv.gz"), _RUN_TABLE),
     "curves.csv": _RUN_TABLE,
-    "timings.csv": _RUN_TABLE,
     "study_*.csv": rb"([a-z_]+,)+seed,",
     "manifest.json": rb"{\s*format_version: \d+,\s*command:",
     "auc.csv": rb"protocol,task,sweep,held,",
@@ -75,6 +75,11 @@ def _begins(path: Path, pattern: bytes) -> bool:
         return False
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
+    if path.suffix == ".gz":
+        try:
+            head = zlib.decompressobj(_GZIP).decompress(head, _HEAD_BYTES)
+        except zlib.error:
+            return False
     # Binary files count bytes from their start, so only what follows their headers is unquoted.
     fixed = {".png": len(head), ".safetensors": 8}.get(path.suffix, 0)
     head = head[:fixed] + head[fixed:].removeprefix(b"\xef\xbb\xbf").replace(b'"', b"")

@@ -42,7 +42,8 @@ def test_the_published_runs_are_of_todays_benchmark_whose_cells_are_pinned():
 
 
 def test_they_are_the_committed_ones():
-    if not (committed := ROOT / "results" / "core" / "runs.csv.gz").exists():
+    committed = ROOT / "results" / "core" / "runs.csv.gz"
+    if committed.with_name(".cells").exists():
         pytest.skip("make bench has replaced them")
     assert committed.read_bytes() == (PUBLISHED / committed.name).read_bytes()
 

@@ -142,20 +142,46 @@ def test_collect_leaves_a_broken_link_alone(call):
     assert Path("data.hdf5").is_symlink()
 
 
-def test_compressed_runs_are_read_and_kept_only_if_new_ones_lack_some():
-    def compress():
-        Path("out/runs.csv.gz").write_bytes(gzip.compress(Path("out/runs.csv").read_bytes()))
-        Path("out/runs.csv").unlink()
+def compress(*names):
+    for path in (Path("out", name) for name in names):
+        Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes(), compresslevel=1))
+        path.unlink()
 
+
+def test_compressed_runs_are_read_and_kept_only_if_new_ones_lack_some():
     runs = run(SMALL, out="out", seeds=2)
-    compress()
+    compress("runs.csv")
     assert read_runs(Path("out"), whole=True).equals(runs)
-    run(SMALL, out="out", seeds=2)
-    assert "runs.csv.gz" not in contents("out")
-    compress()
-    run(SMALL, out="out", seeds=1)
+    assert len(run(SMALL, out="out", seeds=1)) == 2
+    assert "runs.csv" not in contents("out")
     newest = max(Path("out/replaced").iterdir())
     assert read_runs(newest, whole=True).equals(runs)
     (newest / "runs.csv.gz").write_bytes((newest / "runs.csv.gz").read_bytes()[:-20])
     with pytest.raises(InputError, match=r"runs\.csv\.gz can't be read"):
         read_runs(newest)
+
+
+def test_no_command_deletes_a_file_that_came_with_a_clone(call):
+    """A clone has no ledger and no stored runs, and its large tables are compressed."""
+    run(SMALL, out="out")
+    compress("runs.csv", "timings.csv")
+    cloned = contents("out")
+    shutil.copytree("out", "clone", ignore=shutil.ignore_patterns(".*"))
+    run(SMALL, out="clone")
+    assert contents("clone").keys() == cloned.keys()
+    assert contents("clone")["runs.csv.gz"] == cloned["runs.csv.gz"]
+    run(SMALL | {"first_seed": 2}, out="more")
+    for command in ("report clone", "merge clone more --out clone"):
+        assert call(*command.split())[0] == 0
+        assert contents("clone").keys() == cloned.keys()
+    assert len(read_runs(Path("clone"))) == len(pd.read_csv("clone/timings.csv.gz")) == 8
+
+
+def test_a_damaged_compressed_table_is_kept_and_the_users_own_is_left_alone():
+    run(SMALL, out="out")
+    compress("runs.csv")
+    Path("out/runs.csv.gz").write_bytes(damaged := contents("out")["runs.csv.gz"][:-20])
+    Path("out/timings.csv.gz").write_bytes(mine := gzip.compress(b"lap,seconds\n1,62\n"))
+    assert len(run(SMALL, out="out")) == 4
+    assert contents("out/replaced/1")["runs.csv.gz"] == damaged
+    assert contents("out")["timings.csv.gz"] == mine
