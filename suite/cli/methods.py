@@ -64,7 +64,6 @@ def submit(
             tuned_on=tuned_on,
             out=out,
             workers=workers,
-            command=command_line(),
         )
     )
 
@@ -82,7 +81,7 @@ def verify(
 ) -> None:
     """Recompute a sample of a folder's runs, and check its cells and tables.
 
-    The status is 0 if they agree, and 1 if not.
+    The status is 0 if they agree, 1 if not, and 2 if it can't tell.
     """
     if experiment and not run_code:
         raise typer.BadParameter("--experiment runs the code that it names, so add --run-code")

@@ -10,9 +10,7 @@ from ..config.experiment import Experiment
 from ..execution.cell_groups import Warn
 from ..execution.records import Record
 from ..storage.benchmark import one_benchmark
-from ..storage.results import LEVEL, read_manifest, read_runs
-
-_CELL = ["task", *LEVEL, "seed"]
+from ..storage.results import CELL_KEY, has_own_data, read_manifest, read_runs
 
 
 def earlier_runs(experiment: Experiment, out: Path | None = None) -> pd.DataFrame | None:
@@ -31,14 +29,17 @@ def earlier_runs(experiment: Experiment, out: Path | None = None) -> pd.DataFram
     return runs.drop(columns="policy", errors="ignore")  # those files are in the other folder
 
 
-def on_same_cells(earlier: pd.DataFrame, records: Sequence[Record], warn: Warn) -> pd.DataFrame:
-    cells = pd.DataFrame(records)[[*_CELL, "data_hash"]].drop_duplicates()
-    shared = earlier.merge(cells, on=_CELL, suffixes=("", "_now"))
-    if lacking := len(cells) - len(shared.drop_duplicates(_CELL)):
+def on_same_cells(
+    earlier: pd.DataFrame, experiment: Experiment, records: Sequence[Record], warn: Warn
+) -> pd.DataFrame:
+    """Generated data may differ by another CPU's rounding. Another log is another task."""
+    cells = pd.DataFrame(records)[[*CELL_KEY, "data_hash"]].drop_duplicates()
+    shared = earlier.merge(cells, on=CELL_KEY, suffixes=("", "_now"))
+    if lacking := len(cells) - len(shared.drop_duplicates(CELL_KEY)):
         warn(f"beside: the earlier runs lack {lacking} of these {len(cells)} cells")
-    if len(changed := shared[shared["data_hash"] != shared.pop("data_hash_now")]):
-        tasks = ", ".join(changed["task"].unique())
-        warn(
-            f"beside: the earlier runs had other data on {tasks}. Run those agents again to be sure"
-        )
-    return shared
+    changed = shared["task"][shared["data_hash"] != shared.pop("data_hash_now")].unique()
+    apart = [t.label for t in experiment.tasks if t.label in changed and has_own_data(t.source)]
+    for task in changed:
+        remedy = "They are left out" if task in apart else "Run those agents again to be sure"
+        warn(f"beside: the earlier runs had other data on {task}. {remedy}")
+    return shared[~shared["task"].isin(apart)]

@@ -15,6 +15,7 @@ from ..reporting.report import write_report
 from ..storage.benchmark import one_benchmark
 from ..storage.output_folder import writing_to
 from ..storage.results import (
+    CELL_KEY,
     CURVE_COLUMNS,
     LEVEL,
     POLICY,
@@ -23,6 +24,7 @@ from ..storage.results import (
     RUN_KEY,
     Table,
     grid_columns,
+    has_own_data,
     read_manifest,
     read_runs,
     runs_file,
@@ -30,6 +32,7 @@ from ..storage.results import (
 )
 from ..storage.study_tables import read_studies, table_name
 from ..study import study_named, study_names
+from ..verification.origins import Origin
 
 _FOLDER = "(folder)"  # a column, with a name that no setting can have
 #: What the parts of one task may differ in. Its files lie elsewhere on each machine.
@@ -39,7 +42,7 @@ _SLICED = ("seeds", "levels", "data", "arrays", "file")
 def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
     """Write the runs of all the folders to `out`, with their curves, studies and policies."""
     manifest = _joined_manifest({folder: read_manifest(folder) for folder in folders})
-    runs = _chosen_runs(folders)
+    runs = _chosen_runs(folders, manifest)
     saved = [POLICY] if POLICY in runs else []
     tables = {
         "runs.csv": runs[[*RUN_COLUMNS, *saved, *grid_columns(runs)]],
@@ -61,7 +64,7 @@ def merge_folders(folders: Sequence[Path], out: Path, command: str) -> None:
         write_report(output)
 
 
-def _chosen_runs(folders: Sequence[Path]) -> pd.DataFrame:
+def _chosen_runs(folders: Sequence[Path], manifest: Mapping[str, Any]) -> pd.DataFrame:
     """One row for each run. A finished one replaces a failure."""
     runs = pd.concat(
         [read_runs(folder, whole=True).assign(**{_FOLDER: str(folder)}) for folder in folders],
@@ -69,12 +72,25 @@ def _chosen_runs(folders: Sequence[Path]) -> pd.DataFrame:
     )
     _require_agreement(runs, ["task"], ["gamma"])
     _require_agreement(runs, ["task", "agent", "setting"], ["method", "params"])
+    _require_same_data(runs, manifest)
     failed = runs["status"] == "failed"
     _require_agreement(runs[~failed], RUN_KEY, ["status", "return"])
-    hashes = runs.groupby(["task", *LEVEL, "seed"])["data_hash"].transform("nunique")
-    for task in runs["task"][hashes > 1].unique():
-        print(f"warning: {task}: the folders had different data for one seed", file=sys.stderr)
     return pd.concat([runs[~failed], runs[failed]]).drop_duplicates(RUN_KEY).sort_values(RUN_KEY)
+
+
+def _require_same_data(runs: pd.DataFrame, manifest: Mapping[str, Any]) -> None:
+    """Generated data may differ only between CPUs, by their rounding. A user's never may."""
+    commands = [*Origin.model_validate(manifest).commands()]
+    tasks = [task for command in commands for task in command.experiment.tasks]
+    own = {task.label for task in tasks if has_own_data(task.model_dump())}
+    # Without a digest of the whole log, its mean return tells two logs apart on disjoint seeds.
+    undigested = runs[runs["task"].isin(own - manifest["data"].keys())]
+    _require_agreement(undigested, ["task", *LEVEL], ["behavior_return"])
+    cpus = {command.cpu for command in commands} - {None}
+    may_round = ~runs["task"].isin(own) & (len(cpus) > 1)
+    _require_agreement(runs[~may_round], CELL_KEY, ["data_hash"])
+    for task in runs["task"][runs.groupby(CELL_KEY)["data_hash"].transform("nunique") > 1].unique():
+        print(f"warning: {task}: two CPUs rounded one seed's data differently", file=sys.stderr)
 
 
 def _require_agreement(table: pd.DataFrame, key: Sequence[str], columns: Sequence[str]) -> None:
@@ -150,8 +166,22 @@ def _joined_manifest(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, A
     experiment = {"name": "merged", **next(iter(experiments.values())), "benchmark": benchmark}
     experiment = {k: v for k, v in experiment.items() if k not in ("first_seed", "seeds")}
     experiment |= {"agents": agents, "tasks": [task for _, task in tasks.values()]}
-    code = _joined_code(manifests)
-    return {"experiment": experiment, "code": code, "merged": list(manifests.values())}
+    joined = {"code": _joined_code(manifests), "data": _joined_data(manifests)}
+    return {"experiment": experiment, **joined, "merged": list(manifests.values())}
+
+
+def _joined_data(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, str]:
+    """The digest of each task's whole log or arrays, of which a cell may hold only a part."""
+    seen: dict[str, tuple[Path, str]] = {}
+    for folder, manifest in manifests.items():
+        for task, digest in manifest.get("data", {}).items():
+            home, first = seen.setdefault(task, (folder, digest))
+            if first != digest:
+                raise InputError(
+                    f"task {task} had different data in {home} and in {folder}. "
+                    "Leave it out of one of them, or give it another label"
+                )
+    return {task: digest for task, (_, digest) in seen.items()}
 
 
 def _joined_code(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, dict[str, str]]:

@@ -7,19 +7,40 @@ from typing import Any
 
 import torch
 
-from ...algorithms.provenance.fingerprint import library_versions
+from ...algorithms.neural.execution.compiler import compile_conditions
+from ...algorithms.provenance.fingerprint import library_versions, source_digest
+from ..execution.store import Store
+from ..verification.origins import Origin
 
 _ROOT = Path(__file__).parents[2]
 
 
 def origin() -> dict[str, Any]:
     """Sums are rounded by a CPU's instructions, so the last digits of a run depend on those."""
-    name = torch.cpu.get_capabilities().get("cpu_name", "")
     return {
         "commit": _commit(),
-        "cpu": f"{name} ({torch.backends.cpu.get_cpu_capability()})".strip(),
+        "cpu": _cpu(),
+        "compiling": compile_conditions(),
         "packages": {"pessibench": version("pessibench")} | library_versions(),
     }
+
+
+def this_origin() -> Origin:
+    """That of a folder which was made here and now."""
+    return Origin(**origin(), code={"pessibench": {"source": source_digest()}})
+
+
+def cpus_behind(store: Store, *, on_cluster: bool) -> str:
+    """Every kind of CPU that may have made a stored run, as a folder can be resumed on another."""
+    key = f"cpus-{source_digest()[:16]}"
+    cpus = {*(store.load(key) or ()), _cpu(), *["a cluster's"] * on_cluster}
+    store.save(key, sorted(cpus))
+    return " and ".join(sorted(cpus))
+
+
+def _cpu() -> str:
+    name = torch.cpu.get_capabilities().get("cpu_name", "")
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})".strip()
 
 
 def _commit() -> str | None:

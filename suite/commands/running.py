@@ -30,7 +30,7 @@ from ..study import study_named
 from .discounting import discounting_warnings
 from .dry_run import training_seconds
 from .earlier_runs import earlier_runs, on_same_cells
-from .origin import origin
+from .origin import cpus_behind, origin
 from .studying import run_studies
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -48,10 +48,12 @@ def run(
     save_policies: bool = False,
     tensorboard: Path | None = None,
     stop_after: float | None = None,
+    keys: RunKeys | None = None,
 ) -> int:
     """Run or resume an experiment, and report it. Returns the exit status.
 
     Only a `command` takes over SIGTERM, and heeds `stop_after`: a caller's signals are its own.
+    A caller that gives the `keys` can ask them afterwards what the runs read.
     """
     began = monotonic()
     device = _resolved_device(device, on_cluster=address is not None)
@@ -74,13 +76,14 @@ def run(
         "device": device,
         **origin(),
     }
-    keys = RunKeys(warn)
+    keys = keys or RunKeys(warn)
     uses_device = any(entry.agent.uses_device for entry in experiment.agents)
     if uses_device:
         print(f"Gradient-trained agents run on: {_device_name(device, address)}", flush=True)
     needs_gpu = uses_device and device == "cuda"
     with writing_to(out) as output:
         store = Store(out)
+        manifest["cpu"] = cpus_behind(store, on_cluster=address is not None)
         with open_pool(workers, address, experiment.code, needs_gpu=needs_gpu) as pool:
             left = stop_after and stop_after - (monotonic() - began)
             try:
@@ -95,8 +98,9 @@ def run(
             except Stopped:
                 console.print(f"Stopped, with the work so far in {out}. The same command goes on")
                 return STOPPED_STATUS
-        others = None if earlier is None else on_same_cells(earlier, records, warn)
+        others = None if earlier is None else on_same_cells(earlier, experiment, records, warn)
         manifest["code"] = keys.code_used()
+        manifest["data"] = keys.data_used()
         write_results(output, run_tables(records, others) | studies, manifest)
         write_report(output)
     for message in discounting_warnings(records):
@@ -170,15 +174,16 @@ def _progress(experiment: Experiment, console: Console) -> Iterator[Advance]:
         total = experiment.runs
 
         def advance(runs: int, stored: bool) -> None:
-            nonlocal done, computed, logged
+            nonlocal done, computed, logged, total
             done, computed = done + runs, computed + (0 if stored else runs)
+            total = max(total, done)  # two tables may settle one level at two sizes
             left = "resuming" if done else "starting"
             if computed:  # stored runs take no time, so they say nothing about the pace
                 seconds = round((monotonic() - began) / computed * (total - done))
                 left = f"{timedelta(seconds=seconds)} left"
             if done == total:
                 left = f"{computed} computed, {done - computed} reused"
-            progress.update(bar, completed=done, description=left)
+            progress.update(bar, completed=done, total=total, description=left)
             if not console.is_terminal and monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
                 logged = monotonic()
                 console.print(f"{done}/{total} runs, {left}")

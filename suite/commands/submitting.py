@@ -1,14 +1,12 @@
 """What `pessibench submit` does: run one method on the benchmark, and rank it against the rest."""
 
-import gzip
 import json
+import shlex
 import sys
 import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import pandas as pd
 
 from ...algorithms.registry import agents_in
 from ...envs.errors import InputError, unknown
@@ -16,14 +14,13 @@ from ..analysis.gains import leads_of
 from ..analysis.scores import scored
 from ..config.experiment import Experiment
 from ..config.experiment_file import experiment_from
+from ..execution.keys import RunKeys
 from ..storage.benchmark import PUBLISHED
-from ..storage.output_folder import OutputFolder, writing_to
-from ..storage.results import MANIFEST, read_manifest, read_runs
+from ..storage.packing import files_used, pack, require_room
+from ..storage.results import read_runs
 from ..storage.submission import Submission, Track
 from ..study import EXPERIMENT_FILE
 from . import running
-
-_TABLES = ("runs.csv", "timings.csv")
 
 
 def submit(
@@ -36,7 +33,6 @@ def submit(
     tuned_on: str,
     out: Path | None,
     workers: int | None,
-    command: str,
 ) -> int:
     """Returns the exit status."""
     name = _agent_name(file, name)
@@ -45,32 +41,43 @@ def submit(
     if len(experiment.agents) > 1 or experiment.agents[0].setting:
         raise InputError("a submission has one setting for all cells, and so no grid")
     entry, out = experiment.agents[0], out or Path("submissions", name)
-    files = {EXPERIMENT_FILE: text.encode(), **_sources(file, experiment)}
-    if out.resolve() == file.parent.resolve():  # the method is in its place already
-        files = {EXPERIMENT_FILE: files[EXPERIMENT_FILE]}
-    OutputFolder(out).require_free([*_changed(files, out), MANIFEST])
-    results = Path("results", f"submitted-{name}")
-    experiment = replace(experiment, name=name, beside=PUBLISHED)
-    status = running.run(experiment, results, workers, None, "cpu", command)
+    home, results = file.resolve().parent, Path("results", f"submitted-{name}")
+    if out.resolve() == results.resolve():
+        raise InputError(f"{out} is where its report goes. Choose another --out")
+    require_room(out, name, {EXPERIMENT_FILE: text.encode(), file.name: file.read_bytes()})
+    # Not as it was typed, which may name the author's folders.
+    words = ["pessibench", "submit", file.name, "--agent", name, "--track", track]
+    words += [word for setting in settings for word in ("--set", setting)]
+    words += ["--settings-tried", str(settings_tried), "--tuned-on", tuned_on]
+    experiment, keys = replace(experiment, name=name, beside=PUBLISHED), RunKeys(_warn)
+    status = running.run(experiment, results, workers, None, "cpu", shlex.join(words), keys=keys)
     if status == running.STOPPED_STATUS:
         return status
+    runs = read_runs(results, whole=True)
+    if (own := runs[runs["agent"] == name])["return"].isna().all():
+        first = own.iloc[0]
+        raise InputError(
+            f"{name} has no result on the track {track}, so nothing is packed. "
+            f"On {first['task']} it is {first['status']}: {first['message']}"
+        )
     stated = Submission(
-        agent=entry.label,
+        agent=name,
         description=" ".join((type(entry.agent).__doc__ or "").split("\n\n")[0].split()),
         track=track,
         settings_tried=settings_tried,
         tuned_on=tuned_on,
+        files={},
     )
-    manifest = read_manifest(results) | {"submission": stated.model_dump()}
-    files |= {f"{table}.gz": _rows_of(entry.label, results / table) for table in _TABLES}
-    files[MANIFEST] = json.dumps(manifest, indent=1).encode() + b"\n"
-    with writing_to(out) as output:
-        for path in _changed(files, out):
-            (out / path).parent.mkdir(parents=True, exist_ok=True)
-            output.write(path, files[path])
-    _print_leads(entry.label, results, experiment)
-    print(f"The submission is in {out}. `pessibench verify {out} --run-code` checks it.")
+    sources = files_used(keys.files_read(), home, _warn)
+    pack(stated, sources | {EXPERIMENT_FILE: text.encode()}, home, results, out)
+    _print_leads(name, results, experiment)
+    print(f"The submission is in {out}, with these files of yours: {', '.join(sources)}.")
+    print(f"`pessibench verify {out} --run-code` checks it.")
     return status
+
+
+def _warn(message: str) -> None:
+    print("warning:", message, file=sys.stderr)
 
 
 def _agent_name(file: Path, given: str | None) -> str:
@@ -103,28 +110,6 @@ def _experiment_text(file: Path, name: str, settings: Sequence[str], track: Trac
             raise InputError(f"--set {setting}: that is no setting of the method")
         table.append(setting)
     return "\n".join(["version = 1", 'extends = "core"', *only, "", *table, ""])
-
-
-def _sources(file: Path, experiment: Experiment) -> dict[str, bytes]:
-    """The method's file, and those beside it that it imports. No other file is copied."""
-    home = file.resolve().parent
-    return {
-        Path(module.path).relative_to(home).as_posix(): module.text
-        for name, module in experiment.code.modules.items()
-        if name in sys.modules and name != "__main__" and Path(module.path).is_relative_to(home)
-    }
-
-
-def _changed(files: dict[str, bytes], out: Path) -> list[str]:
-    return [
-        n for n, data in files.items() if not (out / n).is_file() or (out / n).read_bytes() != data
-    ]
-
-
-def _rows_of(agent: str, path: Path) -> bytes:
-    rows = pd.read_csv(path, dtype=str, keep_default_na=False)
-    text = rows[rows["agent"] == agent].to_csv(index=False, lineterminator="\n")
-    return gzip.compress(text.encode(), mtime=0)
 
 
 def _print_leads(agent: str, results: Path, experiment: Experiment) -> None:

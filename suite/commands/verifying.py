@@ -11,73 +11,92 @@ from ...algorithms.registry import agent_names
 from ...envs.errors import InputError
 from ..config.experiment import TaskEntry
 from ..config.experiment_file import load_experiment
-from ..storage.results import read_manifest, read_runs, runs_file
-from ..storage.study_tables import read_studies, table_name
+from ..storage.results import read_runs, runs_file
+from ..storage.study_tables import read_studies
 from ..study import study_named
-from ..verification.consistency import inconsistencies
+from ..verification.checks import without_training
+from ..verification.judging import Findings, judge, shown
+from ..verification.origins import Origins
 from ..verification.plan import Plan, plan_of
-from ..verification.recomputing import (
-    TOLERANCE,
-    disagreements,
-    recomputed,
-    sample,
-    study_disagreements,
-)
-from ..verification.tables import wrong_tables
-from .origin import origin
-
-_MOST_SHOWN = 20
+from ..verification.recomputing import recomputed, sample, study_disagreements
+from ..verification.submissions import other_method
+from .origin import this_origin
 
 
 def verify(folder: Path, count: int, seed: int | None, trusted: Path | None) -> int:
     """Returns the exit status. Only the `trusted` experiment file's own code is run."""
-    plan, manifest = plan_of(folder), read_manifest(folder)
+    plan = plan_of(folder)
+    origins = Origins(plan.origin, this_origin())
     seed = secrets.randbelow(10**6) if seed is None else seed  # so that no author can foresee it
     rng = np.random.default_rng(seed)
     print(f"Checking {folder}, with --seed {seed}", flush=True)
-    own_tasks = {t.label: t for t in load_experiment(str(trusted)).tasks} if trusted else {}
-    faults, unchecked = list[str](), list[str]()
-    if any(part.agents for part in plan.parts) or runs_file(folder):
-        built = {label: task.built_in() for label, task in plan.tasks.items()}
-        entries = own_tasks | {label: entry for label, entry in built.items() if entry}
-        runs = read_runs(folder, whole=True)
-        faults += inconsistencies(runs, plan, entries)
-        able, unchecked = _recomputable(runs, plan, entries)
-        largest = runs["return"].abs().groupby(runs["task"]).max().to_dict()
-        results = list(recomputed(sample(able, count, rng), entries, largest))
-        faults += disagreements(results)
-        furthest = max((abs(result.excess) for result in results), default=0)
-        print(
-            f"Recomputed {len(results):,} of {len(runs):,} runs, from {able['agent'].nunique()} "
-            f"agents. The largest difference is {furthest:.2g}, and the tolerance is {TOLERANCE}."
-        )
+    own_tasks = load_experiment(str(trusted)).tasks if trusted and not plan.submission else ()
+    entries = {task.label: task for task in own_tasks}
+    entries |= {label: entry for label, task in plan.tasks.items() if (entry := task.built_in())}
+    has_runs = any(part.agents for part in plan.parts) or runs_file(folder)
+    runs = read_runs(folder, whole=True) if has_runs else None
+    findings, unchecked = without_training(folder, plan, runs, entries, origins), list[str]()
+    if runs is not None and plan.submission and trusted and not findings.faults:
+        findings.faults += other_method(runs, load_experiment(str(trusted)))
+    if findings.faults:  # training can take hours, and would not change the verdict
+        return _verdict(findings, unchecked, origins)
+    if runs is not None:
+        # A submission's name means its own file's method, whatever else has that name.
+        methods = [] if plan.submission and not trusted else agent_names()
+        able, unchecked = _recomputable(runs, plan, methods, entries)
+        results = list(recomputed(sample(able, count, rng), entries, origins))
+        agents = able["agent"].nunique()
+        print(f"Recomputed {len(results):,} of {len(runs):,} runs, from {agents} agents.")
+        judge(results, findings)
         _say_what_it_lacks(plan)
-    faults += [*_wrong_studies(folder, plan, rng), *wrong_tables(folder)]
-    for fault in faults[:_MOST_SHOWN]:
-        print("differs:", "".join(c if c.isprintable() else "?" for c in fault))
-    if faults:
-        made, here = (
-            f"commit {m.get('commit')!r} and {m.get('cpu')!r}" for m in (manifest, origin())
+    findings.differences(origins.same_code).extend(_wrong_studies(folder, plan, rng))
+    return _verdict(findings, unchecked, origins)
+
+
+def _verdict(findings: Findings, unchecked: list[str], origins: Origins) -> int:
+    for lead, messages in (
+        ("", findings.notes),
+        ("differs: ", findings.faults),
+        ("today's code differs: ", findings.outdated),
+        ("unsure: ", findings.unsure),
+    ):
+        for message in shown(messages):
+            print(lead + message)
+    if findings.faults:
+        print(f"FAILED: {len(findings.faults)} differences.")
+        return 1
+    reasons, there = [], origins.there
+    if findings.outdated:
+        commit = f", commit {there.commit}" if there.commit else ""
+        reasons.append(
+            f"It was made with other code ({there.release}{commit}), and a change since then may "
+            f"explain its {len(findings.outdated)} differences. Verify it with that code. To bring "
+            "it up to date, `pessibench report` remakes its tables, and `run` or `submit` its runs."
         )
-        print(f"FAILED: {len(faults)} differences. It was made with {made}, and this is {here}.")
-    elif unchecked:
-        raise InputError(
-            f"nothing differs so far, but {', '.join(unchecked)} can't be recomputed without "
-            "running its author's code or files. If you trust those, add --run-code, and give "
-            "--experiment FILE unless the folder has an experiment.toml"
+    if findings.unsure:
+        reasons.append(
+            "Another machine's rounding may or may not explain what differs. Give more --runs, or "
+            "verify it on the kind of machine that made it."
         )
-    else:
-        print("It agrees. Its figures and page are not checked: `pessibench report` redraws them.")
-    return int(bool(faults))
+    if unchecked:
+        reasons.append(
+            f"{', '.join(unchecked)} can't be recomputed without running its author's code or "
+            "files. If you trust those, add --run-code, and give --experiment FILE unless the "
+            "folder has an experiment.toml."
+        )
+    if reasons:
+        raise InputError(" ".join(["can't tell whether it agrees.", *shown(reasons)]))
+    print("It agrees. Its figures and page are not checked: `pessibench report` redraws them.")
+    return 0
 
 
 def _recomputable(
-    runs: pd.DataFrame, plan: Plan, entries: dict[str, TaskEntry]
+    runs: pd.DataFrame, plan: Plan, methods: list[str], entries: dict[str, TaskEntry]
 ) -> tuple[pd.DataFrame, list[str]]:
     """The runs that can be made again, and the agents and tasks that stand in the way."""
     if any(part.time_limit for part in plan.parts):  # such a failure may be a hang
         runs = runs[runs["status"] != "failed"]
-    has_method, has_task = runs["method"].isin(agent_names()), runs["task"].isin(entries)
+    has_method, has_task = runs["method"].isin(methods), runs["task"].isin(entries)
     unknown = {*runs["agent"][~has_method], *runs["task"][~has_task]}
     return runs[has_method & has_task], sorted(unknown)
 
@@ -99,15 +118,11 @@ def _say_what_it_lacks(plan: Plan) -> None:
 
 
 def _wrong_studies(folder: Path, plan: Plan, rng: np.random.Generator) -> Iterator[str]:
-    tables, first = read_studies(folder), plan.parts[0]
-    for name in read_manifest(folder).get("experiment", {}).get("studies", ()):
-        if not (study := study_named(name)).parts:
-            continue
-        if name not in tables:
-            yield f"{table_name(name)} is missing"
-        elif study.trains_networks:
+    first = plan.parts[0]
+    for name, stated in read_studies(folder).items():
+        if (study := study_named(name)).trains_networks:
             print(f"The study {name} trains networks, and is not measured again.")
         else:
             seeds = range(first.first_seed, first.first_seed + first.seeds)
-            yield from study_disagreements(name, study, tables[name], seeds, rng)
+            yield from study_disagreements(name, study, stated, seeds, rng)
             print(f"Measured a part of the study {name} again.", flush=True)

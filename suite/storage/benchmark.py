@@ -1,13 +1,23 @@
 """The published runs of `core`, and the rule that keeps a benchmark's versions apart."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ...envs.errors import InputError
+from .results import read_runs
 
 #: A results folder that comes with the package, and that no command writes to.
 PUBLISHED = Path(__file__).parents[1] / "studies" / "core" / "published"
+
+
+@cache
+def published_runs() -> pd.DataFrame:
+    """They are read once, so a caller must not change them."""
+    return read_runs(PUBLISHED, whole=True)
 
 
 def benchmark_of(experiment: Mapping[str, Any]) -> str | None:

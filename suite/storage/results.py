@@ -29,6 +29,7 @@ _PACKABLE = RUN_FILES[:2]
 _UNREADABLE = (ValueError, EOFError, gzip.BadGzipFile, zlib.error)
 STATUSES = ("ok", "diverged", "failed", "skipped")
 LEVEL = list(Level._fields)
+CELL_KEY = ["task", *LEVEL, "seed"]
 RUN_KEY = ["task", *LEVEL, "agent", "setting", "seed"]
 HELD_OUT = ["fqe", "bvft", "pessimistic_value", "importance_weighted", "doubly_robust", "cautious"]
 SELECTORS = [*HELD_OUT, "lead"]
@@ -206,6 +207,7 @@ def read_runs(folder: Path, *, whole: bool = False) -> pd.DataFrame:
         runs.refuse(names.isin([n for n in set(names) if n and not is_label(n)]), name, LABEL_RULE)
     numbers = [*NUMERIC_SWEEPS, "seed", "transitions", *_MEASURED, *(["gamma"] if whole else [])]
     table = runs.with_numbers(numbers, unbounded=_COVERAGE)
+    table["instance"] = table["instance"].str.removesuffix(".0")  # as written beside empty cells
     others = runs.others.assign(setting=table["setting"])
     saved = [POLICY] if whole and POLICY in others else []
     return table.join(others[saved]).join(others[grid_columns(others)].apply(_numbers_if_all))
@@ -275,6 +277,11 @@ class Table:
             unread = column.isna() if name in unbounded else ~np.isfinite(column)
             self.refuse(unread & (self.rows[name] != ""), name, "is not a number")
         return self.rows.assign(**numbers)
+
+
+def has_own_data(task: Mapping[str, Any]) -> bool:
+    """Whether a task's table names a user's files, whose content its label doesn't fix."""
+    return bool(task.keys() & {"data", "arrays"})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

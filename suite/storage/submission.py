@@ -1,20 +1,24 @@
 """What a submission's manifest says of it."""
 
+import gzip
+import hashlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ...envs.errors import explain
+from ...envs.errors import InputError, explain
 from ...envs.types import Count
-from .results import MANIFEST, read_manifest
+from .results import MANIFEST, read_manifest, runs_file
 
+_FORMAT_VERSION = 2
 #: The parts of `core` that a method may enter. It runs every cell of its part.
 Track = Literal["tables", "features", "all"]
 
 
 class Submission(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     #: The label of its one agent.
     agent: str
     description: str
@@ -22,12 +26,52 @@ class Submission(BaseModel):
     #: The tuning budget, on its authors' word: how many settings were tried, and on what data.
     settings_tried: Count
     tuned_on: str
+    #: The SHA-256 of its code, its experiment file and its uncompressed runs, by their paths.
+    files: dict[str, str]
 
 
 def read_submission(folder: Path) -> Submission | None:
-    if (stated := read_manifest(folder).get("submission")) is None:
+    manifest = read_manifest(folder)
+    if (stated := manifest.get("submission")) is None:
         return None
+    version = stated.get("format_version", 1) if isinstance(stated, dict) else None
+    if isinstance(version, int) and version > _FORMAT_VERSION:
+        raise InputError(f"{folder} was submitted with a newer pessibench. Upgrade to read it")
+    if version == 1:
+        code = manifest.get("code", {}).get(f"agent {stated.get('agent')}", {})
+        stated = stated | {"format_version": 2, "files": _files_of_version_1(folder, code)}
     try:
         return Submission.model_validate(stated)
     except ValidationError as error:
         raise explain(error, f"{folder / MANIFEST}: submission", Submission.model_fields) from error
+
+
+def _files_of_version_1(folder: Path, code: Mapping[str, Any]) -> dict[str, Any]:
+    """It listed none, but its manifest has the digests of modules, and of what they read."""
+    files = {}
+    paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    for path in paths:
+        module = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+        if path.suffix == ".py" and f"module {module}" in code:
+            files[path.as_posix()] = code[f"module {module}"]
+        elif f"read {path.name}" in code and sum(p.name == path.name for p in paths) == 1:
+            files[path.as_posix()] = code[f"read {path.name}"]
+    return files
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def changed_files(folder: Path, submission: Submission) -> Iterator[str]:
+    """A message for each file that is not as it was submitted, but for git's line endings."""
+    for name, stated in submission.files.items():
+        path = runs_file(folder) if name == "runs.csv" else folder / name
+        if not (path and path.is_file() and path.resolve().is_relative_to(folder.resolve())):
+            yield f"{name} was submitted, but is missing"
+            continue
+        content = path.read_bytes()
+        content = gzip.decompress(content) if path.name != Path(name).name else content
+        unix = content.replace(b"\r\n", b"\n")
+        if stated not in map(digest, (content, unix, unix.replace(b"\n", b"\r\n"))):
+            yield f"{name} has changed since it was submitted"

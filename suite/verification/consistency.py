@@ -1,5 +1,6 @@
 """The checks that need no training, and so cover every run. Each yields what it finds wrong."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...envs.coverage.levels import Level
+from ...envs.types import Array
 from ..config.experiment import TaskEntry
 from ..storage.results import LEVEL
 from .plan import Part, Plan, PlannedAgent, PlannedTask
@@ -28,9 +30,10 @@ def inconsistencies(
     yield from _other_tasks(plan)
     yield from _wrong_cells(runs, plan, entries)
     yield from _changing_settings(runs)
-    yield from _scores_off_scale(runs)
-    if plan.is_submission:
-        yield from _unfair_entry(runs)
+    yield from _unplanned_settings(runs, plan)
+    yield from _other_form(runs)
+    if not plan.submission:  # whose scale is the published one
+        yield from scores_off_scale(runs, runs)
 
 
 def _other_tasks(plan: Plan) -> Iterator[str]:
@@ -99,32 +102,64 @@ def _changing_settings(runs: pd.DataFrame) -> Iterator[str]:
         yield f"{run_name(run)}: its method or params differ from its other runs' on that task"
 
 
-def _unfair_entry(runs: pd.DataFrame) -> Iterator[str]:
-    if len(runs.drop_duplicates(["method", "params", "setting"])) > 1:
-        yield "a submission has one setting for all cells, but this has several"
-    skips = (runs["status"] == "skipped").groupby(runs["task"]).nunique()
-    for task in skips.index[skips > 1]:
-        yield f"it skips only some cells of {task}, which every rival would then lose too"
+def _unplanned_settings(runs: pd.DataFrame, plan: Plan) -> Iterator[str]:
+    """Or one method's runs could stand under another's label, and would all recompute."""
+    agents = [agent for part in plan.parts for agent in part.agents]
+    named = runs[(runs["method"] != "") & runs["agent"].isin([agent.label for agent in agents])]
+    for run in named.drop_duplicates(["agent", "method", "params"]).to_dict("records"):
+        if not any(_is_run_of(agent, run) for agent in agents):
+            told = f"{run['method']} with {run['params']}"
+            yield f"{run_name(run)}: it is a run of {told}, which the manifest doesn't ask for"
 
 
-def _scores_off_scale(runs: pd.DataFrame) -> Iterator[str]:
-    """On one instance of a task, a score is one rising line in the return."""
+def _is_run_of(agent: PlannedAgent, run: Mapping[Any, Any]) -> bool:
+    try:
+        changed = dict(json.loads(run["params"]))
+    except (ValueError, TypeError):
+        return False
+    is_named = (agent.label, agent.name) == (run["agent"], run["method"])
+    return is_named and changed.items() <= (agent.model_extra or {}).items()
+
+
+def _other_form(runs: pd.DataFrame) -> Iterator[str]:
+    scored = runs["sampled_return"].where(runs["scored"] == "sampled", runs["greedy_return"])
+    off = scored.notna() & (scored != runs["return"])
+    yield from examples(runs[off], "returns are not those of the form that was scored")
+
+
+def scores_off_scale(runs: pd.DataFrame, trusted: pd.DataFrame) -> Iterator[str]:
+    """On one instance of a task, a score is one line in the return: that of the `trusted` runs."""
+    trusted = trusted[trusted["task"].isin(runs["task"])]
+    lines = {place: _line(*_points(own)) for place, own in trusted.groupby(["task", "instance"])}
     off = []
-    for _, own in runs.groupby(["task", "instance"]):
-        returns, scores = (own[[n, f"behavior_{n}"]].to_numpy() for n in ("return", "score"))
-        known = np.isfinite(returns) & np.isfinite(scores)
-        if known.any():
-            off += [*own.index[(_gaps_from_line(returns, scores, known) > _ROUNDING).any(axis=1)]]
-    for run in runs.loc[off].drop_duplicates("agent").to_dict("records"):
-        count = (runs["agent"][off] == run["agent"]).sum()
-        yield f"{count} scores don't follow from their returns, such as {run_name(run)}"
+    for place, own in runs.groupby(["task", "instance"]):
+        (returns, scores), (slope, offset) = _points(own), lines.get(place, (np.nan, np.nan))
+        fits = np.isclose(scores, slope * returns + offset, rtol=0, atol=_ROUNDING, equal_nan=True)
+        off += [*own.index[~fits.all(axis=1)]]
+    yield from examples(runs.loc[off], "scores don't follow from their returns")
 
 
-def _gaps_from_line(x: Any, y: Any, known: Any) -> Any:
-    """The line is a median's, so that a few wrong points are the ones to be named."""
+def examples(wrong: pd.DataFrame, fault: str) -> Iterator[str]:
+    """For each agent, how many of its runs have a fault, and the first of them."""
+    for _, own in wrong.groupby("agent"):
+        yield f"{len(own)} {fault}, such as {run_name(own.iloc[0].to_dict())}"
+
+
+def _points(runs: pd.DataFrame) -> tuple[Array, Array]:
+    returns, scores = (
+        runs[[f"{form}{unit}" for form in ("", "behavior_", "greedy_", "sampled_")]].to_numpy(float)
+        for unit in ("return", "score")
+    )
+    return returns, scores
+
+
+def _line(x: Array, y: Array) -> tuple[float, float]:
+    """Its slope and offset are medians, so that a few wrong points are the ones to be named."""
+    if not (known := np.isfinite(x) & np.isfinite(y)).any():
+        return np.nan, np.nan
     order = np.argsort(x[known])
-    xs, ys, half = x[known][order], y[known][order], known.sum() // 2
-    steps, rises = xs[half:][:half] - xs[:half], ys[half:][:half] - ys[:half]
-    wide = steps > 0.1 * steps.max(initial=0)
-    slope = np.median(rises[wide] / steps[wide]) if wide.any() else 0.0
-    return np.abs(y - slope * x - np.median(ys - slope * xs))
+    xs, ys, half = x[known][order], y[known][order], (known.sum() + 1) // 2
+    steps, rises = xs[-half:] - xs[:half], ys[-half:] - ys[:half]
+    wide = steps > 0.1 * steps.max()
+    slope = float(np.median(rises[wide] / steps[wide])) if wide.any() else 0.0
+    return slope, float(np.median(ys - slope * xs))

@@ -15,14 +15,20 @@ from ..config.experiment import MAX_RUNS, TaskEntry
 from ..config.experiment_file import experiment_from
 from ..storage.benchmark import PUBLISHED, benchmark_of, one_benchmark
 from ..storage.results import MANIFEST, read_manifest
-from ..storage.submission import read_submission
+from ..storage.submission import Submission, read_submission
+from .origins import Origin
 
 #: A task with one of these keys runs code, or reads files, that the folder's author chose.
 _OWN_KEYS = {"file", "data", "env", "arrays"}
 
 
 class PlannedAgent(BaseModel):
+    """Any other key is one of its hyperparameters."""
+
+    model_config = ConfigDict(extra="allow")
+
     label: str
+    name: str | None = None
     tasks: list[str] | None = None
 
 
@@ -74,7 +80,8 @@ class Plan:
     parts: list[Part]
     #: The whole of today's benchmark, if the folder says that it is of that.
     benchmark: Part | None
-    is_submission: bool = False
+    origin: Origin
+    submission: Submission | None = None
 
     @property
     def tasks(self) -> dict[str, PlannedTask]:
@@ -91,18 +98,21 @@ def plan_of(folder: Path) -> Plan:
         raise InputError(f"{folder} has no {MANIFEST}, which says what it should hold")
     stated, published = manifest.get("experiment", {}), read_manifest(PUBLISHED)["experiment"]
     whole = Part.model_validate(published)
+    try:
+        parts, origin = list(_parts(manifest)), Origin.model_validate(manifest)
+    except ValidationError as error:
+        raise explain(error, f"{folder / MANIFEST}: experiment", Part.model_fields) from error
     if submission := read_submission(folder):
         one_benchmark({folder: stated, "this release": published})
         tasks = [task for task in whole.tasks if submission.track in ("all", *task.groups)]
-        entered = {"agents": [PlannedAgent(label=submission.agent)], "tasks": tasks}
-        return Plan([whole.model_copy(update=entered)], None, is_submission=True)
-    try:
-        parts = list(_parts(manifest))
-    except ValidationError as error:
-        raise explain(error, f"{folder / MANIFEST}: experiment", Part.model_fields) from error
+        listed = (agent for agent in parts[0].agents if agent.label == submission.agent)
+        agent = next(listed, PlannedAgent(label=submission.agent))
+        agent = agent.model_copy(update={"name": submission.agent, "tasks": None})
+        entered = whole.model_copy(update={"agents": [agent], "tasks": tasks})
+        return Plan([entered], None, origin, submission)
     if sum(task.seeds * len(task.levels) for part in parts for task in part.tasks) > MAX_RUNS:
         raise InputError(f"{folder / MANIFEST} has more than {MAX_RUNS:,} cells")
-    return Plan(parts, whole if benchmark_of(stated) == benchmark_of(published) else None)
+    return Plan(parts, whole if benchmark_of(stated) == benchmark_of(published) else None, origin)
 
 
 def _parts(manifest: Mapping[str, Any]) -> Iterator[Part]:

@@ -1,46 +1,49 @@
-"""Making a random sample of a folder's runs again, and judging the differences."""
+"""Making a random sample of a folder's runs again."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from ...algorithms import Agent
 from ...algorithms.neural import NeuralAgent
 from ...algorithms.registry import method_named
 from ...algorithms.settings import configured
 from ...envs.data.dataset import Dataset
+from ...envs.files import StorageError
+from ...envs.spaces import Kind
 from ...envs.tasks.task import Task, normalised
 from ..config.experiment import TaskEntry
 from ..execution.conditions import job_conditions
-from ..execution.jobs import Cell, RunResult, Training, make_data, run_stack
+from ..execution.jobs import Cell, DataSummary, RunResult, Training, make_data, run_stack
 from ..execution.learning_curves import Member
-from ..storage.results import LEVEL
+from ..storage.results import CELL_KEY
 from ..study import Study
 from .consistency import run_name
+from .origins import Match, Origins
 
-#: In points of score or, where a task has no scores, in hundredths of its largest return.
-TOLERANCE = 0.5
-_FALSE_ALARMS = 1e-3  # for each agent whose runs are judged by their mean
-_NUDGES = 5
-_CELL = ["task", *LEVEL, "seed"]
+_OTHER_SEED = 1_000_003  # added to a run's own
+_Run = Mapping[Any, Any]
 
 
 class Recomputed(NamedTuple):
+    """One run, made again."""
+
     agent: str
+    match: Match
     #: What was stated, and what was found.
     told: str
-    #: Stated less found, in the units of TOLERANCE. It is infinite if only one of them has a score.
+    #: Stated less found, in points. It is infinite if their statuses can't be reconciled.
     excess: float
-    #: Whether another CPU's rounding can grow, through gradient steps or a simulator.
-    amplifies_rounding: bool
+    #: The same for each column that differs in any digit that the table holds.
+    inexact: list[str]
+    #: Where gradient steps or a simulator amplify rounding: trains it with another seed, and gives
+    #: the points by which that moves it.
+    retrained: Callable[[], float] | None
 
 
 def sample(runs: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -48,7 +51,7 @@ def sample(runs: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataF
 
     Skipped runs are drawn apart: calling a bad run skipped would take it out of the ranking.
     """
-    cells = runs.groupby(_CELL).ngroup()
+    cells = runs.groupby(CELL_KEY).ngroup()
     shuffled = runs.assign(turn=rng.permutation(len(runs))[cells]).sample(frac=1, random_state=rng)
     ordered = shuffled.assign(again=shuffled.groupby(["turn", "agent"]).cumcount())
     ordered = ordered.sort_values(["again", "turn"], kind="stable")
@@ -56,76 +59,94 @@ def sample(runs: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataF
 
 
 def recomputed(
-    chosen: pd.DataFrame, entries: Mapping[str, TaskEntry], largest_returns: Mapping[Any, float]
+    chosen: pd.DataFrame, entries: Mapping[str, TaskEntry], origins: Origins
 ) -> Iterator[Recomputed]:
-    for _, rows in chosen.groupby(_CELL):
+    for _, rows in chosen.groupby(CELL_KEY):
         runs = rows.to_dict("records")
-        entry, seed = entries[runs[0]["task"]], int(runs[0]["seed"])
-        task = entry.at(seed).open()
-        datasets, (summary,) = make_data(task, [Cell(entry.level_of(runs[0]), seed)])
+        entry = entries[runs[0]["task"]]
+        task, data, summary = _cell_of(entry, runs[0])
         for run in runs:
-            try:
-                agent = configured(method_named(run["method"]), json.loads(run["params"]))
-                result = _trained(task, datasets[0], agent, seed)
-            except Exception as error:
-                agent, result = None, RunResult("failed", f"{type(error).__name__}: {error}")
-            takes_steps = isinstance(agent, NeuralAgent) and not agent.needs_no_steps(summary.kind)
+            result = _trained(task, data, run, int(run["seed"]))
+            found = _columns(task, summary, result)
             metric, unit = "score", 1.0
-            found = normalised(result.episode_return, task.reference)
             if task.reference is None:
-                metric, found = "return", result.episode_return
-                unit = largest_returns[run["task"]] / 100 or 1.0
-            told, excess = _compared(run, metric, unit, found, result)
-            amplifies = takes_steps or summary.kind != "finite"
-            is_off = not amplifies and TOLERANCE < abs(excess) < np.inf
-            if not (is_off and agent and _is_chaotic(task, datasets[0], agent, seed, result)):
-                yield Recomputed(run["agent"], told, excess, amplifies)
+                returns = np.abs([found["return"], found["behavior_return"], 0])
+                metric, unit = "return", np.nanmax(returns) / 100 or 1.0
+            amplifies = summary.kind != "finite" or _takes_steps(run, summary.kind)
+            amplifies &= "skipped" not in (run["status"], result.status)
+            same_status = run["status"] == result.status
+            excess = (run[metric] - found[metric]) / unit
+            told = _told(run, metric, found[metric])
+            if np.isnan(excess) or not (same_status or amplifies):
+                agrees = same_status and pd.isna(run[metric]) and pd.isna(found[metric])
+                excess = 0.0 if agrees else np.inf
+            if not same_status:
+                told = f"{run_name(run)}: it is {run['status']}, but recomputed it is "
+                told = f"{told}{result.status}. {result.message}".strip()
+            inexact = [told] * (not same_status)
+            inexact += [_told(run, name, x) for name, x in found.items() if _differs(run[name], x)]
+            retrained = partial(_move, entry, run, metric, found[metric], unit)
+            match = origins.match(run, amplifies)
+            yield Recomputed(
+                run["agent"], match, told, excess, inexact, retrained if amplifies else None
+            )
 
 
-def _trained(task: Task, data: Dataset | None, agent: Agent, seed: int) -> RunResult:
-    with TemporaryDirectory() as folder:
-        members, training = [Member(0, agent, seed, False, None)], Path(folder, "stack")
-        return run_stack(task, [data], members, Training("cpu", training))[0].result
+def _cell_of(entry: TaskEntry, run: _Run) -> tuple[Task, Dataset | None, DataSummary]:
+    task = entry.at(seed := int(run["seed"])).open()
+    datasets, (summary,) = make_data(task, [Cell(entry.level_of(run), seed)])
+    return task, datasets[0], summary
 
 
-def _is_chaotic(
-    task: Task, data: Dataset | None, agent: Agent, seed: int, found: RunResult
-) -> bool:
-    """Whether the last bits of its features move its score, as where backups never settle."""
-    score = normalised(found.episode_return, task.reference)
-    if data is None or data.features is None or score is None:
+def _trained(task: Task, data: Dataset | None, run: _Run, seed: int) -> RunResult:
+    try:
+        agent = configured(method_named(run["method"]), json.loads(run["params"]))
+        with TemporaryDirectory() as folder:
+            members, training = [Member(0, agent, seed, False, None)], Path(folder, "stack")
+            return run_stack(task, [data], members, Training("cpu", training))[0].result
+    except StorageError:  # no fault of the run's
+        raise
+    except Exception as error:
+        return RunResult("failed", f"{type(error).__name__}: {error}")
+
+
+def _takes_steps(run: _Run, kind: Kind) -> bool:
+    try:
+        agent = configured(method_named(run["method"]), json.loads(run["params"]))
+    except (ValueError, TypeError):
         return False
-    for draw in range(_NUDGES):
-        noise = np.random.default_rng(draw).normal(1, 1e-15, data.features.shape)
-        nudged = _trained(task, replace(data, features=data.features * noise), agent, seed)
-        other = normalised(nudged.episode_return, task.reference)
-        if other is not None and abs(other - score) > TOLERANCE:
-            return True
-    return False
+    return agent.uses_device and not (isinstance(agent, NeuralAgent) and agent.needs_no_steps(kind))
 
 
-def _compared(
-    run: Mapping[Any, Any], metric: str, unit: float, found: float | None, result: RunResult
-) -> tuple[str, float]:
-    if found is not None and pd.notna(run[metric]) and run["status"] != "skipped":
-        told = f"its {metric} is {run[metric]:.6g}, but recomputed it is {found:.6g}"
-        return f"{run_name(run)}: {told}", (run[metric] - found) / unit
-    told = f"it is {run['status']}, but recomputed it is {result.status}. {result.message}"
-    agrees = found is None and pd.isna(run[metric]) and run["status"] == result.status
-    return f"{run_name(run)}: {told.strip()}", 0.0 if agrees else np.inf
+def _move(entry: TaskEntry, run: _Run, metric: str, found: float, unit: float) -> float:
+    """The data is made again, so that a whole sample's needn't be held."""
+    task, data, summary = _cell_of(entry, run)
+    other = _trained(task, data, run, int(run["seed"]) + _OTHER_SEED)
+    return float(_columns(task, summary, other)[metric] - found) / unit
 
 
-def disagreements(results: list[Recomputed]) -> Iterator[str]:
-    """Runs that amplify rounding may differ one by one, but must not differ on average."""
-    loose = [r for r in results if r.amplifies_rounding and np.isfinite(r.excess)]
-    yield from (r.told for r in results if r not in loose and abs(r.excess) > TOLERANCE)
-    for agent, count in Counter(r.agent for r in loose).items():
-        own = [r for r in loose if r.agent == agent]
-        excesses = [r.excess for r in own]
-        noise = stats.t.isf(_FALSE_ALARMS / 2, count - 1) * stats.sem(excesses) if count > 1 else 0
-        if abs(mean := np.mean(excesses)) > TOLERANCE + noise:
-            worst = max(own, key=lambda r: abs(r.excess)).told
-            yield f"{count} runs of {agent} are off by {mean:.3g} on average, such as {worst}"
+def _columns(task: Task, summary: DataSummary, result: RunResult) -> dict[str, Any]:
+    """What runs.csv would hold."""
+    copied = "greedy_return", "sampled_return", "true_value", "value_estimate", "audited_value"
+    columns = {
+        "score": normalised(result.episode_return, task.reference),
+        "return": result.episode_return,
+        **{name: getattr(result, name) for name in copied},
+        "behavior_return": summary.behavior_return,
+        "data_hash": summary.data_hash,
+    }
+    return {name: np.nan if value is None else value for name, value in columns.items()}
+
+
+def _differs(stated: float | str, found: float | str) -> bool:
+    if isinstance(stated, str) or isinstance(found, str):
+        return stated != found
+    return not np.isclose(stated, found, rtol=1e-7, atol=1e-10, equal_nan=True)  # eight digits
+
+
+def _told(run: _Run, column: str, found: float | str) -> str:
+    stated, found = (x if isinstance(x, str) else f"{x:.8g}" for x in (run[column], found))
+    return f"{run_name(run)}: its {column} is {stated}, but recomputed it is {found}"
 
 
 def study_disagreements(

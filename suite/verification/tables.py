@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from ..reporting.report import text_files
-from ..storage.results import runs_file
+from ..storage.results import RUN_FILES, runs_file
 
 _DIGITS_KEPT = 1e-3
 
 
 def wrong_tables(folder: Path) -> Iterator[str]:
     """Only those that it holds are checked, since `report` can make the rest."""
+    texts = {path.name for path in folder.iterdir() if path.suffix in (".csv", ".md", ".tex")}
+    if texts <= {*RUN_FILES}:
+        return
     for name, text in text_files(folder).items():
         if not (path := folder / name).is_file():
             continue

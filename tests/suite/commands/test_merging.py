@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -58,6 +59,7 @@ def test_slices_give_the_tables_of_the_whole_even_if_they_overlap_or_failed(slic
     [
         ("return", "0.123", "return is 0.123 in a, but"),
         ("params", '{"lam": 1}', "agent bcp: params is"),
+        ("data_hash", "abc", "data_hash is abc in a"),
         ("gamma", "0.5", "gamma is 0.5 in a"),
         ("policy", "../whole/runs.csv", "names a policy that isn't there"),
     ],
@@ -73,6 +75,49 @@ def test_one_label_for_two_tasks_is_refused(slices, call):
     manifest.write_text(manifest.read_text().replace('"gamma"', '"slip": 0.5, "gamma"'))
     status, _, error = call("merge", "a", "b", "--out", "joined")
     assert (status, "'slip': 0.5" in error) == (2, True)
+
+
+def test_generated_data_may_differ_only_between_cpus(slices, call):
+    edit("a/runs.csv", "data_hash", "abc")
+    manifest = slices / "a" / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"cpu": "another"}))
+    status, _, error = call("merge", "a", "b", "--out", "joined")
+    assert (status, "two CPUs rounded" in error) == (0, True)
+
+
+def run_on_log(folder, reward, agent="fqi", **more):
+    """Each folder has a log of its own, under one name."""
+    Path(folder).mkdir()
+    steps = np.arange(40)
+    np.savez(
+        f"{folder}/log.npz",
+        observations=steps % 4,
+        next_observations=steps % 4 + 1,
+        actions=steps % 3,
+        rewards=reward * (steps % 4 == 3),
+        terminals=steps % 4 == 3,
+    )
+    task = {"data": f"{folder}/log.npz", "env": "FrozenLake-v1", "episodes": 1, "size": 20}
+    return run({"seeds": 1, "agents": agent, "tasks": task, **more}, out=f"{folder}/out")
+
+
+def test_two_logs_under_one_name_are_refused_even_on_different_seeds(call):
+    for seed, (folder, reward) in enumerate([("a", 1.0), ("same", 1.0), ("other", 0.5)]):
+        run_on_log(folder, reward, first_seed=seed)
+    assert call("merge", "a/out", "same/out", "--out", "both")[0] == 0
+    status, _, error = call("merge", "both", "other/out", "--out", "all")
+    assert (status, "had different data in both and in other" in error) == (2, True)
+    for path in (Path("a/out/manifest.json"), Path("other/out/manifest.json")):  # as 2.0 wrote them
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"data": {}}))
+    status, _, error = call("merge", "a/out", "other/out", "--out", "all")
+    assert (status, "behavior_return is 1.0 in a" in error) == (2, True)
+
+
+def test_runs_on_another_log_are_not_ranked_beside_new_ones(call, capsys):
+    run_on_log("a", 1.0)
+    assert len(run_on_log("same", 1.0, "pevi", beside="a/out")) == 2
+    assert run_on_log("other", 0.5, "pevi", beside="a/out")["agent"].tolist() == ["pevi"]
+    assert "They are left out" in capsys.readouterr().err
 
 
 def test_folders_from_1_0_can_be_joined_into_one_of_the_inputs(call):

@@ -14,9 +14,12 @@ from pessibench.suite.commands.ranking import with_submissions
 from pessibench.suite.config.experiment_file import as_experiment, experiment_from, load_experiment
 from pessibench.suite.storage.benchmark import PUBLISHED
 from pessibench.suite.storage.results import read_manifest, read_runs
+from pessibench.suite.storage.submission import changed_files, read_submission
 
 SUBMISSIONS = sorted(path for path in (ROOT / "submissions").iterdir() if path.is_dir())
 EXAMPLE = ROOT / "submissions" / "count-penalty"
+RELEASED = ROOT / "tests" / "released" / "v2_0" / "submission"
+SOURCE = (ROOT / "examples" / "count_penalty.py").read_text("utf-8")
 BUDGET = ("--settings-tried", 1, "--tuned-on", "nothing")
 #: A digest of each version's cells and their data.
 VERSIONS = {"core-2": "c691b845049f1c5e"}
@@ -58,20 +61,38 @@ def briefly(monkeypatch):
     monkeypatch.setattr(submitting, "experiment_from", narrowed)
 
 
+LAZY = """
+        import my_lazy
+        from my_package import inner
+
+        Path(__file__).with_name("mine.json").read_text()
+        data, gamma ="""
+
+
+def write_method(folder, source=SOURCE):
+    folder.mkdir(exist_ok=True)
+    (folder / "mine.py").write_text(source + "\nfrom pathlib import Path\n", "utf-8")
+    return folder / "mine.py"
+
+
 @pytest.mark.usefixtures("briefly")
-def test_submit_ranks_a_method_and_packs_only_what_it_imports(call, tmp_path):
-    source = (ROOT / "examples" / "count_penalty.py").read_text("utf-8")
-    (tmp_path / "mine.py").write_text(source + "\nimport my_helper\n", "utf-8")
-    for name in ("my_helper.py", "private.py"):
-        (tmp_path / name).write_text("")
-    command = "submit", "mine.py", *BUDGET, "--set", "penalty=0.3", "--workers", 0
+def test_submit_ranks_a_method_and_packs_only_what_it_uses(call, tmp_path):
+    home = tmp_path / "my secret project"
+    file = write_method(home, SOURCE.replace("data, gamma =", LAZY) + "\nimport my_helper")
+    used = {"my_helper.py", "my_lazy.py", "my_package/inner.py", "mine.json"}
+    (home / "my_package").mkdir()
+    for name in (*used, "private.py", "private.json", "my_package/private.py"):
+        (home / name).write_text("")
+    command = "submit", file, *BUDGET, "--set", "penalty=0.3", "--workers", 0
     status, out, err = call(*command)
     assert status == 0, err
     folder = tmp_path / "submissions" / "count-penalty"
-    assert {path.name for path in folder.glob("[!.]*")} == {
-        *("mine.py", "my_helper.py", "experiment.toml"),
-        *("manifest.json", "runs.csv.gz", "timings.csv.gz"),
-    }
+    used |= {"mine.py", "experiment.toml"}
+    packed = {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")}
+    assert packed == {*used, "manifest.json", "runs.csv.gz", "timings.csv.gz"}
+    assert read_submission(folder).files.keys() == {*used, "runs.csv"}
+    assert not [*changed_files(folder, read_submission(folder))]
+    assert "secret" not in (folder / "manifest.json").read_text()
     own = read_runs(folder, whole=True)
     assert (len(own), set(own["params"])) == (45, {'{"penalty": 0.3}'})
     pevi = read_runs(PUBLISHED).query("agent == 'pevi' and task == 'inventory' and seed < 103")
@@ -81,6 +102,38 @@ def test_submit_ranks_a_method_and_packs_only_what_it_imports(call, tmp_path):
     assert lead == pytest.approx(own["score"].mean() - pevi["score"].mean(), abs=0.05)
     with pytest.raises(InputError, match="has no runs on"):  # its own manifest is not believed
         with_submissions([folder])
+    write_method(home)  # which needs no other file
+    assert call(*command)[0] == 0
+    assert [path.name for path in folder.rglob("*.py") if "replaced" not in path.parts] == [
+        "mine.py"
+    ]
+
+
+@pytest.mark.usefixtures("briefly")
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("(Discrete,)", "(int,)", "it is skipped"),
+        ("run.data, run.gamma", "run.data, 1 / 0", "it is failed: ZeroDivisionError"),
+    ],
+)
+def test_a_method_with_no_result_is_not_packed(call, tmp_path, old, new, told):
+    file = write_method(tmp_path, SOURCE.replace(old, new))
+    status, _, err = call("submit", file, *BUDGET, "--workers", 0)
+    assert (status, told in err, (tmp_path / "submissions").exists()) == (2, True, False), err
+
+
+def test_only_its_own_earlier_submission_is_replaced(call, tmp_path):
+    file = write_method(tmp_path / "home", SOURCE.replace('"count-penalty"', '"other"'))
+    results = shutil.copytree(RELEASED.with_name("results"), tmp_path / "runs")
+    rival = shutil.copytree(EXAMPLE, tmp_path / "rival", ignore=shutil.ignore_patterns("*.toml"))
+    for out, told in [
+        (results, "holds results"),
+        (rival, "is the submission of count-penalty"),
+        ("results/submitted-other", "is where its report goes"),
+    ]:
+        status, _, err = call("submit", file, *BUDGET, "--out", out)
+        assert (status, told in err, (tmp_path / "results").exists()) == (2, True, False)
 
 
 @pytest.mark.parametrize(

@@ -168,7 +168,7 @@ def test_no_command_deletes_a_file_that_came_with_a_clone(call):
     cloned = contents("out")
     shutil.copytree("out", "clone", ignore=shutil.ignore_patterns(".*"))
     run(SMALL, out="clone")
-    assert contents("clone").keys() == cloned.keys()
+    assert contents("clone").keys() == cloned.keys()  # and each was known as ours
     assert contents("clone")["runs.csv.gz"] == cloned["runs.csv.gz"]
     run(SMALL | {"first_seed": 2}, out="more")
     for command in ("report clone", "merge clone more --out clone"):

@@ -1,0 +1,143 @@
+"""A submission's runs are tied to its own code and settings, by `leaderboard` as by `verify`."""
+
+import gzip
+import hashlib
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from cases import ROOT
+from pessibench.algorithms.provenance.fingerprint import source_digest
+from pessibench.suite.commands.ranking import with_submissions
+from pessibench.suite.storage.benchmark import PUBLISHED
+from pessibench.suite.storage.submission import read_submission
+
+RELEASED = ROOT / "tests" / "released" / "v2_0" / "submission"
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def replace_text(path, old, new):
+    assert old in path.read_text("utf-8")
+    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+
+
+def read(folder):
+    return pd.read_csv(folder / "runs.csv.gz", dtype={"instance": str, "data_hash": str})
+
+
+def edit_runs(change):
+    return lambda folder: change(read(folder)).to_csv(folder / "runs.csv.gz", index=False)
+
+
+def rivals(own, *kept):
+    theirs = read(PUBLISHED).query("agent == 'bcp' and task in @own.task")
+    return theirs.assign(**{name: own[name][0] for name in ("agent", *kept)})
+
+
+def seal(folder):
+    """Make it version 2, with the digests of what it now holds, as if today's code had run it."""
+    files = {path.name: path.read_bytes() for path in folder.glob("*.[pt][yo]*")}
+    files["runs.csv"] = gzip.decompress((folder / "runs.csv.gz").read_bytes())
+    manifest = json.loads((folder / "manifest.json").read_text())
+    digests = {name: sha256(content) for name, content in files.items()}
+    manifest["submission"] |= {"format_version": 2, "files": digests}
+    manifest["code"]["pessibench"]["source"] = source_digest()
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "copy", ignore=shutil.ignore_patterns("__*"))
+
+
+def refusals(call, folder):
+    """What `leaderboard` says, and then `verify`, neither of which may accept it."""
+    ranked, verified = call("leaderboard", folder), call("verify", folder, "--run-code")
+    assert (ranked[0], verified[0]) == (2, 1)
+    return ranked[2], verified[1]
+
+
+EDITS = {
+    "it is a run of bcp": edit_runs(rivals),
+    "count_penalty.py has changed": lambda f: replace_text(f / "count_penalty.py", "500", "5"),
+    "count_penalty.py is missing": lambda f: (f / "count_penalty.py").unlink(),
+    "doesn't give penalty the value": lambda f: replace_text(f / "experiment.toml", "0.5", "0.6"),
+    "give penalty": lambda f: replace_text(f / "experiment.toml", "penalty=0.5", ""),
+    "doesn't run just": lambda f: replace_text(f / "experiment.toml", "only", "seeds = 1\nonly"),
+    "450 scores don't follow": edit_runs(
+        lambda t: t.assign(score=t["score"] + 9, behavior_score=t["behavior_score"] + 9)
+    ),
+    "450 runs had other data": edit_runs(lambda t: t.assign(data_hash="easier")),
+    "none of its runs has a result": edit_runs(
+        lambda t: t.assign(status="skipped", score=None, **{"return": None})
+    ),
+}
+
+
+@pytest.mark.parametrize("told", EDITS)
+def test_an_edit_to_a_submission_of_version_1_is_named(call, folder, told):
+    EDITS[told](folder)
+    assert [told in said for said in refusals(call, folder)] == [True, True]
+
+
+def test_version_2_names_every_file_that_has_changed_or_gone(call, folder):
+    for name in ("helper.py", "gone.py"):
+        (folder / name).write_text("A = 1\n")
+    seal(folder)
+    (folder / "helper.py").write_text("A = 2\n")
+    (folder / "gone.py").unlink()
+    replace_text(folder / "experiment.toml", "penalty=0.5", "penalty=0.5\nbackups=500")
+    edit_runs(lambda own: rivals(own, "method", "params"))(folder)
+    for said in refusals(call, folder):
+        for name in ("helper.py", "experiment.toml", "runs.csv"):
+            assert f"{name} has changed since" in said
+        assert "gone.py was submitted, but is missing" in said
+
+
+@pytest.mark.parametrize(
+    ("told", "change"),
+    [
+        ("but recomputed", edit_runs(lambda own: rivals(own, "method", "params"))),
+        ("but its experiment is", lambda f: replace_text(f / "experiment.toml", "0.5", "0.6")),
+    ],
+)
+def test_rewritten_digests_dont_pass_once_its_code_is_run(call, folder, told, change):
+    change(folder)
+    seal(folder)
+    status, out, _ = call("verify", folder, "--run-code", "--runs", 3, "--seed", 0)
+    assert (status, told in out) == (1, True)
+
+
+def test_version_1_gets_its_files_from_the_digests_of_its_code(folder):
+    (folder / "helpers").mkdir()
+    for name in ("helpers/__init__.py", "helpers/late.py", "unused.py"):
+        (folder / name).write_text("")
+    more = '"module helpers": "a", "read late.py": "b", "read elsewhere.py": "c", '
+    replace_text(
+        folder / "manifest.json", '"module count_penalty"', more + '"module count_penalty"'
+    )
+    stated = read_submission(folder)
+    assert (stated.format_version, stated.track, stated.tuned_on) == (2, "features", "no data")
+    assert stated.files == {
+        "count_penalty.py": sha256((RELEASED / "count_penalty.py").read_bytes()),
+        "helpers/__init__.py": "a",
+        "helpers/late.py": "b",
+    }
+
+
+def test_it_is_ranked_with_its_release_whatever_git_did_to_its_lines(folder):
+    file = folder / "count_penalty.py"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    (description,) = with_submissions([folder])[1].values()
+    assert "Its authors ran it, with pessibench 2.0.0." in description
+
+
+def test_a_newer_format_is_refused_by_name(call, folder):
+    seal(folder)
+    replace_text(folder / "manifest.json", '"format_version": 2', '"format_version": 3')
+    assert "with a newer pessibench" in call("leaderboard", folder)[2]
