@@ -34,6 +34,8 @@ def files_used(
     """Of the files that the runs imported or read, with their digests, those under `home`."""
     files = {}
     for path, read_as in sorted(reads.items()):
+        if not path.exists():  # a worker is sent an __init__.py for a folder that has none
+            continue
         place = path.parent.resolve() / path.name
         name = place.relative_to(home).as_posix() if place.is_relative_to(home) else None
         if name is None or any(part.startswith(".") for part in Path(name).parts):

@@ -83,7 +83,10 @@ def _judge_mean(results: Sequence[Recomputed], findings: Findings) -> None:
 
 def _closeness(results: Sequence[Recomputed]) -> Iterator[str]:
     for match, rule in (
-        (Match.SAME_MACHINE, "this code on such a machine, and must agree exactly"),
+        (
+            Match.SAME_MACHINE,
+            "this code on such a machine, and must agree exactly, to eight digits",
+        ),
         (Match.SAME_CODE, f"this code on another machine. The tolerance is {TOLERANCE}"),
         (Match.OTHER_CODE, f"other code of pessibench. The tolerance is {TOLERANCE}"),
     ):
