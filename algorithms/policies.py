@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from ..envs.data.masks import ActionMask
 from ..envs.errors import InputError
 from ..envs.policy import DataPolicy, DiscretePolicy, Mixture, Policy, greedy, members_of
 from ..envs.spaces import as_batch
@@ -50,6 +51,24 @@ class Penalised(Storable, stored_as="penalised-scores"):
 
     def __call__(self, observations: Array) -> Array:
         return np.asarray(self.scores(observations) - self.weight * self.penalty(observations))
+
+
+@dataclass(frozen=True, eq=False)
+class _Masked(Storable, stored_as="masked-scores"):
+    """Other scores, and −∞ for the actions that an `ActionMask` with this `table` forbids."""
+
+    scores: Scores
+    table: Array | None
+
+    def __call__(self, observations: Array) -> Array:
+        scores = self.scores(observations)
+        allowed = ActionMask(scores.shape[1], self.table).at(observations)
+        return np.where(allowed | ~allowed.any(axis=1, keepdims=True), scores, -np.inf)
+
+
+def masked(scores: Scores, mask: ActionMask | None) -> Scores:
+    """The scores, with −∞ for each action that the mask forbids."""
+    return scores if mask is None else _Masked(scores, mask.table)
 
 
 @dataclass(eq=False)

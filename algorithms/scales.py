@@ -37,6 +37,15 @@ def reward_unit(data: Dataset) -> float:
     return float(high - low) or 1.0
 
 
+def logged_reward_scale(data: Dataset) -> float:
+    """The width of the logged rewards, for tolerances, which a declared range must not loosen."""
+    rewards = data.rewards
+    low, high = float(rewards.min()), float(rewards.max())
+    if data.terminals.any() or low == high:
+        low, high = min(low, 0.0), max(high, 0.0)
+    return high - low or min(reward_unit(data), 1.0)
+
+
 def horizon(data: Dataset, gamma: float) -> float:
     """The discounted length of an episode, at the data's rate of termination."""
     return 1 / (1 - gamma * (1 - float(data.terminals.mean())))

@@ -8,6 +8,7 @@ from pydantic import StrictBool
 from ...envs.data.counts import pair_counts
 from ...envs.policy import Mixture, Policy, TablePolicy, greedy
 from ..agent import Run
+from .convergence import warn_unconverged
 from .critics.bounded import BoundedCritics
 from .critics.flow_program import Flow, FlowProgram
 from .linear.agent import LinearAgent
@@ -55,6 +56,9 @@ class LinearActorCritic(MirrorDescent, LinearAgent):
         probs = (shares / shares.sum(axis=1, keepdims=True)).round(5)
         probs, sampled = probs / probs.sum(axis=1, keepdims=True), self.is_sampled(run.data)
         scored = flow if sampled else best_of(FlowProgram.of(regression, prior, greedy(probs) > 0))
+        if not (flow.converged and scored.converged):
+            gap = max(flow.gap, scored.gap)
+            warn_unconverged("the interior-point method", f"its duality gap is {gap:.3g}")
         estimate = run.data.held_estimate(scored.start_value, run.gamma)
         policy = TablePolicy(probs, flow.q, sampled=sampled, value_estimate=estimate)
         run.report(1, policy, objective=flow.objective, gap=flow.gap, **metrics)

@@ -15,13 +15,13 @@ from ...envs.spaces import count
 from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
 from ..agent import Run
-from ..scales import reward_unit
+from ..scales import logged_reward_scale
+from .bellman import BellmanEquation
 from .linear.function_class import tabular_regression
 from .linear.iteration import plain_solution
 from .markov_chain import DiscountedChain
 
-_TOLERANCE = 1e-9  # of the reward unit
-_MAX_IMPROVEMENTS = 200
+_TIE = 1e-9  # of the logged rewards' scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,37 +32,65 @@ class Model:
     moves: sparse.csr_array  # (S·A, S), row s·A + a
     start: Array  # (S,)
     gamma: float
-    tolerance: float
+    #: The scale of the logged rewards.
+    reward_scale: float
     #: ∞ for each pair (S, A) that is not allowed, and otherwise 0.
     barred: Array | float = 0.0
+
+    @property
+    def tolerance(self) -> float:
+        """Values this near each other are tied."""
+        return _TIE * self.reward_scale
+
+    def backup(self, values: Array) -> Array:
+        """r + γ E V(s′), shape (S, A)."""
+        onward = (self.moves @ values).reshape(self.rewards.shape)
+        return np.asarray(self.rewards + self.gamma * onward)
+
+    def chain(self, probs: Array) -> DiscountedChain:
+        """The Markov chain of a policy (S, A)."""
+        return DiscountedChain(averaging_matrix(probs) @ self.moves, self.gamma)
 
     def ending(self, pairs: Array, value: Array | float) -> Self:
         """A copy in which the pairs of the (S, A) mask `pairs` end the episode, and pay `value`."""
         moves = sparse.diags_array(1.0 - pairs.ravel()) @ self.moves
         return replace(self, rewards=np.where(pairs, value, self.rewards), moves=moves)
 
+    def action_values(self, probs: Array) -> Array:
+        """Q^π, shape (S, A)."""
+        return self.backup(self.chain(probs).values((probs * self.rewards).sum(axis=1)))
+
     def evaluate(self, probs: Array) -> tuple[Array, Array]:
         """Q^π, and π's expected discounted visits to each pair. Both are (S, A)."""
-        chain = DiscountedChain(averaging_matrix(probs) @ self.moves, self.gamma)
-        values = chain.values((probs * self.rewards).sum(axis=1))
-        q = self.rewards + self.gamma * (self.moves @ values).reshape(probs.shape)
+        chain = self.chain(probs)
+        q = self.backup(chain.values((probs * self.rewards).sum(axis=1)))
         return q, chain.visits(self.start).clip(min=0)[:, None] * probs
 
     def plan(
-        self, improve: Callable[[Array], Array] | None = None, first: Array | None = None
+        self,
+        improve: Callable[[Array], Array] | None = None,
+        first: Array | None = None,
+        *,
+        values: Array | None = None,
     ) -> tuple[Array, Array]:
-        """Policy iteration: π and Q^π. `improve` maps Q to a policy, by default the greedy one."""
-        improve = improve or (lambda q: greedy(q, self.tolerance))
-        probs = improve(self.rewards - self.barred) if first is None else first
-        for _ in range(_MAX_IMPROVEMENTS):
-            q, _ = self.evaluate(probs)
-            proposed = improve(q - self.barred)
-            gains = ((proposed - probs) * q).sum(axis=1, keepdims=True)
-            # An approximate step can be worse than the last one, and would then go in circles.
-            probs = np.where(gains >= -self.tolerance, proposed, probs)
-            if gains.max() <= self.tolerance:
-                break
-        return probs, q
+        """Policy iteration, from the policy `first` or from a guess of the `values`: π and Q^π.
+
+        `improve` maps Q to a policy, by default the greedy one.
+        """
+        equation = BellmanEquation(
+            backup=self.backup,
+            evaluate=lambda probs, rewards: self.chain(probs).values(rewards),
+            gamma=self.gamma,
+            reward_scale=self.reward_scale,
+            penalty=self.barred,
+            improve=improve,
+        )
+        values = np.zeros(len(self.start)) if values is None else values
+        if first is not None:
+            values = equation.evaluate(first, (first * self.rewards).sum(axis=1))
+        solution = equation.solve(values, probs=first).checked()
+        q = self.backup(solution.values)
+        return solution.probs if improve else greedy(solution.q, self.tolerance), q
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +142,7 @@ class TransitionCounts:
             moves=sparse.csr_array(entries, shape=(states * actions, states)),
             start=np.bincount(starts, minlength=states) / len(starts),
             gamma=self.gamma,
-            tolerance=_TOLERANCE * reward_unit(self.data),
+            reward_scale=logged_reward_scale(self.data),
             barred=self.barred,
         )
 
@@ -149,7 +177,7 @@ def counted_model(run: Run, unseen: float | None = None) -> Model:
     return TransitionCounts.of(run.data, run.gamma).maximum_likelihood(unseen)
 
 
-def behavior_of(counts: Array) -> Array:
-    """The estimated behaviour policy, which is uniform in a state that was never left."""
-    counts = np.where(counts.any(axis=1, keepdims=True), counts, 1.0)
+def behavior_of(counts: Array, barred: Array | float = 0.0) -> Array:
+    """The estimated behaviour policy. In a state that was never left, any allowed action."""
+    counts = np.where(counts.any(axis=1, keepdims=True), counts, greedy(0 * counts - barred))
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,13 +14,15 @@ from ...envs.policy import Mixture, Policy, greedy
 from ...envs.spaces import count
 from ...envs.types import Array, Count
 from ..agent import Run
-from ..policies import Clipped, Scores, SoftmaxPolicy
+from ..policies import Clipped, Scores, SoftmaxPolicy, masked
 from ..scales import Default, reward_unit
 from ..scoring import StochasticAgent
+from .convergence import warn_unconverged
 from .critics.closed_form import Critic
 from .linear.features import Features, LinearScores, OneHot
 
 _GROW, _SHRINK = 1.3, 0.5
+_MAX_RESUMPTIONS = 50
 #: The first normalised step, and the first least step of backtracking on a rough objective. Each
 #: is the mean, over states, of the largest change between two actions' logits, and falls to 0.
 _NORMALISED_STEP, _LEAST_STEP = 0.6, 0.3
@@ -29,6 +32,16 @@ StepRule = Literal["backtracking", "theory", "normalised"]
 
 #: From π, as probabilities at some states, to its critic.
 CriticOracle = Callable[[Array], Critic]
+
+
+def _finished(resume: Callable[[], Critic], critic: Critic) -> Critic:
+    """The critic, resumed until it converges. Earlier ones needn't: each starts from the last."""
+    for _ in range(_MAX_RESUMPTIONS):
+        if critic.converged:
+            return critic
+        critic = resume()
+    warn_unconverged("the last policy's critic", "it reached its limit of steps")
+    return critic
 
 
 class MirrorDescent(StochasticAgent):
@@ -93,12 +106,17 @@ class MirrorDescent(StochasticAgent):
             return critic_of(softmax(table(logits) - barred, axis=1))
 
         for step, logits, critic in self._ascend(run, features, table, critic_at, is_rough):
+            if step == steps:
+                critic = _finished(partial(critic_at, logits), critic)
             q: Scores = LinearScores(features, critic.theta, prior)
             q = Clipped(q, *run.data.value_range(run.gamma)) if clipped else q
-            policy = SoftmaxPolicy(space, LinearScores(features, logits), q)
+            scores = masked(LinearScores(features, logits), run.data.action_mask)
+            policy = SoftmaxPolicy(space, scores, q)
             policy.sampled, estimate = self.is_sampled(run.data), critic.start_value
             if not policy.sampled and step == steps:  # the estimate is of the policy that is scored
-                estimate = critic_of(greedy(table(logits) - barred)).start_value
+                of_greedy = partial(critic_of, greedy(table(logits) - barred))
+                scored = _finished(of_greedy, of_greedy())
+                estimate = scored.start_value
             policy.value_estimate = float(np.clip(estimate, *limits))
             iterates.append(policy)
             # Steps 1, 2, 4, …, as most of the gain comes early.

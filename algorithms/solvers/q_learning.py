@@ -12,11 +12,13 @@ from ...envs.policy import Policy, TablePolicy, greedy
 from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
 from ..agent import Run
+from ..scales import logged_reward_scale
+from .bellman import BellmanEquation, solve_low_rank
+from .linear.features import scaled_features
 from .markov_chain import DiscountedChain
 from .softmax_fit import SoftmaxFit
 
-_TOLERANCE = 1e-5  # of the reward unit
-_POLICY_ITERATIONS, _MOST_BACKUPS = 40, 5000
+_SWEEPS = 40  # with features, where each takes a Newton solve of its own
 
 
 def solve_q_learning(
@@ -36,29 +38,42 @@ def solve_q_learning(
     shares = 1 / np.maximum(counts, 1)
     rewards = shares * pair_counts(data, data.rewards) / unit
     moves = sparse.diags_array(shares.ravel()) @ move_counts(data)
-    fit = SoftmaxFit(counts, counts, alpha, data.features)
+    features = scaled_features(data)
+    fit = SoftmaxFit(counts, counts, alpha, features)
     barred = np.where(True if allowed is None else allowed, 0.0, np.inf)
     barred = barred + bars(data.action_mask, np.arange(len(counts)))
     table = np.zeros(counts.shape)  # Q less `level`, which is what untrained weights give
-    values, backups = np.full(len(table), level), 0
-    while (backups := backups + 1) < _MOST_BACKUPS:
+
+    def backup(values: Array) -> Array:
         targets = rewards + run.gamma * (moves @ values).reshape(counts.shape) - level
-        # A table's backup is a contraction, so sweeps finish whatever policy iteration leaves.
-        leaps = data.features is None and backups <= _POLICY_ITERATIONS
-        before, table = table, fit.minimum(targets, table) if leaps else fit.step(table, targets)
-        best = level + (table - barred).max(axis=1)
-        change = best.clip(low, high) - values
-        if max(np.abs(change).max(), 0 if leaps else np.abs(table - before).max()) < _TOLERANCE:
-            break
-        if leaps:
-            chosen = greedy(table - barred) * ((low < best) & (best < high))[:, None]
-            onward = averaging_matrix(fit.sensitivity(table, chosen)) @ moves
-            change = DiscountedChain(onward, run.gamma).values(change)
-        values = (values + change).clip(low, high)
-    probs, q = greedy(table - barred, 1e-9), unit * (level + table)
+        table[:] = fit.minimum(targets, table.copy())
+        return np.asarray(level + table)
+
+    def evaluate(probs: Array, residuals: Array) -> Array:
+        sensitivity = fit.sensitivity(table, probs)
+        if features is None:
+            onward = averaging_matrix(sensitivity) @ moves
+            return DiscountedChain(onward, run.gamma).values(residuals)
+        arrivals = moves.T @ (counts[..., None] * features).reshape(counts.size, -1)
+        return solve_low_rank(run.gamma * sensitivity, arrivals.T, residuals)
+
+    equation = BellmanEquation(
+        backup=backup,
+        evaluate=evaluate,
+        gamma=run.gamma,
+        reward_scale=logged_reward_scale(data) / unit,
+        penalty=barred,
+        bounds=(low, high),
+        is_contraction=features is None,
+        is_affine=alpha == 0,
+    )
+    sweeps = 0 if features is None else _SWEEPS
+    solution = equation.solve(np.full(len(table), level), sweeps=sweeps).checked()
+    q = backup(solution.values)
+    probs, q = greedy(q - barred, 1e-9 * equation.reward_scale), unit * q
     estimate = float((probs * q).sum(axis=1)[data.initial_observations].mean())
     policy = TablePolicy(
         probs, q, sampled=False, value_estimate=data.held_estimate(estimate, run.gamma)
     )
-    run.report(backups, policy)
+    run.report(solution.backups, policy)
     return policy

@@ -35,7 +35,7 @@ class SafeImprovement(StochasticAgent, TabularAgent):
             counted_model(run, run.data.value_range(run.gamma)[0]),
         )
         known = run.data.behavior_probs if self.baseline == "known" else None
-        behavior = behavior_of(counts) if known is None else known
+        behavior = behavior_of(counts, model.barred) if known is None else known
         probs, q = model.plan(
             lambda q: self.improve(q, behavior, counts, model.tolerance), behavior
         )

@@ -14,10 +14,14 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import softmax
 
+from ...envs.tasks.mdp import averaging_matrix
 from ...envs.types import Array
 from ..scales import reward_unit
+from .bellman import solve_low_rank
 from .counted_model import TransitionCounts
+from .linear.features import scaled_features
 from .linear.function_class import RIDGE
+from .markov_chain import DiscountedChain
 from .softmax_fit import SoftmaxFit
 
 _PSEUDO_COUNT = 0.5  # for each action, in the behaviour's probabilities
@@ -57,6 +61,8 @@ class Prior:
 class Posterior(NamedTuple):
     #: From state values to the mean of Q (S, A). It is affine.
     backup: Callable[[Array], Array]
+    #: As `BellmanEquation.evaluate`, for that backup.
+    evaluate: Callable[[Array, Array], Array]
     #: Of each advantage (S, A).
     deviation: Array
     trust: float
@@ -137,7 +143,11 @@ class _Table(Shrinkage):
             means = (self._rewards + self._moves @ values).reshape(own.shape)
             return np.asarray(own * means + rest * ((shares * means) @ ones) + shift)
 
-        return Posterior(backup, scale * np.sqrt(rest * spread), trust, spread)
+        def evaluate(probs: Array, rewards: Array) -> Array:
+            weights = probs * own + (probs * rest).sum(axis=1, keepdims=True) * shares
+            return DiscountedChain(averaging_matrix(weights) @ self._moves, 1.0).values(rewards)
+
+        return Posterior(backup, evaluate, scale * np.sqrt(rest * spread), trust, spread)
 
     def _deviations(self, means: Array, within: Array) -> Array:
         """σ, as a column."""
@@ -174,7 +184,7 @@ class _Features(Shrinkage):
 
     def __init__(self, transitions: TransitionCounts) -> None:
         super().__init__(transitions)
-        features, counts = transitions.data.features, self.counts
+        features, counts = scaled_features(transitions.data), self.counts
         assert features is not None
         (states, actions, size), weights = features.shape, counts.reshape(-1, 1)
         phi = features.reshape(-1, size)
@@ -231,5 +241,9 @@ class _Features(Shrinkage):
             heights = self._phi @ (own * (moves @ values) + shift)
             return np.asarray(self._floor + heights.reshape(self.counts.shape))
 
+        def evaluate(probs: Array, rewards: Array) -> Array:
+            means = averaging_matrix(probs) @ self._phi
+            return solve_low_rank(means * own, moves, rewards)
+
         deviation = scale * np.sqrt(self._centred**2 @ (1 / precision))
-        return Posterior(backup, deviation.reshape(self.counts.shape), trust, spread)
+        return Posterior(backup, evaluate, deviation.reshape(self.counts.shape), trust, spread)

@@ -116,11 +116,13 @@ class FiniteMDP:
         actions = np.zeros(self.states, dtype=np.int64)
         while True:
             q = self.backup(self.values(np.eye(self.actions)[actions], gamma), gamma)
-            improvable = q.max(axis=1) > q[np.arange(self.states), actions] + 1e-10
+            # Relative, so that small rewards don't end it early, nor large values' rounding prevent that.
+            tie = 1e-13 * np.abs(q).max()
+            improvable = q.max(axis=1) > q[np.arange(self.states), actions] + 10 * tie
             if not improvable.any():
                 return actions
             # The first near-best action, so that rounding doesn't choose among equals.
-            first_best = (q >= q.max(axis=1, keepdims=True) - 1e-11).argmax(axis=1)
+            first_best = (q >= q.max(axis=1, keepdims=True) - tie).argmax(axis=1)
             actions = np.where(improvable, first_best, actions)
 
     def value_bounds(self, gamma: float) -> tuple[float, float]:

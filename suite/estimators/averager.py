@@ -13,6 +13,7 @@ from gymnasium.spaces import Discrete
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres
 
+from ...algorithms.solvers.convergence import warn_unconverged
 from ...envs.data.dataset import Dataset
 from ...envs.types import Array
 from .regions import Regions, incidence
@@ -49,7 +50,7 @@ class Averager:
         self, data: Dataset, regions: Regions, logged: Points, gamma: float, ridge: float
     ) -> None:
         """`ridge` is in rows. It lets a policy out of a loop that never ends."""
-        self._size, self._ridge = regions.size, ridge
+        self._size, self._ridge, self._gamma = regions.size, ridge, gamma
         self._width = int(data.action_space.n) if isinstance(data.action_space, Discrete) else 1
         self._discounts = gamma * ~data.terminals
         self._members = self._cells(logged).T * logged.regions.shape[1]
@@ -72,10 +73,10 @@ class Averager:
         members, discounts = self._members, self._discounts
         (first, first_lost), (onward, lost) = self._averaging(starts), self._averaging(arrivals)
         rewards = rewards + discounts * (1 - onward @ self._counts.ravel()) * prior
-        backups = _fixed_point(lambda y: discounts * (onward @ (members @ y)), rewards)
+        backups = _fixed_point(lambda y: discounts * (onward @ (members @ y)), rewards, self._gamma)
         inflow = first.T @ np.ones(first.shape[0])
         weights = _fixed_point(
-            lambda w: members.T @ (onward.T @ (discounts * w)), members.T @ inflow
+            lambda w: members.T @ (onward.T @ (discounts * w)), members.T @ inflow, self._gamma
         )
         flows = (inflow + onward.T @ (discounts * weights)).reshape(self._counts.shape)
         visits = (flows * self._counts).sum(axis=1) * starts.regions.shape[1]
@@ -100,7 +101,13 @@ class Averager:
         return cells, is_lost
 
 
-def _fixed_point(step: Callable[[Array], Array], constant: Array) -> Array:
+def _fixed_point(step: Callable[[Array], Array], constant: Array, gamma: float) -> Array:
     """The x for which x = constant + step(x), where the step is linear and shrinks."""
     system = LinearOperator((len(constant),) * 2, lambda x: x - step(x), dtype=float)
-    return np.asarray(gmres(system, constant, rtol=1e-4, restart=40, maxiter=50)[0])
+    # A residual adds up over the horizon.
+    solution, failed = gmres(
+        system, constant, rtol=min(1e-4, 1e-2 * (1 - gamma)), restart=40, maxiter=50
+    )
+    if failed:
+        warn_unconverged("fitted Q-evaluation", "GMRES reached its limit of steps")
+    return np.asarray(solution)

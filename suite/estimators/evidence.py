@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from scipy.special import stdtrit
 
 from ...algorithms.guards.support import Support
 from ...envs.data.dataset import Dataset
@@ -20,21 +21,23 @@ from .one_step import OneStepEvaluator
 from .sequential import SequentialEvaluator
 from .terms import Terms
 
-_ONE_SIDED, _TWO_SIDED = 1.645, 1.96  # the normal quantiles for 95%
+_ONE_SIDED = 1.645  # the normal quantile for 95%
 
 
 class Mean(NamedTuple):
     value: float
     standard_error: float
+    samples: int
 
     @classmethod
     def of(cls, terms: Array) -> Self:
         error = float(terms.std(ddof=1) / math.sqrt(len(terms))) if len(terms) > 1 else 0.0
-        return cls(float(terms.mean()), error)
+        return cls(float(terms.mean()), error, len(terms))
 
     @property
     def interval(self) -> tuple[float, float]:
-        reach = _TWO_SIDED * self.standard_error
+        """Student's, at 95%."""
+        reach = float(stdtrit(max(self.samples - 1, 1), 0.975)) * self.standard_error
         return self.value - reach, self.value + reach
 
 
@@ -110,7 +113,7 @@ class Evidence:
         is_blurred = isinstance(self.weighted, SequentialEvaluator) and not self.weighted.is_finite
         lowest = min(value, direct if is_blurred else value) - float(np.mean(terms.doubt))
         return Assessment(
-            value=Mean(float(np.clip(value, low, high)), robust.standard_error),
+            value=robust._replace(value=float(np.clip(value, low, high))),
             gain=gain,
             direct=direct,
             importance_weighted=float(terms.importance_weighted.mean()),

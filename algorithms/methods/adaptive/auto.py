@@ -1,9 +1,7 @@
 """The agent with no setting: the log says how far to trust the behaviour, and the rewards."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -14,15 +12,19 @@ from ....envs.spaces import kind_of
 from ....envs.types import Array
 from ...agent import Agent, Run
 from ...registry import register
-from ...scales import horizon, reward_unit
+from ...scales import horizon, logged_reward_scale
+from ...solvers.bellman import BellmanEquation
+from ...solvers.convergence import warn_unconverged
 from ...solvers.counted_model import TransitionCounts
 from ...solvers.linear.features import feature_type
 from ...solvers.shrinkage import Posterior, Prior, Shrinkage
 from ..policy_constraint.td3bc import TD3BC
 from ..value_penalty.cql import CQL
 
-_ROUNDS, _MOST_BACKUPS = 6, 5000
-_TOLERANCE = 1e-4  # of the reward unit
+_MAX_ROUNDS = 100
+#: The posterior has settled once differences between values move by this fraction of their range.
+_TOLERANCE = 1e-3
+_TIE = 1e-6  # of the logged rewards' scale
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Beliefs:
 
     def __init__(self, data: Dataset, gamma: float, recipe: Recipe) -> None:
         self._data, self._gamma, self._recipe = data, gamma, recipe
-        self._range, self._tolerance = data.value_range(gamma), _TOLERANCE * reward_unit(data)
+        self._range, self._scale = data.value_range(gamma), logged_reward_scale(data)
         transitions = TransitionCounts.of(data, gamma)
         self._barred = transitions.barred
         self._log = log = Shrinkage.of(transitions)
@@ -56,50 +58,57 @@ class Beliefs:
         trust = recipe.trust * self._root
         prior = Prior(trust, recipe.is_fitted * trust / 4, recipe.spread, recipe.is_fitted * 1.5)
         self.values = np.full(len(log.counts), data.rewards.mean() * horizon(data, gamma))
-        for _ in range(_ROUNDS):
-            self.posterior, before = log.posterior(self.values, prior), self.values
+        guess, step, last = self.values, 1.0, 0 * self.values
+        for turn in range(_MAX_ROUNDS):
+            self.posterior = log.posterior(guess, prior)
             self._bonus = self._bonus_of(self.posterior)
-            penalty = self._bonus + self._barred
-            best = partial(_highest, penalty=penalty)
-            self.values = self._settled(best, 2 * horizon(data, gamma))
-            if np.abs(self.values - before).max() < 10 * self._tolerance:
+            equation = self._equation(self._bonus + self._barred)
+            sweeps = 0 if turn else equation.sweeps_for(log.counts.size)
+            solution = equation.solve(self.values, sweeps=sweeps)
+            self.values = solution.values
+            change = self.values - guess
+            if np.ptp(change) <= _TOLERANCE * max(self._scale, np.ptp(self.values)):
                 break
-        self.values = self._settled(best, 10 / (1 - gamma))
+            # Shorter steps end an oscillation between two posteriors.
+            is_reversed = (change - change.mean()) @ last < -0.5 * last @ last
+            step = step / 2 if is_reversed else min(1.2 * step, 1.0)
+            guess, last = guess + step * change, change - change.mean()
+        else:
+            warn_unconverged("auto's posterior", f"values still move by {np.ptp(change):.3g}")
+        solution.checked()
 
     def policy(self) -> Policy:
         """Where actions tie, as in a state that was never seen, it takes the log's commonest."""
         q, counts = self.posterior.backup(self.values) - self._bonus, self._log.counts
-        usual = 1e-2 * self._tolerance * counts.sum(axis=0) / counts.sum()
-        probs = greedy(q + usual - self._barred, 1e-6 * self._tolerance)
+        usual = _TIE * self._scale * counts.sum(axis=0) / counts.sum()
+        probs = greedy(q + usual - self._barred, 1e-4 * _TIE * self._scale)
         estimate = self._start_value(self.values)
         return TablePolicy(probs, q.clip(*self._range), sampled=False, value_estimate=estimate)
 
     def value_of(self, probs: Array) -> float:
         """What any policy (S, A) is worth, by the measure that `policy` maximises."""
-        ones = np.ones(probs.shape[1])
-        values = self._settled(lambda q: (probs * (q - self._bonus)) @ ones, 10 / (1 - self._gamma))
-        return self._start_value(values)
+        equation = replace(self._equation(self._bonus), improve=lambda _: probs)
+        return self._start_value(equation.solve(self.values).checked().values)
 
     def _bonus_of(self, posterior: Posterior) -> Array:
         bonus = self._recipe.bonus * (0.5 + self._root) * posterior.deviation
         usual = (self._log.behavior * bonus).sum(axis=1, keepdims=True)
         return np.asarray(bonus - self._recipe.refund * usual)
 
-    def _settled(self, of_states: Callable[[Array], Array], backups: float) -> Array:
-        values = self.values
-        for _ in range(min(math.ceil(backups), _MOST_BACKUPS)):
-            before, values = values, of_states(self.posterior.backup(values)).clip(*self._range)
-            if np.abs(values - before).max() < self._tolerance:
-                break
-        return values
+    def _equation(self, penalty: Array) -> BellmanEquation:
+        return BellmanEquation(
+            backup=self.posterior.backup,
+            evaluate=self.posterior.evaluate,
+            gamma=self._gamma,
+            reward_scale=self._scale,
+            penalty=penalty,
+            bounds=self._range,
+            is_contraction=self._data.features is None,
+        )
 
     def _start_value(self, values: Array) -> float:
         estimate = float(values[self._data.initial_observations].mean())
         return self._data.held_estimate(estimate, self._gamma)
-
-
-def _highest(q: Array, penalty: Array) -> Array:
-    return np.asarray((q - penalty).max(axis=1))
 
 
 @register("auto")

@@ -7,13 +7,17 @@ from ....envs.tasks.mdp import averaging_matrix
 from ....envs.types import Array, NonNegative
 from ...agent import Pessimism, Run
 from ...registry import register
+from ...scoring import StochasticAgent
+from ...solvers.convergence import warn_unconverged
 from ...solvers.counted_model import Model, TransitionCounts
 from ...solvers.linear.function_class import tabular_regression
 from ...solvers.linear.iteration import backup_noise
 from ...solvers.markov_chain import DiscountedChain
 from ...solvers.tabular_agent import TabularAgent, table_policy
 
-_MOST_ROUNDS = 20
+_MAX_ITERATIONS = 1000
+_TOLERANCE = 1e-3  # of the rewards' scale, or of the largest bonus
+_SETTLED = 1e-2  # of the rewards' scale over 1 − γ
 
 
 def variance_of_q(
@@ -32,11 +36,20 @@ def variance_of_q(
     return np.asarray(own + model.gamma**2 * (onward @ of_states).reshape(q.shape)).clip(min=0)
 
 
+def shifted(probs: Array, best: Array, step: float) -> Array:
+    """The `best` actions gain `step` of probability, up to 1. The others shrink in proportion."""
+    others = np.where(best > 0, 0.0, probs)
+    before = others.sum(axis=1, keepdims=True)
+    after = (before - step).clip(min=0)
+    return np.asarray(others * after / before.clip(min=1e-300) + best * (1 - after))
+
+
 @register("duipi")
-class DUIPI(TabularAgent):
+class DUIPI(StochasticAgent, TabularAgent):
     """Diagonal uncertainty-incorporating policy iteration (Hans and Udluft 2009).
 
-    The policy moves toward the seen action with the highest Q − ξ √Var Q.
+    In iteration t, the seen action with the highest Q − ξ √Var Q gains 1/t of probability, until Q
+    settles. The policy can stay stochastic, since mixing actions lowers the variance.
 
     https://doi.org/10.1007/978-3-642-04274-4_8
     """
@@ -56,12 +69,21 @@ class DUIPI(TabularAgent):
             backup_noise(tabular_regression(run)),
         )
         barred = model.barred + np.where(seen | ~seen.any(axis=1, keepdims=True), 0.0, np.inf)
-        probs, best = greedy(np.zeros(seen.shape) - barred), np.empty(0)
-        for step in range(1, _MOST_ROUNDS + 1):
-            q = model.evaluate(probs)[0]
-            lower = q - self.xi * np.sqrt(variance_of_q(transitions, model, probs, q, noise**2))
-            last, best = best, greedy(lower - barred, model.tolerance)
-            if np.array_equal(best, last):
+        probs = greedy(np.zeros(seen.shape) - barred)
+        before = q = model.action_values(probs)
+        for iteration in range(1, _MAX_ITERATIONS + 1):
+            bonus = self.xi * np.sqrt(variance_of_q(transitions, model, probs, q, noise**2))
+            best = greedy(q - bonus - barred, model.tolerance)
+            regret = ((best - probs) * (q - bonus)).sum(axis=1).max()
+            if iteration > 1 and regret <= _TOLERANCE * max(model.reward_scale, bonus[seen].max()):
                 break
-            probs = probs + (best - probs) / step
-        return table_policy(run, model, best, model.evaluate(best)[0], sampled=False)
+            probs = shifted(probs, best, 1 / iteration)
+            before, q = q, model.action_values(probs)
+        else:
+            # The best actions can change for ever. The authors ask only that Q settles.
+            change = np.abs(q - before).max()
+            if change > _SETTLED * model.reward_scale / (1 - run.gamma):
+                warn_unconverged("duipi", f"Q still moves by {change:.3g} in an iteration")
+        sampled = self.is_sampled(run.data)
+        q = q if sampled else model.action_values(greedy(probs))
+        return table_policy(run, model, probs, q, sampled=sampled)

@@ -9,7 +9,7 @@ from ....envs.policy import Policy
 from ....envs.storable import Storable
 from ....envs.types import Array, NonNegative
 from ...agent import Pessimism, Run
-from ...policies import Clipped, GreedyPolicy, Scores
+from ...policies import Clipped, GreedyPolicy, Scores, masked
 from ...registry import register
 from ...scales import Default
 from ...solvers.density import count_function, supported_scores, without_rows
@@ -69,9 +69,9 @@ class MBS(LinearAgent):
         counts = without_rows(counts)
         policy = GreedyPolicy(
             regression.observation_space,
-            _Supported(fitted, counts, least, None),
+            _Supported(fitted, masked(counts, run.data.action_mask), least, None),
             q=_Supported(Clipped(fitted, low, regression.v_max), counts, least, low),
-            tolerance=1e-8 * regression.reward_unit,
+            tolerance=1e-8 * regression.reward_scale,
             value_estimate=regression.start_value(fixed.values),
         )
         run.report(fixed.backups, policy)

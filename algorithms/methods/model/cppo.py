@@ -50,7 +50,8 @@ class Adversary:
             values = (probs * q).sum(axis=1)
             target = self._best_response(values, visits)
             next_values = model.gamma * (target.moves @ values).reshape(q.shape)
-            converged = (visits * (q - target.rewards - next_values)).sum() < _GAP * self._unit
+            gap = float((visits * (q - target.rewards - next_values)).sum())
+            converged = gap < _GAP * self._unit
             for halvings in range(_MAX_HALVINGS):
                 trial = _blend(model, target, 0.5**halvings)
                 trial_q, trial_visits = trial.evaluate(probs)
@@ -64,7 +65,9 @@ class Adversary:
             if converged:
                 break
         self._model = model
-        return Critic((q - self._floor).ravel(), value, value)
+        # It is enough that the gap is small beside the return, or that no step gains.
+        is_done = lower > value or gap < _GAP * self._unit / (1 - model.gamma)
+        return Critic((q - self._floor).ravel(), value, value, is_done)
 
     def _best_response(self, values: Array, visits: Array) -> Model:
         """The model that minimises Σ visits(s, a) E[r + γ V(s′)] within the budget."""

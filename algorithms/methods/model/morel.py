@@ -79,7 +79,7 @@ class MOReL(CountingModelAgent):
         counts, floor = pair_counts(run.data), run.data.value_range(run.gamma)[0]
         model = counted_model(run)
         _, q = model.ending(counts < self.min_count, floor).plan()
-        probs = greedy(supported_scores(q, counts, self.min_count), model.tolerance)
+        probs = greedy(supported_scores(q, counts - model.barred, self.min_count), model.tolerance)
         return table_policy(run, model, probs, q, sampled=False)
 
     def learner(self, data: Dataset) -> Learner[Any]:

@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from ....envs.policy import Policy, greedy
+from ....envs.policy import Policy
 from ....envs.types import Array, NonNegative
 from ...agent import Pessimism, Run
 from ...registry import register
+from ...solvers.bellman import residual_tolerance
+from ...solvers.convergence import warn_unconverged
 from ...solvers.counted_model import Model, TransitionCounts
 from ...solvers.tabular_agent import TabularAgent, table_policy
 
-_DELTA, _MOST_ROUNDS = 0.001, 200
+_DELTA, _MAX_ROUNDS = 0.001, 200
 
 
 def worst_model(transitions: TransitionCounts, values: Array, moved: Array) -> Model:
@@ -50,14 +52,17 @@ class RobustMDP(TabularAgent):
         moved = (self.radius_scale * np.sqrt(2 * logarithm / counts.clip(min=1)) / 2).clip(max=1)
         model = transitions.maximum_likelihood(run.data.value_range(run.gamma)[0])
         probs, q = model.plan()
-        # Hoffman and Karp's iteration: the policy improves only once its worst model is found.
-        for _ in range(_MOST_ROUNDS):
+        # Hoffman and Karp's iteration: the adversary moves only once the best reply is found.
+        for _ in range(_MAX_ROUNDS):
             values = (probs * q).sum(axis=1)
-            model = worst_model(transitions, values, moved)
-            backups = model.rewards + run.gamma * (model.moves @ values).reshape(q.shape)
-            if np.abs((probs * backups).sum(axis=1) - values).max() <= 100 * model.tolerance:
-                q, probs = backups, greedy(backups - model.barred, model.tolerance)
-                if ((probs * q).sum(axis=1) - values).max() <= 200 * model.tolerance:
-                    break
-            q = model.evaluate(probs)[0]
+            worse = worst_model(transitions, values, moved)
+            loss = float(np.abs(model.backup(values) - worse.backup(values)).max())
+            if loss <= residual_tolerance(model.reward_scale, run.gamma, values):
+                break
+            model = worse
+            probs, q = model.plan(values=values)
+        else:
+            warn_unconverged(
+                "the search for the worst model", f"a backup still falls by {loss:.3g}"
+            )
         return table_policy(run, model, probs, q, sampled=False)

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 from scipy.special import softmax
 
 from ....envs.data.counts import pair_counts
 from ....envs.data.dataset import Dataset
+from ....envs.data.masks import bars
 from ....envs.policy import Policy, TablePolicy
 from ....envs.spaces import Kind
 from ...agent import Run
@@ -20,6 +22,7 @@ from ...neural.training.stack import Stack
 from ...neural.training.train_state import TrainState
 from ...registry import register
 from ...scoring import StochasticAgent
+from ...solvers.linear.features import scaled_features
 from ...solvers.softmax_fit import SoftmaxFit
 
 
@@ -73,7 +76,8 @@ class BC(StochasticAgent, CountingAgent):
 
     def solve(self, run: Run) -> Policy:
         counts = pair_counts(run.data)
-        logits = SoftmaxFit(counts, 0 * counts, 1.0, run.data.features).minimum(0 * counts)
+        logits = SoftmaxFit(counts, 0 * counts, 1.0, scaled_features(run.data)).minimum(0 * counts)
+        logits = logits - bars(run.data.action_mask, np.arange(len(counts)))
         # Rounding must not choose between actions that were logged equally often.
         policy = TablePolicy(softmax(logits.round(6), axis=1), sampled=self.is_sampled(run.data))
         run.report(1, policy)

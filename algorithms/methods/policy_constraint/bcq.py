@@ -12,6 +12,7 @@ from torch.nn.functional import huber_loss
 
 from ....envs.data.counts import pair_counts
 from ....envs.data.dataset import Dataset
+from ....envs.data.masks import bars
 from ....envs.policy import Policy
 from ....envs.spaces import Kind
 from ....envs.streams import stream
@@ -30,6 +31,7 @@ from ...neural.training.stack import Stack
 from ...neural.training.train_state import TrainState, step_together
 from ...registry import register
 from ...scales import Default
+from ...solvers.linear.features import scaled_features
 from ...solvers.q_learning import solve_q_learning
 from ...solvers.softmax_fit import SoftmaxFit
 
@@ -273,7 +275,8 @@ class BCQ(CountingAgent):
         """The same losses, but with a squared error, from which Huber's differs only far out."""
         settings, counts = self.settings_for(run), pair_counts(run.data)
         penalties = 2 * _LOGIT_PENALTY * counts.mean(axis=1, keepdims=True) + 0 * counts
-        logits = SoftmaxFit(counts, penalties, 1.0, run.data.features).minimum(0 * counts)
+        logits = SoftmaxFit(counts, penalties, 1.0, scaled_features(run.data)).minimum(0 * counts)
+        logits = logits - bars(run.data.action_mask, np.arange(len(counts)))
         shares = np.exp(logits - logits.max(axis=1, keepdims=True))
         return solve_q_learning(run, settings, allowed=shares >= settings["threshold"] - 1e-6)
 

@@ -14,6 +14,7 @@ from ..agent import NeuralAgent, PlanningAgent, Widths
 from ..model.dynamics import Prediction
 from ..model.fitting import learnt_dynamics
 from ..model.rollouts import Rollouts
+from ..model.unlogged import with_logged_actions
 from ..modules.critics import Critics
 from ..modules.losses import td_loss
 from ..training.config import Settings
@@ -81,6 +82,7 @@ class InModelState(NamedTuple):
 class SoftActorCriticInModel(Learner[InModelState]):
     """A soft actor-critic on rollouts. It has no pessimism until a method overrides a hook.
 
+    It takes no discrete action that the dataset lacks altogether.
     The hooks' `rows` and `mixture` have `own_noise_width` columns of noise, for their own use.
     """
 
@@ -112,7 +114,7 @@ class SoftActorCriticInModel(Learner[InModelState]):
     def init(self, stack: Stack) -> InModelState:
         dynamics, on_log = learnt_dynamics(stack)
         return InModelState(
-            actor=SoftActor.of(stack.stochastic_actor()),
+            actor=SoftActor.of(with_logged_actions(stack.stochastic_actor(), stack)),
             critics=TrainState.of(stack.critics(2), target=True),
             rollouts=Rollouts.of(dynamics, stack),
             calibration=self.calibrate(on_log, stack.settings),

@@ -95,6 +95,8 @@ class BoundedCritics:
             last = kappa, shortfall
             kappa *= math.exp(min(max(shortfall / slope, -4.0), 4.0))
             kappa = kappa if lower < kappa < upper else math.sqrt(lower * upper)
+        else:
+            fit = fit._replace(converged=False)
         if abs(shortfall) >= self._tolerance:
             self._kappa = None
             return self._critic(fit, fit.start_value)
@@ -106,4 +108,5 @@ class BoundedCritics:
         return bool(self._low <= values.min() and values.max() <= self._high)
 
     def _critic(self, fit: Fit, objective: float) -> Critic:
-        return Critic(fit.theta, min(max(fit.start_value, self._low), self._high), objective)
+        start_value = min(max(fit.start_value, self._low), self._high)
+        return Critic(fit.theta, start_value, objective, fit.converged)

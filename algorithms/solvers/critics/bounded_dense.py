@@ -62,10 +62,11 @@ class DenseSolver:
                 if trial.objective <= before.objective + 1e-4 * share * slope:
                     point = trial
                     break
-            if point is before or -slope <= enough:
+            if converged := point is before or -slope <= enough:
                 break
         self._theta = point.theta
-        return Fit(point.theta, self._prior + point.start_value, point.error / regression.n)
+        start_value = self._prior + point.start_value
+        return Fit(point.theta, start_value, point.error / regression.n, converged)
 
     def _point(self, theta: Array, q: Array, probs: Array, kappa: float, mu: float) -> _Point:
         regression, (under, over) = self._regression, self._into_corners(q)

@@ -45,11 +45,12 @@ class TableSolver:
             pushed = self._backups(values) - average.T @ flows / gram
             self._unclipped = pushed * gram / (gram + mu)
             theta = self._unclipped.clip(low, high)
-            if np.abs(theta - slopes * pushed - offsets).max() <= _TOLERANCE * regression.width:
+            residual = np.abs(theta - slopes * pushed - offsets).max()
+            if converged := bool(residual <= _TOLERANCE * regression.width):
                 break
         values = average @ theta
         error = gram @ (theta - self._backups(values)) ** 2 / regression.n
-        return Fit(theta, self._prior + float(regression.start @ values), float(error))
+        return Fit(theta, self._prior + float(regression.start @ values), float(error), converged)
 
     def _backups(self, values: Array) -> Array:
         return np.asarray(

@@ -19,6 +19,7 @@ class Critic:
     theta: Array
     start_value: float  # f(s₀, π)
     objective: float  # what the critic minimised, and the actor climbs
+    converged: bool = True
 
 
 class Fit(NamedTuple):
@@ -27,6 +28,7 @@ class Fit(NamedTuple):
     theta: Array
     start_value: float  # f(s₀, π)
     error: float  # E(f, π)
+    converged: bool
 
 
 def pessimistic_critic(regression: Regression, probs: Array, lam: float, prior: float) -> Critic:

@@ -28,7 +28,9 @@ from ..linear.regression import Regression, TabularRegression
 
 #: The share of d₀ that is spread over all states, so that each has a flow, and so a best action.
 SPREAD = 1e-4
-_MOST_STEPS = 80
+_MOST_STEPS, _MAX_RESIDUAL = 80, 1e-8
+#: The duality gap that counts as converged, in logged rewards' scales over 1 − γ.
+_MAX_GAP = 1e-4
 _MOST_DENSE_ENTRIES, _FEWEST_ITERATED_STATES, _MOST_DENSE_STATES = 20_000, 300, 2000
 _MOST_ITERATIONS = 600
 #: From the residuals of the two equations, to the steps in ν and in u.
@@ -45,6 +47,7 @@ class Flow(NamedTuple):
     objective: float
     #: The dual's objective less the primal's, which no policy can gain more than.
     gap: float
+    converged: bool
 
 
 class FlowProgram(ABC):
@@ -71,7 +74,7 @@ class FlowProgram(ABC):
         """By Mehrotra's interior-point method."""
         regression, width = self._regression, self._width
         kappa = regression.n / (2 * lam * width)
-        values, flows = self._optimum(kappa)
+        values, flows, is_feasible = self._optimum(kappa)
         visits = np.zeros(self._shape)
         visits.flat[self._pairs] = flows
         pushes = kappa * self._pushes(visits)
@@ -81,10 +84,16 @@ class FlowProgram(ABC):
         q = regression.v_min + width * (self._backups(values) - pushes).clip(0, 1)
         start_value = regression.v_min + width * float(regression.start @ values)
         error = width * cost / lam
-        return Flow(visits, q, start_value, error, start_value + width * cost, width * gap)
+        objective = start_value + width * cost
+        scale = regression.reward_scale / (1 - regression.gamma)
+        converged = is_feasible and width * gap <= _MAX_GAP * scale
+        return Flow(visits, q, start_value, error, objective, width * gap, converged)
 
-    def _optimum(self, kappa: float) -> tuple[Array, Array]:
-        """Each of u, ν and 1 − ν is `held` above 0, with a slack or a multiplier as its `price`."""
+    def _optimum(self, kappa: float) -> tuple[Array, Array, bool]:
+        """Each of u, ν and 1 − ν is `held` above 0, with a slack or a multiplier as its `price`.
+
+        Returns ν, u, and whether they are feasible in the dual, without which the gap bounds nothing.
+        """
         pairs, states = len(self._pairs), len(self._start)
         cuts, moves, transposed = [pairs, pairs + states], self._moves, self._moves.T
         held = np.append(np.full(pairs, self._regression.horizon / pairs), np.full(2 * states, 0.5))
@@ -99,8 +108,10 @@ class FlowProgram(ABC):
             backed = moves @ values - self._rewards + kappa * self._pushes(visits).flat[self._pairs]
             unmet = self._start - transposed @ flows - leaving + entering
             mean = held @ prices / len(held)
-            residual = np.abs(unmet).sum() + np.abs(slacks - backed).max()
-            if mean < self._least_product and residual < 1e-8:
+            # The balance of a longer horizon's visits is rounded more.
+            excess = float(np.abs(slacks - backed).max())
+            residual = np.abs(unmet).sum() / max(flows.sum() / 10, 1) + excess
+            if mean < self._least_product and residual < _MAX_RESIDUAL:
                 break
             ratios = prices / held
             solve = self._newton(kappa, ratios[:pairs], ratios[pairs:].reshape(2, -1).sum(axis=0))
@@ -119,7 +130,7 @@ class FlowProgram(ABC):
                     centre = max(mean * (reached / mean) ** 3, self._least_product / 10)
                     target = centre - share * change * price_change
             held, prices = held + share * change, prices + share * price_change
-        return held[pairs : pairs + states], held[:pairs]
+        return held[pairs : pairs + states], held[:pairs], excess < _MAX_RESIDUAL
 
     def _backups(self, values: Array) -> Array:
         regression, low = self._regression, self._regression.v_min

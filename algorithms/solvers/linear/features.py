@@ -9,10 +9,13 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from ....envs.data.dataset import Dataset
+from ....envs.errors import InputError
 from ....envs.spaces import count, standardisation
 from ....envs.storable import Storable
 from ....envs.streams import stream
 from ....envs.types import Array
+
+_SLACK = 1e-5  # for features that were rounded to single precision
 
 
 class Features(Storable, ABC):
@@ -104,6 +107,28 @@ class LinearScores(Storable, stored_as="linear-scores"):
 
     def __call__(self, observations: Array) -> Array:
         return self.offset + self.features.values(observations, self.theta)
+
+
+def scaled_features(data: Dataset) -> Array | None:
+    """The data's own features, in units that don't depend on those in which they were given.
+
+    If some units make them weights that add up to 1, as with state aggregation or a linear MDP's
+    factors, they get those, and a ridge counts observations. Otherwise each is at most 1 in size.
+    """
+    if data.features is None:
+        return None
+    sizes = np.abs(data.features).max(axis=(0, 1))
+    if not sizes.any():
+        raise InputError(
+            "features is 0 everywhere, so no value can be fitted. Leave it out to use a table"
+        )
+    table = np.asarray(data.features / np.where(sizes > 0, sizes, 1), dtype=np.float64)
+    phi = table[table.any(axis=2)]
+    weights = np.linalg.lstsq(phi, np.ones(len(phi)))[0]
+    factors = np.abs(weights)
+    misfit = max(np.abs(phi @ weights - 1).max(), np.abs(np.abs(phi) @ factors - 1).max())
+    are_weights = misfit < _SLACK < factors[sizes > 0].min()
+    return np.asarray(table * factors) if are_weights else table
 
 
 def feature_type(data: Dataset) -> type[Features]:

@@ -10,7 +10,7 @@ from ....envs.spaces import count
 from ...agent import Run
 from ...scales import Default
 from .dense_regression import FourierRegression, GivenRegression
-from .features import Fourier, Given, OneHot, feature_type
+from .features import Fourier, Given, OneHot, feature_type, scaled_features
 from .regression import Regression, TabularRegression
 
 # Shrinking toward V_min is itself pessimism, so counts get too little ridge to hide an agent's own.
@@ -29,8 +29,8 @@ def features_of(
 ) -> OneHot | Given | Fourier:
     """The data's own features, or else one-hot ones, or Fourier ones drawn from the run's seed."""
     data = run.data
-    if data.features is not None:
-        return Given(data.features)
+    if (table := scaled_features(data)) is not None:
+        return Given(table)
     if feature_type(data) is OneHot:
         return _one_hot(data)
     return Fourier.draw(data, fourier_features, bandwidth, run.seed)

@@ -1,18 +1,17 @@
 """Fitted value iteration, and the noise level that it reveals."""
 
-import math
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ....envs.types import Array
-from ...policies import Clipped, GreedyPolicy, Penalised, Scores
+from ...policies import Clipped, GreedyPolicy, Penalised, Scores, masked
+from ..bellman import BellmanEquation, Solution
 from .features import LinearScores
-from .regression import Regression
+from .regression import Regression, TabularRegression
 
-_TOLERANCE = 1e-4  # of the reward unit
-_MAX_BACKUPS = 5000
 _LEAST_NOISE = 0.1  # of the reward unit
 
 
@@ -26,37 +25,53 @@ class FixedPoint:
     backups: int
 
 
-_PLAIN_SOLUTIONS: WeakKeyDictionary[Regression, FixedPoint] = WeakKeyDictionary()
+_PLAIN_SOLUTIONS: WeakKeyDictionary[Regression, Solution] = WeakKeyDictionary()
 
 
 def plain_solution(regression: Regression) -> FixedPoint:
     """The fixed point with no pessimism. Most agents measure the data's noise on it."""
     if regression not in _PLAIN_SOLUTIONS:
-        _PLAIN_SOLUTIONS[regression] = iterate(regression, prior=None)
-    return _PLAIN_SOLUTIONS[regression]
+        _PLAIN_SOLUTIONS[regression] = _solve(regression, None, 0.0)
+    return _fixed_point(regression, None, _PLAIN_SOLUTIONS[regression])
 
 
 def iterate(
     regression: Regression, *, prior: float | None, penalty: Array | float = 0.0
 ) -> FixedPoint:
-    """Regress r + γ V(s′) until V settles, or until the discount has erased where it began.
+    """The V that the regression of r + γ V(s′), less the `penalty`, gives back.
 
     The fit shrinks toward `prior`. None means the mean backup, which is neither high nor low.
     """
-    gamma, low, high = regression.gamma, regression.v_min, regression.v_max
-    limit = min(_MAX_BACKUPS, 1 + math.ceil(-math.log(_TOLERANCE) / (1 - gamma)))
+    return _fixed_point(regression, prior, _solve(regression, prior, penalty))
+
+
+def _solve(regression: Regression, prior: float | None, penalty: Array | float) -> Solution:
+    def backup(values: Array) -> Array:
+        centre, theta = _fit(regression, prior, values)
+        return centre + regression.q(theta)
+
+    is_table = isinstance(regression, TabularRegression)
+    equation = BellmanEquation(
+        backup=backup,
+        evaluate=partial(regression.evaluate, mean_prior=prior is None),
+        gamma=regression.gamma,
+        reward_scale=regression.reward_scale,
+        penalty=penalty + regression.barred,
+        bounds=(regression.v_min, regression.v_max),
+        is_contraction=is_table,
+    )
     values = np.full(len(regression.start), regression.typical_value)
-    backups, penalty = 0, penalty + regression.barred
-    while True:
-        backups += 1
-        centre = regression.mean_backup(values) if prior is None else prior
-        theta = regression.fit(values, centre)
-        before, values = (
-            values,
-            np.clip(centre + (regression.q(theta) - penalty).max(axis=1), low, high),
-        )
-        if backups == limit or np.abs(values - before).max() < _TOLERANCE * regression.reward_unit:
-            return FixedPoint(centre, theta, values, backups)
+    return equation.solve(values, sweeps=equation.sweeps_for(regression.features.size))
+
+
+def _fit(regression: Regression, prior: float | None, values: Array) -> tuple[float, Array]:
+    centre = regression.mean_backup(values) if prior is None else prior
+    return centre, regression.fit(values, centre)
+
+
+def _fixed_point(regression: Regression, prior: float | None, solution: Solution) -> FixedPoint:
+    values = solution.checked().values
+    return FixedPoint(*_fit(regression, prior, values), values, solution.backups)
 
 
 def backup_noise(regression: Regression) -> float:
@@ -76,7 +91,7 @@ def sampling_error(regression: Regression) -> float:
 def greedy_policy(
     regression: Regression, fixed: FixedPoint, width: Scores | None = None, beta: float = 0.0
 ) -> GreedyPolicy:
-    """The greedy policy of Q less β times `width`.
+    """The greedy policy of Q less β times `width`, among the allowed actions.
 
     It acts on the unclipped Q, since clipping would make the worst actions look alike.
     """
@@ -84,8 +99,8 @@ def greedy_policy(
     unclipped = fitted if width is None else Penalised(fitted, width, beta)
     return GreedyPolicy(
         regression.observation_space,
-        unclipped,
+        masked(unclipped, regression.action_mask),
         q=Clipped(unclipped, regression.v_min, regression.v_max),
-        tolerance=1e-8 * regression.reward_unit,
+        tolerance=1e-8 * regression.reward_scale,
         value_estimate=regression.start_value(fixed.values),
     )

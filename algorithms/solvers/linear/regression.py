@@ -18,7 +18,7 @@ from ....envs.data.masks import bars
 from ....envs.tasks.mdp import averaging_matrix
 from ....envs.types import Array
 from ...policies import Scores, TableScores
-from ...scales import horizon, reward_unit
+from ...scales import horizon, logged_reward_scale, reward_unit
 from ..markov_chain import DiscountedChain
 from .features import Features, OneHot
 
@@ -43,8 +43,9 @@ class Regression(ABC):
         self.observation_space = data.observation_space
         self.v_min, self.v_max = data.value_range(gamma)
         self.width = self.v_max - self.v_min
-        self._action_mask = data.action_mask
+        self.action_mask = data.action_mask
         self.reward_unit = reward_unit(data)
+        self.reward_scale = logged_reward_scale(data)
         self.horizon = horizon(data, gamma)
         self.start = np.bincount(starts, minlength=size) / len(starts)
         self._prior_moments: dict[float, Array] = {}
@@ -59,7 +60,7 @@ class Regression(ABC):
     @cached_property
     def barred(self) -> Array | float:
         """∞ for each action that a state of the support doesn't allow, and otherwise 0."""
-        return bars(self._action_mask, self.support)
+        return bars(self.action_mask, self.support)
 
     def arrivals(self, data: Dataset) -> Array:
         """Where each s′ of this regression's data is in the support."""
@@ -85,6 +86,25 @@ class Regression(ABC):
 
     def mean_backup(self, values: Array) -> float:
         return self._mean_reward + self.gamma * float(self._arrival_share @ values)
+
+    def evaluate(self, probs: Array, rewards: Array, *, mean_prior: bool) -> Array:
+        """The V that is `rewards` plus Σ probs · the fit of γ V(s′). π may sum to under 1.
+
+        The fit shrinks toward the mean of γ V(s′) if `mean_prior`, and otherwise toward 0.
+        """
+        solve = self.bellman_system(probs)[2]
+
+        def summed(rewards: Array) -> Array:
+            onward = self.q(solve(self.flow(rewards)))
+            return np.asarray(rewards + self.gamma * (probs * onward).sum(axis=1))
+
+        values = summed(rewards)
+        if not mean_prior:
+            return values
+        # The prior adds a term of rank one, by Sherman and Morrison's formula.
+        of_prior = summed((probs * (1 - self.q(self.solve(self.feature_sum)))).sum(axis=1))
+        shares = self.gamma * self._arrival_share
+        return np.asarray(values + of_prior * (shares @ values) / (1 - shares @ of_prior))
 
     def residual_deviation(self, values: Array) -> float:
         """The standard deviation of r + γ V(s′) about its regression."""

@@ -1,0 +1,37 @@
+"""An action mask for the discrete actions that a dataset never takes.
+
+A model has no data on them, and neither its variance nor its ensemble's disagreement need show it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from ..modules.actors import SoftmaxActor, StochasticActor
+from ..modules.bars import Bars
+from ..training.stack import Stack
+
+_PENALTY = 1e3  # under that of a forbidden action, which must come last
+
+
+@dataclass(frozen=True, eq=False)
+class _UnloggedBars(Bars, stored_as="unlogged-action-bars"):
+    #: What is taken off each action's logit in every state, shape (M, 1, A).
+    penalties: Tensor
+
+    def __call__(self, states: Tensor) -> Tensor:
+        if self.table is None and self.thresholds is None:
+            return self.penalties
+        return super().__call__(states) + self.penalties
+
+
+def with_logged_actions(actor: StochasticActor, stack: Stack) -> StochasticActor:
+    """The actor, kept to the actions that each member's dataset takes somewhere."""
+    if not isinstance(actor, SoftmaxActor):
+        return actor
+    counts = np.array([np.bincount(r.data.actions, minlength=actor.actions) for r in stack.runs])
+    if counts.all():
+        return actor
+    mask, penalties = actor.bars or Bars(None, None), _PENALTY * (counts[:, None] == 0)
+    return replace(actor, bars=_UnloggedBars(mask.table, mask.thresholds, stack.tensor(penalties)))
