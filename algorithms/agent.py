@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -16,7 +16,7 @@ from ..envs.data.dataset import Dataset
 from ..envs.errors import InputError
 from ..envs.policy import Mixture, Policy
 from ..envs.spaces import Kind, kind_of
-from .policies import in_own_values
+from .adapters import adapted
 from .provenance.places import is_ours
 from .provenance.reads import watching
 
@@ -80,11 +80,13 @@ class Run:
     callback: Callback | None = None
     #: A folder in which a long run may save its state, and from which it resumes.
     checkpoints: Path | None = None
+    #: The dataset in the user's units, of which `data` may be a centred copy.
+    logged: Dataset | None = None
 
     def report(self, step: int, policy: Policy | Mixture, **metrics: float) -> None:
         """Add a point to the learning curve: the policy after `step` steps, and any losses."""
         if self.callback is not None:
-            shown = in_own_values(policy, self.data.own_actions)
+            shown = adapted(policy, self.logged or self.data)
             self.callback(Progress(self.member, step, shown, metrics))
 
 
@@ -175,9 +177,11 @@ class Agent(BaseModel, ABC):
         folder = None if checkpoints is None else Path(checkpoints)
         run = partial(Run, gamma=gamma, device=device, callback=callback, checkpoints=folder)
         pairs = enumerate(zip(datasets, seeds, strict=True))
+        runs = [run(data=d.centred, logged=d, seed=seed, member=k) for k, (d, seed) in pairs]
         with watching(folder is not None and not is_ours(type(self).__module__)):
-            policies = self.train_many([run(data=d, seed=seed, member=k) for k, (d, seed) in pairs])
-        return [*map(in_own_values, policies, (data.own_actions for data in datasets))]
+            alone = bypasses(self, "train_many", "train")
+            policies = [*map(self.train, runs)] if alone else self.train_many(runs)
+        return [*map(adapted, policies, datasets)]
 
     @abstractmethod
     def train(self, run: Run) -> Policy | Mixture:
@@ -191,12 +195,23 @@ class Agent(BaseModel, ABC):
         """
 
     def train_many(self, runs: Sequence[Run]) -> list[Policy | Mixture]:
-        """What `train` gives for each run. Override this where runs can share work."""
+        """What `train` gives for each run. Override this where runs can share work.
+
+        If a subclass overrides `train` again, its runs go through that, one by one.
+        """
         return [self.train(run) for run in runs]
 
     def stacks_with(self, other: "Agent") -> bool:
         """Whether `train_together` gains by taking runs of this agent and of `other` at once."""
         return self == other
+
+    def stack_key(self, run: Run) -> Hashable | None:
+        """What the runs that share work with this one have in common, or None if it goes alone.
+
+        Runs that share work share their training time too.
+        """
+        alone = all(bypasses(self, method, "train") for method in ("train_many", "train_together"))
+        return None if alone else ()
 
     @classmethod
     def train_together(cls, agents: Sequence[Self], runs: Sequence[Run]) -> list[Policy | Mixture]:
@@ -228,6 +243,12 @@ class Agent(BaseModel, ABC):
                 and discrete actions, or "control" for continuous actions.
         """
         return {}
+
+
+def bypasses(agent: Agent, method: str, other: str) -> bool:
+    """Whether the agent inherits `method` from above the class that last overrode `other`."""
+    classes = type(agent).__mro__
+    return method not in next(vars(c) for c in classes if {method, other} & vars(c).keys())
 
 
 def supported_kinds(agent: Agent) -> set[Kind]:

@@ -10,7 +10,7 @@ import pandas as pd
 from ...algorithms.guards.limits import Extent
 from ...algorithms.stored_policy import ArrayPolicy, StoredPolicy
 from ...envs.data.dataset import Dataset
-from ...envs.io.tables.clock import with_clock
+from ...envs.io.tables.clock import last_common_step, rewards_vary_with_step, unpooled, with_clock
 from ...envs.io.tables.encoding import TableEncoding
 from ...envs.io.tables.states import FEWEST_ALIKE
 from ...envs.policy import Policy
@@ -37,6 +37,8 @@ class Log:
     is_range_observed: bool = False
     #: Whether the features are merely a table's other columns, which the user didn't name.
     are_features_guessed: bool = False
+    #: The table's column that orders the rows, if it is no feature.
+    order_column: str | None = None
 
     @property
     def judged(self) -> Dataset:
@@ -72,13 +74,22 @@ class Log:
             return pd.DataFrame({"state": pd.Categorical(states)})
         return pd.DataFrame(states, copy=False).add_prefix("column ")
 
-    def timed(self) -> Self | None:
-        """The same rows with the step in their states, if a time limit makes that matter."""
-        if not (self.encoding and self.clock and time_limit(self.data)):
+    def timed(self, rows: Array) -> Self | None:
+        """The same log with the step in its states, if that matters.
+
+        It does under a time limit, or if the rewards of these `rows` vary with it.
+        """
+        if not (self.encoding and self.clock):
             return None
-        if (found := with_clock(self.data, self.encoding, *self.clock)) is None:
+        if time_limit(self.data):
+            last = len(self.clock[1]) - 1
+        elif rewards_vary_with_step(self.data, rows):
+            last = last_common_step(self.data)
+        else:
             return None
-        return replace(self, data=found[0], encoding=found[1], clock=None, is_timed=True)
+        if (found := with_clock(self.data, self.encoding, *self.clock, last)) is None:
+            return None
+        return replace(self, data=found[0], encoding=found[1], is_timed=True)
 
     @cached_property
     def private(self) -> Array:
@@ -90,11 +101,15 @@ class Log:
     def stored(self, policy: Policy, name: str) -> StoredPolicy:
         states, encoding = self.data.observations, self.encoding
         if states.ndim > 1:
-            return StoredPolicy(policy, name, encoding, Extent.of(states), self.own_actions)
+            facts = Extent.of(states), self.own_actions, self.data.observation_keys
+            return StoredPolicy(policy, name, encoding, *facts)
         assert isinstance(policy, ArrayPolicy)
         kept = np.flatnonzero(~self.private)
         if encoding and encoding.states:
             encoding = encoding.model_copy(update={"states": [encoding.states[k] for k in kept]})
+        if encoding and self.clock and self.is_timed:
+            encoding, sources = unpooled(encoding, self.clock[1])
+            kept = kept[sources]
         policy = replace(policy, arrays={"table": policy.arrays["table"][[*kept, -1]]})
         known = np.flatnonzero(np.isin(kept, states))
         return StoredPolicy(policy, name, encoding, known, self.own_actions)

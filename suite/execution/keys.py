@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...algorithms import Agent
+from ...algorithms.neural.execution.compiler import compile_conditions
 from ...algorithms.provenance.fingerprint import (
     Definition,
     UnseenCode,
@@ -34,6 +34,8 @@ class RunKeys:
         self._facts: dict[object, dict[str, str]] = {}
         self._warned: set[str] = set()
         self._used: dict[str, dict[str, str]] = defaultdict(dict)
+        self._reads: dict[str, str] = {}
+        self._data: dict[str, str] = {}
 
     def of_job(
         self, job: Definition, task: TaskEntry, agents: Sequence[Agent], *conditions: object
@@ -41,11 +43,9 @@ class RunKeys:
         """The key of what `job` gives for these agents on this task, under `conditions`."""
         own = task.task
         scoring = repr(own.simulator) if isinstance(own, UnloadedTask) else own.scoring_digest
-        # Compiled steps round differently.
-        compiling = [os.environ.get("PESSIBENCH_COMPILE") for a in agents if a.uses_device]
         return _key(
             [job.__name__, self._own_code],
-            [task.task.name, task.source, scoring, compiling, self._of_task(task)],
+            [task.task.name, task.source, scoring, self._of_task(task)],
             [[a.name, a.model_dump(mode="json"), self._user_code(type(a))] for a in agents],
             *conditions,
         )
@@ -54,21 +54,36 @@ class RunKeys:
         """The key of one part of a study, which may take settings from any built-in experiment."""
         folders = folders_with(EXPERIMENT_FILE).values()
         settings = [(folder / EXPERIMENT_FILE).read_text("utf-8") for folder in folders]
-        return _key(name, self._own_code, settings, part, seeds.start, seeds.stop)
+        given = seeds.start, seeds.stop
+        return _key(name, self._own_code, settings, part, given, compile_conditions())
 
     def has_user_code(self, task: TaskEntry, agents: Sequence[Agent] = ()) -> bool:
         return bool(self._of_task(task) or any(self._user_code(type(a)) for a in agents))
 
     def note_use(self, task: TaskEntry, entry: AgentEntry, reads: Mapping[str, str]) -> None:
         """Remember the code of a run, and what that read, for `code_used`."""
-        files = {f"read {Path(path).name}": digest for path, digest in sorted(reads.items())}
-        files = {name: d for name, d in files.items() if d and not d.startswith("folder")}
+        reads = {path: d for path, d in sorted(reads.items()) if d and not d.startswith("folder")}
+        files = {f"read {Path(path).name}": digest for path, digest in reads.items()}
+        self._reads |= reads
         for subject, facts in (
             (f"task {task.label}", self._of_task(task)),
             (f"agent {entry.label}", self._user_code(type(entry.agent))),
         ):
             if facts:
                 self._used[subject] |= {n: d for n, d in (facts | files).items() if n != "setting"}
+
+    def note_data(self, task: TaskEntry, data_hash: str) -> None:
+        """Remember all of a task's data, for `data_used`."""
+        if data_hash:
+            self._data[task.label] = data_hash
+
+    def files_read(self) -> dict[Path, str]:
+        """The SHA-256 of each file that the user's code read, in new and in reused runs."""
+        return {Path(path): digest for path, digest in self._reads.items()}
+
+    def data_used(self) -> dict[str, str]:
+        """For the manifest: a digest of the data of each task that is read from a user's file."""
+        return dict(sorted(self._data.items()))
 
     def code_used(self) -> dict[str, dict[str, str]]:
         """For the manifest, by which `merge` tells code apart. It names no folder of the user's."""
