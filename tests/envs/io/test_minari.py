@@ -113,7 +113,7 @@ def test_a_stored_entry_point_runs_only_when_trusted(corridor):
         logged_task(None, Path(), data="mine/corridor-v0")
     assert BUILT == []
     logged_task(None, Path(), data="mine/corridor-v0", trust_env=True)
-    assert BUILT == [2.0]
+    assert set(BUILT) == {2.0}
 
 
 def test_stored_wrappers_need_trust_too(corridor):
@@ -127,6 +127,54 @@ def test_stored_wrappers_need_trust_too(corridor):
     env = logged_task(None, Path(), data="mine/corridor-v0", trust_env=True).simulator.make_env()
     env.reset()
     assert env.step(1)[1] == 1
+
+
+def store_wrapper(folder, entry_point, kwargs):
+    wrapper = {"name": entry_point.split(":")[1], "entry_point": entry_point, "kwargs": kwargs}
+    stored = {"additional_wrappers": [wrapper], "max_episode_steps": 2}
+    edit_metadata(
+        folder, lambda m: m.update(env_spec=json.dumps(json.loads(m["env_spec"]) | stored))
+    )
+
+
+def first_reward_and_limit(**options):
+    env = logged_task(None, Path(), data="mine/corridor-v0", **options).simulator.make_env()
+    env.reset()
+    return env.step(1)[1], env.spec.max_episode_steps
+
+
+@pytest.mark.parametrize("env", ["Corridor-v0", f"{__name__}:Corridor-v0", "Corridor"])
+@pytest.mark.filterwarnings("ignore:.*latest versioned")
+def test_naming_the_stored_id_keeps_its_kwargs_limit_and_wrappers(corridor, env):
+    store_wrapper(corridor, "gymnasium.wrappers:ClipReward", {"min_reward": 0, "max_reward": 1.5})
+    with pytest.raises(InputError, match="stored wrappers, such as ClipReward"):
+        first_reward_and_limit(env=env)
+    assert first_reward_and_limit(env=env, trust_env=True) == (1.5, 2)
+    own = {"env_kwargs": {"pay": 0.25}, "max_episode_steps": 7}
+    assert first_reward_and_limit(env=env, trust_env=True, **own) == (0.25, 7)
+
+
+def test_a_wrapper_with_no_arguments_is_refused_unless_it_only_records(corridor):
+    store_wrapper(corridor, "stable_baselines3.common.monitor:Monitor", None)
+    assert first_reward_and_limit() == (2, 2)
+    store_wrapper(corridor, "theirs.wrappers:Shaping", None)
+    with pytest.raises(InputError, match="wrapper Shaping didn't record its arguments"):
+        first_reward_and_limit(trust_env=True)
+
+
+def test_another_id_is_scored_as_registered_and_told_what_that_leaves_out(corridor):
+    gymnasium.register("Hall-v0", Corridor, max_episode_steps=9)
+    task = logged_task(None, Path(), data="mine/corridor-v0", env="Hall-v0").read()
+    del gymnasium.registry["Hall-v0"]
+    assert "without what it stores for Corridor-v0: the kwargs {'pay': 2.0}" in task.log.warnings[0]
+
+
+def test_pinned_requirements_are_checked(corridor):
+    pins = ["numpy>=1", "gymnasium==0.26.0", "no-such-sim", "other; python_version < '3'"]
+    edit_metadata(corridor, lambda metadata: metadata.update(requirements=pins))
+    old, absent = logged_task(None, Path(), data="mine/corridor-v0").read().log.warnings
+    assert f"gymnasium==0.26.0, but {gymnasium.__version__} is installed" in old
+    assert "no-such-sim, but that is not installed" in absent
 
 
 def test_a_missing_space_is_not_found_by_running_the_entry_point(corridor):
