@@ -14,7 +14,10 @@ _CLIPPED_SPEED = 10.0  # Hopper and Walker2d show no more
 
 
 def replay_error(data: Dataset, simulator: Simulator) -> float | None:
-    """The median over some transitions of the largest error in s′, or None if it can't be told."""
+    """The lower quartile of some transitions' largest errors in s′, or None if it can't be told.
+
+    Steps at a joint's limit differ between versions of MuJoCo, so the median can be large.
+    """
     with seeded_globals(0), simulator.make_env() as env:
         body: Any = env.unwrapped
         if not (hasattr(body, "set_state") and hasattr(getattr(body, "data", None), "qpos")):
@@ -35,4 +38,4 @@ def replay_error(data: Dataset, simulator: Simulator) -> float | None:
             )
             reached = flat_observation(env.step(cast(data.actions[row]))[0])
             errors.append(np.abs(reached - data.next_observations[row]).max())
-    return float(np.median(errors)) if errors else None
+    return float(np.quantile(errors, 0.25)) if errors else None

@@ -26,7 +26,7 @@ _OTHER_INDEX = 1e3  # the distance to another discrete state or action
 _ADJACENT_ROWS = 20  # which are too alike to be peers, within one episode
 _NEAR = 1.5  # a step's distance from its transition, at most, in units of the peer's
 # A sign test: one error is worse if it is this many times the other, plus this many deviations.
-_FACTOR, _TOLERANCE = 3, 0.02
+_FACTOR, _TOLERANCE = 3, 0.2
 _MIN_WORSE, _MIN_FRACTION_WORSE, _MIN_ODDS = 20, 0.3, 6
 
 

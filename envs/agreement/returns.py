@@ -11,7 +11,7 @@ from ..streams import stream
 from ..types import Array
 from .neighbours import NearestNeighbour, Trial
 
-_MIN_FRACTION_EXACT = 0.6
+_MIN_FRACTION_EXACT, _MIN_FRACTION_CUT = 0.6, 0.05
 _NEARLY_WHOLE, _EPISODES_TRIED = 0.9, 3
 
 
@@ -54,11 +54,12 @@ def about_lengths(data: Dataset, simulator: Simulator) -> str | None:
     lengths = _lengths(data)[whole]
     if (longest := int(lengths.max())) > limit + 1:
         return (
-            f"{(lengths > limit).sum():,} episodes are longer than the step limit of {limit:,}, up "
-            f"to {longest:,} steps. The behaviour's return counts their first {limit:,}. To score "
-            "policies for longer, set max_episode_steps"
+            f"its episodes last up to {longest:,} steps, but the step limit is {limit:,}. The "
+            f"behaviour's return counts their first {limit:,}. To score policies for longer, set "
+            "max_episode_steps"
         )
-    if longest >= _NEARLY_WHOLE * limit or _has_terminal(data)[whole].mean() > 0.5:
+    is_cut = ~_has_terminal(data)[whole] & (lengths >= _NEARLY_WHOLE * longest)
+    if longest >= _NEARLY_WHOLE * limit or is_cut.mean() < _MIN_FRACTION_CUT:
         return None
     rng = stream(0, "agreement")
     longer = replace(simulator, max_episode_steps=longest + 1, one_at_a_time=True)
@@ -66,8 +67,8 @@ def about_lengths(data: Dataset, simulator: Simulator) -> str | None:
     if any(len(steps) <= longest and not steps[-1].terminals for steps in played):
         return None  # the environment has a shorter limit of its own
     return (
-        f"its episodes are cut short within {longest:,} steps, but policies get {limit:,} in "
-        f"{env}, so the behaviour's return is not comparable. To make it so, set max_episode_steps"
+        f"{is_cut.mean():.0%} of its episodes are cut short within {longest:,} steps, but policies "
+        f"get {limit:,} in {env}. To make the behaviour's return comparable, set max_episode_steps"
     )
 
 

@@ -58,12 +58,17 @@ def test_a_stored_space_that_is_not_the_environments_is_named(tmp_path):
         ("pendulum", [2, 1, 0], "outside the bounds of Pendulum-v1 in column 0"),
         ("pendulum", [1, 0, 2], "moves otherwise"),
         ("cartpole", [2, 3, 0, 1], "moves otherwise"),
-        ("acrobot", [1, 0, 2, 3, 4, 5], "starts outside the logged range of column"),
+        ("acrobot", [1, 0, 2, 3, 4, 5], "start where those of Acrobot-v1 don't, in columns 0, 1"),
     ],
 )
 def test_swapped_columns_are_noticed(read, name, order, message):
     data = make_task(name).dataset(size=3000, behavior="random")
     assert message in read(data, ENVS[name], lambda x: x[:, order]).log.warnings[0]
+
+
+def test_other_units_are_noticed(read):
+    log = read(PENDULUM, "Pendulum-v1", lambda x: x * [1, 1, 0.01]).log
+    assert "starts outside the logged range of column 2" in log.warnings[0]
 
 
 def test_other_physics_is_noticed(read):
@@ -83,7 +88,7 @@ def test_the_behaviour_is_scored_within_the_step_limit(read):
     task = read(PENDULUM, "Pendulum-v1", max_episode_steps=70)
     expected = PENDULUM.rewards.reshape(15, 200)[:, :70].sum(axis=1).mean()
     assert task.behavior_return("logged") == pytest.approx(expected)
-    assert "15 episodes are longer than the step limit of 70" in task.log.warnings[0]
+    assert "last up to 200 steps, but the step limit is 70" in task.log.warnings[0]
     (warning,) = read(PENDULUM, "Pendulum-v1", max_episode_steps=500).log.warnings
     assert "cut short within 200 steps, but policies get 500" in warning
 

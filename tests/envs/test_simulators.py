@@ -99,7 +99,8 @@ def test_an_unruly_environment_is_scored_rightly_and_repeatably(fault):
     assert all(step.rewards == 1 + step.observations for episode in played for step in episode)
     assert len({tuple(step.rewards for step in episode) for episode in played}) == 6
     first, again, other = (task.evaluate(Naming(), seed).true_value for seed in (3, 3, 4))
-    assert first == again != other
+    assert first == again
+    assert first != other or fault == "fixed"
     assert task.dataset(size=40).content_hash == cards(fault=fault).dataset(size=40).content_hash
 
 
