@@ -14,7 +14,7 @@ from ...envs.data.counts import pair_counts
 from ...envs.data.dataset import Dataset
 from ...envs.data.masks import ActionMask
 from ...envs.policy import DataPolicy, DiscretePolicy, Policy, scored_probs
-from ...envs.spaces import count
+from ...envs.spaces import count, finite_rows
 from ...envs.storable import Storable
 from ...envs.types import Array
 from .limits import allowed_probs
@@ -147,8 +147,7 @@ class SupportedPolicy(DataPolicy, DiscretePolicy, stored_as="supported-policy"):
 
     def probs(self, observations: ArrayLike) -> Array:
         mask = ActionMask(self.support.counts.shape[1]) if self.is_masked else None
-        batch = np.asarray(observations, dtype=np.float32)
-        return self.support.kept(self.policy, batch.reshape(len(batch), -1), mask)
+        return self.support.kept(self.policy, finite_rows(observations), mask)
 
 
 @dataclass(eq=False)
@@ -158,4 +157,4 @@ class ConstantPolicy(DataPolicy, DiscretePolicy, stored_as="constant-policy"):
     chances: Array
 
     def probs(self, observations: ArrayLike) -> Array:
-        return np.tile(self.chances, (len(np.asarray(observations)), 1))
+        return np.tile(self.chances, (len(finite_rows(observations)), 1))

@@ -116,8 +116,8 @@ class FiniteMDP:
         actions = np.zeros(self.states, dtype=np.int64)
         while True:
             q = self.backup(self.values(np.eye(self.actions)[actions], gamma), gamma)
-            # Relative, so that small rewards don't end it early, nor large values' rounding prevent that.
-            tie = 1e-13 * np.abs(q).max()
+            # Above the rounding errors of large values, and far below small values themselves.
+            tie = np.clip(1e-11, 1e-14 * np.abs(q).max(), 1e-8 * np.abs(q).max())
             improvable = q.max(axis=1) > q[np.arange(self.states), actions] + 10 * tie
             if not improvable.any():
                 return actions

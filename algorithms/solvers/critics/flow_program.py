@@ -92,7 +92,7 @@ class FlowProgram(ABC):
     def _optimum(self, kappa: float) -> tuple[Array, Array, bool]:
         """Each of u, ν and 1 − ν is `held` above 0, with a slack or a multiplier as its `price`.
 
-        Returns ν, u, and whether they are feasible in the dual, without which the gap bounds nothing.
+        Returns ν, u, and whether they are feasible in the dual, as the gap assumes.
         """
         pairs, states = len(self._pairs), len(self._start)
         cuts, moves, transposed = [pairs, pairs + states], self._moves, self._moves.T

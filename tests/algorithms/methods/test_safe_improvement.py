@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
-from scipy.optimize import linprog
+from scipy.optimize import brentq, linprog
 from scipy.stats import sem
 
 from cases import finite_log, rebuilt, trap
-from pessibench.algorithms import make_agent
-from pessibench.algorithms.methods.bonus.duipi import variance_of_q
+from pessibench.algorithms import Run, make_agent
+from pessibench.algorithms.methods.bonus import duipi
+from pessibench.algorithms.methods.bonus.duipi import shifted, variance_of_q
 from pessibench.algorithms.solvers.counted_model import TransitionCounts, behavior_of
+from pessibench.algorithms.solvers.linear.function_class import tabular_regression
+from pessibench.algorithms.solvers.linear.iteration import backup_noise
 from pessibench.envs import InputError, make_task
 from pessibench.envs.data.counts import pair_counts
 
@@ -87,3 +90,27 @@ def test_duipis_variance_is_that_of_q_over_logs_where_no_state_recurs():
 def test_an_agent_that_does_not_scale_refuses_many_states_at_once(name):
     with pytest.raises(InputError, match="at most 1,000 states, but there are 1,001"):
         make_agent(name).fit(rebuilt(trap(), observation_space=Discrete(1001)))
+
+
+def test_duipi_adds_its_step_to_the_best_action_and_shrinks_the_others_in_proportion():
+    probs, best = np.array([[0.2, 0.2, 0.6], [0.9, 0.1, 0]]), np.eye(3)[[0, 0]]
+    assert shifted(probs, best, 0.2) == pytest.approx(np.array([[0.4, 0.15, 0.45], [1, 0, 0]]))
+
+
+def test_duipi_mixes_actions_where_that_equalises_their_lower_bounds(monkeypatch):
+    """Staying is less noisy than leaving, but its cost builds up the more often it is chosen."""
+    monkeypatch.setattr(duipi, "_TOLERANCE", 1e-6)
+    rows = [(50, 0, 0, r - 0.04, 0, 0) for r in (-3, 3)] + [(50, 0, 1, r, 0, 1) for r in (-10, 10)]
+    data, gamma, xi = finite_log(rows, states=1, actions=2), 0.9, 1.0
+    transitions = TransitionCounts.of(data, gamma)
+    model = transitions.maximum_likelihood(0.0)
+    noise = backup_noise(tabular_regression(Run(data=data, gamma=gamma, seed=0)))
+
+    def lead(share):
+        probs = np.array([[share, 1 - share]])
+        q = model.action_values(probs)
+        lower = q - xi * np.sqrt(variance_of_q(transitions, model, probs, q, noise**2))
+        return lower[0, 0] - lower[0, 1]
+
+    policy = make_agent("duipi", xi=xi, scored="sampled").fit(data, gamma=gamma)
+    assert policy.probs([0])[0, 0] == pytest.approx(brentq(lead, 0, 1), abs=0.02)

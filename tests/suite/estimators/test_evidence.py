@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Discrete
+from scipy.stats import ttest_1samp
 
 from pessibench.algorithms import DiscretePolicy, Policy
 from pessibench.envs import Dataset, make_task
 from pessibench.envs.io.writers import write_d4rl
 from pessibench.envs.policy import TablePolicy
 from pessibench.suite import run
-from pessibench.suite.estimators.evidence import Evidence
+from pessibench.suite.estimators.evidence import Evidence, Mean
 from pessibench.suite.estimators.returns import returns_to_go
 
 STEPS = 3
@@ -161,3 +162,9 @@ def test_a_log_with_no_simulator_is_swept_and_a_selector_is_chosen(tmp_path):
     assert runs["true_value"].isna().all()
     assert large["cautious"]["beta=0.1"] > large["cautious"]["beta=100"]
     assert "offline" in set(pd.read_csv(tmp_path / "out" / "leaderboard.csv")["protocol"])
+
+
+@pytest.mark.parametrize("size", [2, 5, 200])
+def test_a_means_interval_is_students(size):
+    terms = np.random.default_rng(size).normal(size=size)
+    assert Mean.of(terms).interval == pytest.approx(ttest_1samp(terms, 0).confidence_interval())
