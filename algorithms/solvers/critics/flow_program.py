@@ -110,7 +110,7 @@ class FlowProgram(ABC):
             mean = held @ prices / len(held)
             # The balance of a longer horizon's visits is rounded more.
             excess = float(np.abs(slacks - backed).max())
-            residual = np.abs(unmet).sum() / max(flows.sum() / 10, 1) + excess
+            residual = np.abs(unmet).sum() / max(flows.sum() / 1000, 1) + excess
             if mean < self._least_product and residual < _MAX_RESIDUAL:
                 break
             ratios = prices / held
