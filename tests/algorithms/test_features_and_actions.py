@@ -124,8 +124,8 @@ def without(action):
     )
 
 
-@pytest.mark.parametrize("name", ["mopo", "morel", "mobile", "combo"])
-def test_a_model_based_agent_never_takes_an_action_that_its_data_lacks(name, tmp_path):
+@pytest.mark.parametrize("name", ["mopo", "morel", "mobile", "combo", "sac-n"])
+def test_an_ensemble_of_models_or_critics_never_takes_an_action_that_its_data_lacks(name, tmp_path):
     logs = [without(0), without(2), without([])]
     policies = make_agent(name, steps=10).fit_many(logs, seeds=[0, 1, 2])
     policies[0].save(tmp_path / "policy")

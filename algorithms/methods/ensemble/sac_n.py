@@ -9,9 +9,12 @@ from ....envs.spaces import Kind
 from ....envs.types import Positive
 from ...agent import Pessimism, Run
 from ...neural.learners.ensemble import EnsembleAgent, EnsembleSize, EnsembleState
+from ...neural.model.unlogged import with_logged_actions
+from ...neural.modules.actors import StochasticActor
 from ...neural.training.config import Settings
 from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
+from ...neural.training.stack import Stack
 from ...registry import register
 from ...scales import Default
 from ..baselines.sac import SoftActorCritic
@@ -27,6 +30,9 @@ def gradient_similarity(gradients: Tensor) -> Tensor:
 
 
 class _SACN(SoftActorCritic):
+    def first_actor(self, stack: Stack) -> StochasticActor:
+        return with_logged_actions(super().first_actor(stack), stack)
+
     def critic_loss(
         self, state: EnsembleState, batch: Batch, settings: Settings, noise: Tensor
     ) -> Tensor:

@@ -17,6 +17,7 @@ from ....envs.types import Count, Positive, Probability
 from ...agent import Run
 from ...scoring import StochasticAgent
 from ..agent import SoftAgent, Widths
+from ..modules.actors import StochasticActor
 from ..modules.critics import Critics, DiscreteCritics, repeated
 from ..training.config import Settings
 from ..training.learner import Learner, Metrics
@@ -86,10 +87,14 @@ class EnsembleActorCritic(Learner[EnsembleState]):
         """How many continuous actions `critic_loss` samples for each row."""
         return 1
 
+    def first_actor(self, stack: Stack) -> StochasticActor:
+        """The actor before any training."""
+        return stack.stochastic_actor()
+
     def init(self, stack: Stack) -> EnsembleState:
         settings = stack.settings
         actor = SoftActor.of(
-            stack.stochastic_actor(), settings.temperature, settings.temperature_rate
+            self.first_actor(stack), settings.temperature, settings.temperature_rate
         )
         return EnsembleState(actor, TrainState.of(stack.critics(settings.critics), target=True))
 

@@ -1,6 +1,6 @@
 """An action mask for the discrete actions that a dataset never takes.
 
-A model has no data on them, and neither its variance nor its ensemble's disagreement need show it.
+No data holds their values down, and an ensemble's variance or disagreement need not show that.
 """
 
 from dataclasses import dataclass, replace

@@ -28,7 +28,7 @@ class Fit(NamedTuple):
     theta: Array
     start_value: float  # f(s₀, π)
     error: float  # E(f, π)
-    converged: bool
+    converged: bool = True
 
 
 def pessimistic_critic(regression: Regression, probs: Array, lam: float, prior: float) -> Critic:
