@@ -55,7 +55,7 @@ def test_nor_does_it_in_a_distilled_copy(monkeypatch):
     monkeypatch.setattr("pessibench.algorithms.distillation._STEPS", 3)
     data = bandit(np.c_[X, np.zeros(400)])
     copy = distil(trained("fqi", data), data, 0)
-    assert np.array_equal(copy.probs(data.observations), copy.probs(np.c_[X, np.ones(400)]))
+    assert np.array_equal(*(copy.probs(np.c_[X, np.full(400, last)]) for last in (0, 1)))
 
 
 @pytest.mark.parametrize("name", AGENTS)

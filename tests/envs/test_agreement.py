@@ -76,12 +76,18 @@ def test_other_physics_is_noticed(read):
     assert "moves otherwise" in warning
 
 
-def test_another_body_is_noticed():
+def test_another_body_is_noticed(read):
     pytest.importorskip("mujoco")
-    path = str(real_data("d4rl-10k/hopper-medium-v2.npz"))
-    assert logged_task(None, Path(), data=path).read().log.warnings == ()
-    (warning,) = logged_task(None, Path(), data=path, env="Hopper-v5").read().log.warnings
+    data = simulated_task("Hopper-v5").dataset(size=600)
+    assert read(data, "Hopper-v5").log.warnings == ()
+    (warning,) = read(data, "hopper-medium-v2").log.warnings
     assert "another body" in warning
+
+
+def test_real_rows_at_a_joints_limit_are_no_mismatch():
+    pytest.importorskip("mujoco")
+    path = str(real_data("d4rl-10k/hopper-medium-replay-v2.npz"))
+    assert logged_task(None, Path(), data=path).read().log.warnings == ()
 
 
 def test_the_behaviour_is_scored_within_the_step_limit(read):

@@ -103,7 +103,7 @@ def test_declared_spaces_are_kept():
         ({"actions": [0, 1, 5, 0], "action_space": Discrete(2)}, "actions, row 2: 5 is not in"),
         ({"actions": [0, 0.5, 1, 0], "action_space": Discrete(2)}, "row 1: 0.5 is not in"),
         ({"actions": ["a", "b", "a", "b"]}, "actions must hold real numbers"),
-        ({"action_space": MultiBinary(2)}, "1 numbers a row, but its space is MultiD"),
+        ({"action_space": MultiBinary(2)}, "1 numbers a row, but its space is MultiB"),
         ({"rewards": [1, 2, 3]}, "rewards has 3 rows, but observations has 4"),
         ({"rewards": np.ones((4, 2))}, "one number a row"),
         ({"terminals": [0, 2, 0, 0]}, "terminals, row 1: 2 is neither 0 nor 1"),
