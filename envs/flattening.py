@@ -28,7 +28,8 @@ def flat_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
 
 def flat_observation(observation: Any) -> Array:
     """A copy of one observation: a vector, or a lone number."""
-    if isinstance(observation, Mapping | tuple):
+    # Arrays are ruled out first, since this runs at every step and Mapping is slow to test.
+    if not isinstance(observation, np.ndarray) and isinstance(observation, Mapping | tuple):
         return np.concatenate(list(_leaves(observation)), axis=None)
     array = np.array(observation)
     return array.ravel() if array.ndim else array
@@ -36,6 +37,8 @@ def flat_observation(observation: Any) -> Array:
 
 def flat_rows(observations: Any, *, tuples_hold_columns: bool = False) -> Any:
     """Many observations, given as a list of them or as one structure of columns."""
+    if isinstance(observations, np.ndarray):
+        return observations
     if isinstance(observations, Mapping) or (
         tuples_hold_columns and isinstance(observations, tuple)
     ):

@@ -56,8 +56,8 @@ def finite_rows(observations: ArrayLike) -> Array:
             batch = batch.astype(float)
         except (TypeError, ValueError) as error:
             raise InputError(f"observations must hold real numbers ({error})") from error
-    if not (is_finite := np.abs(batch) <= _FLOAT32_MAX).all():
-        row, column = np.argwhere(~is_finite)[0]
+    if batch.dtype.kind == "f" and not np.abs(batch).max(initial=0) <= _FLOAT32_MAX:
+        row, column = np.argwhere(~(np.abs(batch) <= _FLOAT32_MAX))[0]
         raise InputError(
             f"observations, row {row}, column {column}: {batch[row, column]} is not a finite "
             "single-precision number"
