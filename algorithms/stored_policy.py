@@ -243,8 +243,8 @@ def _policy_of(version: int, about: Mapping[str, Any], arrays: Mapping[str, Arra
         return StoredPolicy(formula, facts.agent, facts.coding)
     if isinstance(policy := from_structure(about["policy"], arrays), _Choice):
         coding = TableEncoding.model_validate_json(policy.coding) if policy.coding else None
-        facts = policy.known, policy.own_actions, policy.keys
-        return StoredPolicy(policy.formula, policy.agent, coding, *facts)
+        spaces = policy.known, policy.own_actions, policy.keys
+        return StoredPolicy(policy.formula, policy.agent, coding, *spaces)
     if not isinstance(policy, Policy | Mixture):
         raise ValueError(f"it holds only data of type {type(policy).__name__}")
     return policy

@@ -67,7 +67,7 @@ def _episode(simulator: Simulator, env: gymnasium.Env[Any, Any], seed: int) -> I
     cast = action_caster(env.action_space)
     for action in _random_actions(env.action_space, seed):
         seen, reward, terminal, timeout, _ = env.step(cast(action))
-        yield np.append(flat_observation(seen), reward).tobytes()
+        yield np.append(flat_observation(seen), float(reward)).tobytes()
         if terminal or timeout:
             return
 

@@ -75,8 +75,8 @@ def _read_ogbench(
     ends = columns.flags("terminals", arrays["terminals"], len(rewards))
     masks, valids = (None if own is None else own.ravel() for own in (masks, valids))
     is_compact = valids is not None and np.array_equal(ends, ~(valids & np.roll(valids, -1)))
-    is_regular = masks is not None and not masks.all() and rewards.max() == 0
-    if not (is_compact or (is_regular and np.array_equal(masks, rewards.ravel() < 0))):
+    is_regular = masks is not None and np.array_equal(masks, rewards.ravel() < 0)
+    if not (is_compact or (is_regular and rewards.max() == 0)):
         return False
     arrays["terminals"] = np.zeros_like(ends) if masks is None else ~masks
     if valids is None or not is_compact:
