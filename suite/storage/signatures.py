@@ -29,7 +29,7 @@ _BEGINNINGS = {
     **dict.fromkeys(("runs.csv", "runs.csv.gz", "timings.csv", "timings.csv.gz"), _RUN_TABLE),
     "curves.csv": _RUN_TABLE,
     "study_*.csv": rb"([a-z_]+,)+seed,",
-    "study_*_summary.csv": rb"(agent|without|kind|declared),",
+    "study_*_summary.csv": rb"(agent|without|kind),",
     "manifest.json": rb"{\s*format_version: \d+,\s*command:",
     "auc.csv": rb"protocol,task,sweep,held,",
     "audit.csv": rb"task,agent,validity,",

@@ -135,7 +135,7 @@ def scores_off_scale(runs: pd.DataFrame, trusted: pd.DataFrame) -> Iterator[str]
     for place, own in runs.groupby(["task", "instance"]):
         (returns, scores), (slope, offset) = _points(own), lines.get(place, (np.nan, np.nan))
         fits = np.isclose(scores, slope * returns + offset, rtol=0, atol=_ROUNDING, equal_nan=True)
-        off += [*own.index[~fits.all(axis=1)]]
+        off += [*own.index[np.flatnonzero(~fits.all(axis=1))]]
     yield from examples(runs.loc[off], "scores don't follow from their returns")
 
 
