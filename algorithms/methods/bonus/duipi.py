@@ -56,6 +56,7 @@ class DUIPI(StochasticAgent, TabularAgent):
 
     paper = "Hans and Udluft 2009"
     pessimism_kind = "pointwise bonus"
+    sampled_on = ("finite",)
     pessimism = Pessimism("xi", (0.1, 0.3, 1.0, 2.0, 3.0, 10.0, 30.0))
 
     #: ξ, in standard deviations. A larger ξ is more pessimistic.
