@@ -3,7 +3,7 @@
 Importing this loads Inductor, which takes seconds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import islice
 from typing import Any
 
@@ -61,9 +61,9 @@ class _ProductsByShape(InductorChoices):
             return super().get_template_configs(kernel_inputs, triton, op_name, tile)
         return super().get_template_configs(kernel_inputs, templates[:1], op_name, kwarg_overrides)
 
-    def get_ktc(self, *arguments: Any, **options: Any) -> Iterator[Any]:  # type: ignore[override]
+    def get_ktc(self, *arguments: Any, **options: Any) -> Generator[Any, None, None]:
         """A kernel's first configuration alone, since `_tile` makes them all the same."""
-        return islice(super().get_ktc(*arguments, **options), 1)
+        yield from islice(super().get_ktc(*arguments, **options), 1)
 
 
 def _suits_triton(product: Any) -> bool:
