@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from .errors import InputError
 from .types import Array
 
-FORMAT_VERSION, METADATA_KEY = 3, "pessibench"
+FORMAT_VERSION, METADATA_KEY = 4, "pessibench"
 #: Each array's name in the file, and its content, by the id of the object that holds it.
 _Arrays = dict[int, tuple[str, Array]]
 _CLASSES: dict[str, type["Storable"]] = {}

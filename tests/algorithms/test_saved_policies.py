@@ -104,7 +104,7 @@ def test_a_policy_that_is_code_is_refused_and_nothing_is_written(tmp_path):
 @pytest.mark.parametrize(
     ("about", "message"),
     [
-        ({"format_version": 4}, "newer pessibench"),
+        ({"format_version": 5}, "newer pessibench"),
         ({"format_version": 3, "policy": 7}, "damaged.*checksum"),
         ({"format_version": 2, "policy": {"class": "os.system", "fields": {}}}, "class os.system"),
         ({"format_version": 2, "policy": {"class": "mixture", "fields": 3}}, "not a policy"),
