@@ -127,7 +127,7 @@ class BellmanEquation:
             q = self.backup(values) - self.penalty
             size = float(np.abs(values).max())
             tolerance = residual_tolerance(self.reward_scale, self.gamma, values)
-            probs = self._improved(q, probs, tolerance / 2)
+            probs = chosen = self._improved(q, probs, tolerance / 2)
             best = _expected(probs, q)
             change = best.clip(low, high) - values
             residual = float(np.abs(change).max())
@@ -139,7 +139,7 @@ class BellmanEquation:
                 break
             values = (values + self.evaluate(weights, change)).clip(low, high)
             last_weights, last_residual = weights, residual
-        return Solution(values, q, probs, step, residual, converged)
+        return Solution(values, q, chosen, step, residual, converged)
 
     def _improved(self, q: Array, probs: Array | None, tolerance: float) -> Array:
         if self.improve is None:
