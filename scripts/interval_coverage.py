@@ -1,10 +1,11 @@
-"""Measure how often each kind of 95% interval holds the truth, on simulated scores.
+"""Measure how often each kind of 95% interval holds the truth, on simulated and real scores.
 
 Usage: python scripts/interval_coverage.py
 """
 
 from collections.abc import Iterator
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from scipy import stats
 from pessibench.envs.types import Array
 from pessibench.suite.analysis import statistics
 from pessibench.suite.analysis.sampling import Sample
+from pessibench.suite.analysis.scores import scored
+from pessibench.suite.storage.results import read_runs
 
 NOISES = {
     "normal": stats.norm(),
@@ -31,6 +34,15 @@ DESIGNS = [
 _LEVELS = 2  # of a seed, which share their noise, as they share their data
 #: Statistics that take many samples at once get this many times the repeats.
 _CHEAP = 25
+#: Of `core`'s sizes and behaviours: one regime, one behaviour, one size, and all.
+_REGIMES = ((1, 1), (3, 1), (1, 5), (3, 5))
+#: What is redrawn from `core`, on how many tasks, in which regimes, and how many of them. Families
+#: are redrawn where reports take them for a sample, and as `core`'s study does for each behaviour.
+REDRAWS = [
+    *product(["seeds"], (1, 3, 8), _REGIMES, (2, 3, 5, 10, 20)),
+    *product(["families"], [13], _REGIMES[2:], (4, 7, 13)),
+    *product(["families"], [13], _REGIMES[:2], [13]),
+]
 
 
 class World:
@@ -58,7 +70,7 @@ class World:
         return np.asarray((self.noise.mean() - drawn) / self.noise.std())
 
 
-def covered(summary: Any, truth: float) -> float:
+def covered(summary: Any, truth: Array | float) -> float:
     """The fraction of the stated intervals that hold the truth, or NaN if none is stated."""
     _, low, high = summary
     return float(pd.Series((low <= truth) & (truth <= high))[~np.isnan(low)].mean())
@@ -88,8 +100,72 @@ def table(noises: list[str], repeats: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["noise", "design", "tasks", "seeds", "statistic", "covered"])
 
 
+def core_scores() -> Array:
+    """On the tabular tasks: (tasks, agents, sizes, behaviours, seeds), NaN for a seed not run."""
+    runs = scored(read_runs(Path(__file__).parents[1] / "results" / "core"))
+    agents = runs["agent"].nunique()
+    runs = runs[runs.groupby("task")["agent"].transform("nunique") == agents]
+    scores = runs.pivot(
+        index=["task", "agent", "size", "behavior"], columns="seed", values="result"
+    )
+    return scores.to_numpy().reshape(runs["task"].nunique(), agents, *_REGIMES[-1], -1)
+
+
+def redrawn_coverages(
+    core: Array, unit: str, tasks: int, regimes: tuple[int, int], count: int, repeats: int
+) -> Iterator[tuple[str, float]]:
+    """Each repeat picks tasks, two agents and regimes, and draws `count` units with replacement.
+
+    The truth is the statistic of all the units that it draws from.
+    """
+    rng, over_tasks = np.random.default_rng(0), unit == "families"
+    if over_tasks:  # every task has the first two seeds
+        core = core[..., :2]
+    core = core[~np.isnan(core).any(axis=(1, 2, 3, 4))]
+    own_tasks, agents, sizes, behaviors = (
+        rng.random((repeats, available)).argsort()[:, :wanted]
+        for available, wanted in zip(core.shape, (tasks, 2, *regimes), strict=False)
+    )
+    picks = zip(own_tasks, agents, sizes, behaviors, strict=True)
+    population = np.array([core[np.ix_(*pick)] for pick in picks])
+    # To (agents, repeats, units, runs of a unit).
+    population = population.transpose(2, 0, *((1, 5) if over_tasks else (5, 1)), 3, 4)
+    own, rival = population.reshape(*population.shape[:3], -1)
+    drawn = np.arange(repeats)[:, None], rng.integers(own.shape[1], size=(repeats, count))
+    units, within, _ = np.indices((count, population.shape[3], np.prod(regimes))).reshape(3, -1)
+    sample = Sample.of(*((units, within) if over_tasks else (within, units)), over_tasks=over_tasks)
+    for name, statistic, values in (
+        ("mean", statistics.mean, own),
+        ("paired difference", statistics.mean, own - rival),
+        ("proportion", statistics.proportion, statistics.wins(own, rival)),
+    ):
+        summary = statistic(sample, values[drawn].reshape(repeats, -1))
+        yield name, covered(summary, values.mean(axis=(1, 2)))
+    many, everything = own[drawn].reshape(repeats, -1), own.reshape(repeats, -1)
+    truths = {statistics.iqm: stats.trim_mean(everything, 0.25, axis=1)}
+    if tasks == 1:
+        truths[statistics.median] = np.median(everything, axis=1)
+    for statistic, truth in truths.items():
+        summaries = np.transpose([statistic(sample, scores) for scores in many])
+        yield statistic.__name__, covered(summaries, truth)
+
+
+def redrawn_table(redraws: list[Any], repeats: int) -> pd.DataFrame:
+    core = core_scores()
+    rows = [
+        (*redraw, *found)
+        for redraw in redraws
+        for found in redrawn_coverages(core, *redraw, repeats)
+    ]
+    return pd.DataFrame(rows, columns=["unit", "tasks", "regimes", "count", "statistic", "covered"])
+
+
+def _print_least(measured: pd.DataFrame, kind: str, count: str) -> None:
+    least = measured.pivot_table("covered", ["statistic", kind], count, aggfunc="min")
+    print((100 * least.assign(least=least.min(axis=1))).round(1).to_string(), flush=True)
+
+
 if __name__ == "__main__":
-    measured = table(list(NOISES), repeats=2000)
     print("The least coverage over all designs, in percent")
-    least = measured.pivot_table("covered", ["statistic", "noise"], "seeds", aggfunc="min")
-    print((100 * least).round(1).to_string())
+    _print_least(table(list(NOISES), repeats=2000), "noise", "seeds")
+    _print_least(redrawn_table(REDRAWS, repeats=5000), "unit", "count")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...envs.types import Array
-from .sampling import ROUNDING, Sample, margin, p_value
+from .sampling import ROUNDING, Sample
 from .statistics import Summary, mean
 
 
@@ -30,7 +30,7 @@ class Comparison:
         count = len(self.scores)
         pairs, adjusted = np.triu_indices(count, 1), np.zeros((count, count))
         means, variances = map(np.array, zip(*map(self._moments, range(count)), strict=True))
-        plain = p_value(means[pairs], variances[pairs], self.sample.sizes - 1)
+        plain = self.sample.p_value(means[pairs], variances[pairs])
         order = np.argsort(plain)
         stepped = np.maximum.accumulate(plain[order] * np.arange(len(plain), 0, -1))
         adjusted[pairs[0][order], pairs[1][order]] = stepped.clip(max=1)
@@ -48,7 +48,7 @@ class Comparison:
         tasks, and one rival beats it on them all.
         """
         leads, variances = self._moments(self.best)
-        beaten = leads > margin(variances, self.sample.sizes - 1) + self._rounding
+        beaten = leads > self.sample.margin(variances) + self._rounding
         by_task = self.sample.task_means(self.scores)
         if by_task.shape[1] > 1:
             least_leads = (by_task - by_task[:, None]).min(axis=2)

@@ -10,6 +10,11 @@ from scipy.special import stdtr, stdtrit
 from ...envs.types import Array
 
 ERROR_RATE = 0.05
+#: Scores are skewed, so Student's t at 5% misses 12% of the time or more. At these nominal rates it
+#: misses under 7%: see scripts/interval_coverage.py. The milder one needs many seeds, or many
+#: levels in each, whose mean is nearer to normal. It also does for two seeds, whose t is so large.
+_STRICT_RATE, _MILD_RATE = 0.01, 0.03
+MANY_UNITS, MANY_LEVELS = 20, 5
 #: Of the largest result, below which a difference is rounding. runs.csv holds eight digits.
 ROUNDING = 1e-7
 
@@ -29,6 +34,8 @@ class Sample:
     groups: Array
     #: For each unit.
     strata: Array
+    #: The nominal error rate at which a t interval covers as a 95% one should.
+    nominal_rate: float
     #: False if the units depend on each other after all, so that no interval can be stated.
     is_independent: bool = True
 
@@ -44,13 +51,17 @@ class Sample:
         """From each run's task and seed. `over_tasks` takes the tasks themselves for a sample."""
         task, seed = _numbered(tasks), _numbered(seeds)
         if over_tasks:
-            return cls(task, task, 0 * task, np.zeros(task.max() + 1, int), is_independent)
+            strata = np.zeros(task.max() + 1, int)
+            return cls(task, task, 0 * task, strata, _STRICT_RATE, is_independent)
         sets = [np.unique(seed[task == k]).tobytes() for k in range(task.max() + 1)]
         stratum = np.array([sets.index(own) for own in sets])[task]
         _, first, units = np.unique(
             stratum * len(seed) + seed, return_index=True, return_inverse=True
         )
-        return cls(task, units, task, _numbered(stratum[first]), is_independent)
+        sizes = np.bincount(strata := _numbered(stratum[first]))
+        are_few = ((sizes > 2) & (sizes < MANY_UNITS)).any() and levels_of(task, seed) < MANY_LEVELS
+        rate = _STRICT_RATE if are_few else _MILD_RATE
+        return cls(task, units, task, strata, rate, is_independent)
 
     @classmethod
     def of_seeds(cls, count: int) -> Self:
@@ -85,8 +96,26 @@ class Sample:
             _sums(residuals**2, self.strata) * sizes / np.where(sizes > 1, sizes - 1, np.nan)
         )
 
+    def margin(self, variances: Array, freedoms: Array | None = None) -> Array:
+        """Half the width of the calibrated 95% interval. `freedoms` default to a mean's."""
+        freedoms = self.sizes - 1 if freedoms is None else freedoms
+        return t_margin(variances, freedoms, self.nominal_rate)
 
-def margin(variances: Array, freedoms: Array, error_rate: Array | float = ERROR_RATE) -> Array:
+    def p_value(self, means: Array, variances: Array) -> Array:
+        """Student's, scaled so that it is 5% where the calibrated interval just reaches 0."""
+        plain = _t_p_value(means, variances, self.sizes - 1)
+        return np.asarray(np.minimum(plain * ERROR_RATE / self.nominal_rate, 1))
+
+
+def levels_of(tasks: Array, seeds: Array) -> float:
+    """The runs for each seed, on the task that has the fewest. Both are numbered from 0."""
+    stride = seeds.max() + 1
+    return float(
+        (np.bincount(tasks) / np.bincount(np.unique(tasks * stride + seeds) // stride)).min()
+    )
+
+
+def t_margin(variances: Array, freedoms: Array, error_rate: Array | float) -> Array:
     """Half the width of a two-sided t interval, from each stratum's variance and freedom.
 
     Strata are combined as by Banerjee (1961), each with its own t quantile. That holds for any
@@ -96,7 +125,7 @@ def margin(variances: Array, freedoms: Array, error_rate: Array | float = ERROR_
     return np.asarray(np.sqrt((quantiles**2 * variances).sum(axis=-1)))
 
 
-def p_value(means: Array, variances: Array, freedoms: Array) -> Array:
+def _t_p_value(means: Array, variances: Array, freedoms: Array) -> Array:
     """The error rate at which each mean's interval just reaches 0."""
     ratios = -np.abs(means) / np.sqrt(variances.sum(axis=-1) + 1e-100)
     low, high = (
@@ -105,7 +134,7 @@ def p_value(means: Array, variances: Array, freedoms: Array) -> Array:
     )
     while (high > 1.000001 * low).any():  # a bisection, which one stratum doesn't need
         middle = np.sqrt(low * high)
-        reaches = margin(variances, freedoms, middle) >= np.abs(means)
+        reaches = t_margin(variances, freedoms, middle) >= np.abs(means)
         low, high = np.where(reaches, middle, low), np.where(reaches, high, middle)
     return np.asarray(high)
 

@@ -12,7 +12,7 @@ from ...envs.types import Array
 from ..storage.results import LEVEL
 from .kinds import kind_by_name
 from .paired import Comparison
-from .sampling import Sample
+from .sampling import MANY_LEVELS, Sample, levels_of
 from .statistics import Statistic, Summary
 
 ALL_TASKS, EXACT_TASKS = "all", "exact tasks"
@@ -53,12 +53,17 @@ def scored(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def sample_of(cells: pd.DataFrame, *, these_tasks: bool = False) -> Sample:
-    """The design of these runs. Enough families stand for others, unless `these_tasks` is set."""
+    """The design of these runs. Enough families stand for others, unless `these_tasks` is set.
+
+    At a few levels, one family is often far from the rest, and no interval over families covers.
+    """
+    tasks, seeds = cells["task"].factorize()[0], cells["seed"].factorize(sort=True)[0]
     families = cells["task"][_is_marked(cells, "in_family")].nunique()
+    are_enough = families >= _FEWEST_FAMILIES and levels_of(tasks, seeds) >= MANY_LEVELS
     return Sample.of(
-        cells["task"].factorize()[0],
-        cells["seed"],
-        over_tasks=families >= _FEWEST_FAMILIES and not these_tasks,
+        tasks,
+        seeds,
+        over_tasks=are_enough and not these_tasks,
         is_independent=not _is_marked(cells, CROSS_VALIDATED).any(),
     )
 

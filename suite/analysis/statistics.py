@@ -7,20 +7,18 @@ import numpy as np
 from scipy.special import bdtr, betaincinv, comb, ndtri
 
 from ...envs.types import Array
-from .sampling import ERROR_RATE, ROUNDING, Sample, margin
+from .sampling import ERROR_RATE, MANY_UNITS, ROUNDING, Sample, t_margin
 
 #: An estimate and the ends of its interval: three numbers, or three arrays.
 Summary = tuple[Any, Any, Any]
 #: From a sample's design, and a value for each of its runs.
 Statistic = Callable[[Sample, Array], Summary]
-#: With fewer units than this, Yuen's interval and the jackknife's can cover too seldom.
-MIN_UNITS = 20
-#: The same for the units in a tail, whose mean is skewed.
+#: With fewer units than this in a tail, whose mean is skewed, its interval covers too seldom.
 MIN_UNITS_IN_TAIL = 50
 
 
 def mean(sample: Sample, values: Array) -> Summary:
-    """The mean of the tasks' means, with Student's t interval. `values` may be (…, N)."""
+    """The mean of the tasks' means, with a calibrated t interval. `values` may be (…, N)."""
     return _around(values @ sample.weights, _mean_margin(sample, values), sample, values)
 
 
@@ -36,8 +34,8 @@ def iqm(sample: Sample, values: Array) -> Summary:
     kept = sizes - 2 * (sizes // 4)
     # Yuen's variance and freedom count only the units that trimming keeps.
     variances *= (sizes - 1) * kept / (sizes * np.maximum(kept - 1, 1))
-    reach = margin(variances, kept - 1)
-    if sizes.min() < MIN_UNITS:
+    reach = sample.margin(variances, kept - 1)
+    if sizes.min() < MANY_UNITS:
         reach = np.maximum(reach, _mean_margin(sample, values))
     return _around(estimate, reach, sample, values)
 
@@ -51,7 +49,7 @@ def tail_mean(sample: Sample, values: Array, percent: int) -> Summary:
     in_tail = sample.sizes * percent / 100
     if in_tail.min() < MIN_UNITS_IN_TAIL:
         return estimate, np.nan, np.nan
-    return _around(estimate, margin(variances, in_tail - 1), sample, values)
+    return _around(estimate, sample.margin(variances, in_tail - 1), sample, values)
 
 
 def worst_decile(sample: Sample, values: Array) -> Summary:
@@ -65,7 +63,8 @@ def proportion(sample: Sample, values: Array) -> Summary:
     Each seed counts as at least one trial, and at most as one on each task.
     """
     estimate = np.clip(values @ sample.weights, 0, 1)
-    reach = _mean_margin(sample, values)
+    # Clopper and Pearson allow for skew themselves, so this margin isn't calibrated.
+    reach = t_margin(sample.variances(sample.residuals(values)), sample.sizes - 1, ERROR_RATE)
     trials = (estimate * (1 - estimate) + 1e-12) / ((reach / ndtri(ERROR_RATE / 2)) ** 2 + 1e-24)
     trials = trials.clip(sample.sizes.min(), _most_trials(sample))
     hits, misses = trials * estimate, trials * (1 - estimate)
@@ -88,7 +87,7 @@ def median(sample: Sample, values: Array) -> Summary:
 def jackknife(table: Array, summary: Callable[[Array], Array]) -> Summary:
     """A smooth `summary` of the column means of a (seeds, K) table, with Tukey's t interval."""
     seeds, estimate = len(table), summary(table.mean(axis=0))
-    if seeds < MIN_UNITS:
+    if seeds < MANY_UNITS:
         return estimate[()], estimate * np.nan, estimate * np.nan
     left_out = summary((table.sum(axis=0) - table) / (seeds - 1))
     pseudovalues = seeds * estimate - (seeds - 1) * left_out
@@ -114,7 +113,7 @@ def expected_best(scores: Array) -> Array:
 
 
 def _mean_margin(sample: Sample, values: Array) -> Array:
-    return margin(sample.variances(sample.residuals(values)), sample.sizes - 1)
+    return sample.margin(sample.variances(sample.residuals(values)))
 
 
 def _around(estimate: Any, reach: Array, sample: Sample, values: Array) -> Summary:

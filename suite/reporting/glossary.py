@@ -43,8 +43,8 @@ COLUMNS = {
     "from it: the paired 95% interval of its lead includes 0, and no rival wins on every task",
     "mean": "the mean result, with each task weighing equally. A run that gave no policy counts at "
     "its task's lowest result",
-    "95% interval": "the range of the mean when seeds are drawn again or, where the tasks are "
-    "families with an instance for each seed, when the families are. It is Student's. There is "
+    "95% interval": "the uncertainty of the mean over new seeds or, with four or more families at "
+    "five or more levels, over new tasks. It is Student's, widened for skewed scores. There is "
     "none for one seed, for seeds that all agree, or under the oracle protocol",
     "regret": "what is lost, on average, against the best in the same regime: the best agent or, "
     "for a selector, the best setting",

@@ -46,25 +46,27 @@ def test_groups_are_ranked_apart_and_can_be_named_in_place_of_tasks(tmp_path):
     assert set(only["task"]) == {"chain-v1"}
 
 
-@pytest.mark.parametrize("are_families", [True, False])
-def test_a_lead_that_comes_from_one_family_is_a_tie(are_families, tmp_path):
+@pytest.mark.parametrize(("are_families", "levels"), [(True, 5), (True, 4), (False, 5)])
+def test_a_lead_that_comes_from_one_family_is_a_tie(are_families, levels, tmp_path):
+    over_tasks = are_families and levels == 5
     leads = np.array([20.0, -1, 0, 1, -2])
     pd.DataFrame(
-        {"task": f"t{k}", "size": 1, "behavior": "random", "agent": agent, "seed": seed}
+        {"task": f"t{k}", "size": size, "behavior": "random", "agent": agent, "seed": seed}
         | {"instance": seed * are_families, "function_class": "tabular", "status": "ok"}
         | {"return": 1, "behavior_return": 1, "behavior_score": 0}
         | {"score": 50 + (lead + 0.1 * (-1) ** seed) * (agent == "a")}
         for k, lead in enumerate(leads)
+        for size in range(1, levels + 1)
         for seed in range(10)
         for agent in "ab"
     ).to_csv(tmp_path / "runs.csv", index=False)
     report(tmp_path, quiet=True)
     first, second = (pd.read_csv(tmp_path / "leaderboard.csv").iloc[k] for k in (0, 1))
     pair = pd.read_csv(tmp_path / "improvement.csv").query("group == 'all'").iloc[0]
-    assert (first["agent"], second["tied_for_best"]) == ("a", are_families)
-    assert pair["these_tasks_low"] > 3.5
-    if are_families:
-        expected = stats.ttest_1samp(leads, 0).confidence_interval()
+    assert (first["agent"], second["tied_for_best"]) == ("a", over_tasks)
+    assert pair["these_tasks_low"] > 3.45
+    if over_tasks:
+        expected = stats.ttest_1samp(leads, 0).confidence_interval(0.99)
         assert pair[["difference_low", "difference_high"]].tolist() == pytest.approx(expected, 1e-3)
         assert first[["mean_low", "mean_high"]].tolist() == pytest.approx(
             np.add(50, expected), 1e-3

@@ -1,4 +1,4 @@
-"""Score against measured coverage, along each sweep, over families and their instances."""
+"""Score against measured coverage, along each sweep, over the instances of several families."""
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ _ALL = [*_SWEEPS, "drop_best", "hole_off_path"]
 
 
 def _draw(runs: pd.DataFrame) -> Figure:
-    title = "Mean score against measured coverage, with 95% intervals over families and instances"
+    title = "Mean score against measured coverage, with 95% intervals over instances"
     figure, grid = panels(len(_SWEEPS), title, width=3.6)
     styles = styles_of(runs["agent"])
     for axes, (sweep, behavior) in zip(grid, _SWEEPS.items(), strict=True):

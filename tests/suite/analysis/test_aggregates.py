@@ -33,7 +33,7 @@ def assert_row(row, **expected):
 
 
 def student(by_seed):
-    return by_seed.mean(), *stats.ttest_1samp(by_seed, 0).confidence_interval()
+    return by_seed.mean(), *stats.ttest_1samp(by_seed, 0).confidence_interval(0.99)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_improvement_gains_and_profiles(texts, evened):
         table(texts, "improvement", "group == 'all'"),
         probability=(gains > 0).mean(),
         difference__difference_low__difference_high=student(gains.groupby("seed").mean()),
-        p_value=stats.ttest_1samp(gains.groupby("seed").mean(), 0).pvalue,
+        p_value=5 * stats.ttest_1samp(gains.groupby("seed").mean(), 0).pvalue,
     )
     assert_row(
         table(texts, "gains", "task == 'easy' and agent == 'a'"),

@@ -20,7 +20,7 @@ def least(repeats):
     return stats.binom.ppf(0.001, repeats, 0.93) / repeats
 
 
-@pytest.mark.parametrize("noise", ["normal", "skewed", "bounded"])
+@pytest.mark.parametrize("noise", ["normal", "skewed", "bounded", "uniform"])
 def test_at_any_number_of_seeds_and_tasks(noise):
     table = SIMULATION["table"]([noise], repeats=200)
     unstated = table[table["covered"].isna()]
@@ -30,6 +30,15 @@ def test_at_any_number_of_seeds_and_tasks(noise):
     limits = np.where(table["statistic"] == "mean", least(5000), least(200))
     assert table[table["covered"] < limits].to_dict("records") == []
     assert (table.groupby(["statistic", "seeds"])["covered"].mean().dropna() >= 0.93).all()
+
+
+def test_on_cores_real_scores_where_students_own_interval_covers_least():
+    redraws = [("seeds", 1, (1, 1), count) for count in (2, 3, 5, 20)]
+    redraws += [("seeds", 3, (1, 1), 5), ("seeds", 1, (1, 5), 3)]
+    redraws += [("families", 13, (1, 5), 7), ("families", 13, (1, 1), 13)]
+    table = SIMULATION["redrawn_table"](redraws, repeats=1000).dropna()
+    assert table[table["covered"] < least(1000)].to_dict("records") == []
+    assert (table.groupby("statistic")["covered"].mean() >= 0.93).all()
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 20])

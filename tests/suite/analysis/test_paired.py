@@ -18,9 +18,10 @@ def test_one_task_gives_scipys_paired_test_and_holms_adjustment():
     table = np.random.default_rng(0).normal([0, 1, 3], size=(8, 3))
     found = compared(table)
     tests = [stats.ttest_rel(table[:, i], table[:, j]) for i, j in ((0, 1), (0, 2), (1, 2))]
-    assert [end[1] for end in found.leads(0)[1:]] == pytest.approx(tests[0].confidence_interval())
-    plain = np.array([test.pvalue for test in tests])
-    adjusted = np.maximum.accumulate(np.sort(plain) * [3, 2, 1])
+    expected = tests[0].confidence_interval(0.99)
+    assert [end[1] for end in found.leads(0)[1:]] == pytest.approx(expected)
+    calibrated = np.array([test.pvalue for test in tests]) * 0.05 / 0.01
+    adjusted = np.maximum.accumulate(np.sort(calibrated) * [3, 2, 1]).clip(max=1)
     assert np.sort(found.p_values()[np.triu_indices(3, 1)]) == pytest.approx(adjusted)
 
 
@@ -30,6 +31,14 @@ def test_with_unequal_seeds_the_p_value_is_five_percent_where_the_interval_ends_
     low = compared(*tasks).leads(0)[1][1]
     moved = compared(*(table - [low, 0] for table in tasks))
     assert moved.p_values()[0, 1] == pytest.approx(0.05, rel=1e-4)
+
+
+@pytest.mark.parametrize("seeds", [3, 20])
+@pytest.mark.parametrize("low", [-0.01, 0.01])
+def test_the_interval_the_p_value_and_the_tie_agree(seeds, low):
+    table = np.random.default_rng(0).normal(size=(seeds, 2))
+    found = compared(table + np.array([low - compared(table).leads(0)[1][1], 0]))
+    assert found.tied_for_best()[1] == (found.p_values()[0, 1] > 0.05) == (low < 0)
 
 
 def test_equal_agents_share_a_place_and_one_seed_tells_nothing_but_a_steady_lead_does():

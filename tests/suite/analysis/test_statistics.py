@@ -30,15 +30,34 @@ def of_tasks(statistic, *tasks, **design):
     return statistic(Sample.of(*np.transpose(cells), **design), values)
 
 
-def student(values):
-    return np.mean(values), *stats.ttest_1samp(values, 0).confidence_interval()
+def student(values, level=0.99):
+    return np.mean(values), *stats.ttest_1samp(values, 0).confidence_interval(level)
 
 
 def test_the_means_interval_is_students_over_seeds_and_not_their_levels_or_tasks():
     seeds = np.array([0.0, 0, 0, 100, 100])
     assert of_tasks(mean, seeds) == pytest.approx(student(seeds))
-    assert of_tasks(mean, np.tile(seeds[:, None], 40)) == pytest.approx(student(seeds))
+    assert of_tasks(mean, np.tile(seeds[:, None], 40)) == pytest.approx(student(seeds, 0.97))
     assert of_tasks(mean, seeds - 30, seeds + 30) == pytest.approx(student(seeds))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "level"),
+    [
+        ([(19, 4)], 0.99),
+        ([(20, 1)], 0.97),
+        ([(2, 1)], 0.97),
+        ([(3, 5)], 0.97),
+        ([(3, 1)] * 8, 0.99),
+        ([(3, 15), (3, 1)], 0.99),
+    ],
+)
+def test_the_quantile_is_milder_with_two_or_twenty_seeds_or_five_levels_on_every_task(
+    shapes, level
+):
+    tasks = [np.random.default_rng(k).normal(size=shape) for k, shape in enumerate(shapes)]
+    by_seed = np.mean([task.mean(axis=1) for task in tasks], axis=0)
+    assert of_tasks(mean, *tasks) == pytest.approx(student(by_seed, level))
 
 
 def test_tasks_with_other_seeds_each_bring_their_own_t_quantile():
@@ -81,8 +100,8 @@ def test_the_iqm_and_the_worst_decile_pool_tasks_that_weigh_equally():
 def test_the_iqms_interval_is_yuens_and_with_few_seeds_at_least_the_means():
     scores = np.random.default_rng(0).standard_t(2, size=22)
     # Against a constant, the test of two samples is that of one.
-    yuen = stats.ttest_ind(scores, np.zeros(22), trim=0.25, equal_var=False).confidence_interval()
-    assert of_tasks(iqm, scores)[1:] == pytest.approx(yuen)
+    yuen = stats.ttest_ind(scores, np.zeros(22), trim=0.25, equal_var=False)
+    assert of_tasks(iqm, scores)[1:] == pytest.approx(yuen.confidence_interval(0.97))
     few = [0, 50, 50.1, 50.2, 100]
     assert np.ptp(of_tasks(iqm, few)) == pytest.approx(np.ptp(student(few)))
 
@@ -113,7 +132,7 @@ def test_a_proportion_counts_tasks_as_trials_unless_they_move_together():
 def test_the_jackknife_of_a_linear_summary_is_students_and_needs_twenty_seeds():
     table = np.random.default_rng(0).normal(size=(20, 2))
     found = jackknife(table, lambda means: means @ [2, -1])
-    assert found == pytest.approx(student(table @ [2, -1]))
+    assert found == pytest.approx(student(table @ [2, -1], 0.97))
     assert np.isnan(jackknife(table[:19], lambda means: means @ [2, -1])[1:]).all()
 
 

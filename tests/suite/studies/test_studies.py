@@ -171,5 +171,5 @@ def test_advice_is_drawn_from_one_half_and_judged_on_the_other():
     columns = ["development", "set_aside", "held", "regimes"]
     assert table.loc["advice", columns].tolist() == [90, 60, 1, 2]
     assert table.loc["cql", columns].tolist() == [80, 75, 2, 2]
-    gains = stats.ttest_1samp([80 - 45, 74 - 45, 76 - 45], 0).confidence_interval()
+    gains = stats.ttest_1samp([80 - 45, 74 - 45, 76 - 45], 0).confidence_interval(0.99)
     assert table.loc["cql", ["gain_low", "gain_high"]].tolist() == pytest.approx(list(gains))
