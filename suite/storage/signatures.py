@@ -4,11 +4,14 @@ That is so for a folder from release 1.0, one that came through git, and a file 
 """
 
 import re
+import zlib
 from fnmatch import fnmatch
 from pathlib import Path
 
 _HEAD_BYTES = 4096
+_GZIP = 16 + zlib.MAX_WBITS
 _RUN_TABLE = rb"task,size,behavior,sampling,expert_share,"
+_RANKS = rb"A (range of ranks is a tie|rank with \S+ is the best)"
 _FIGURES = (
     "score_vs_*",
     "cvar_vs_*",
@@ -23,10 +26,8 @@ _FIGURES = (
 )
 #: For each pattern of names, how such a file begins, with a table's quotation marks left out.
 _BEGINNINGS = {
-    "runs.csv": _RUN_TABLE,
-    **dict.fromkeys(("runs.csv.gz", "timings.csv.gz"), rb"\x1f\x8b"),
+    **dict.fromkeys(("runs.csv", "runs.csv.gz", "timings.csv", "timings.csv.gz"), _RUN_TABLE),
     "curves.csv": _RUN_TABLE,
-    "timings.csv": _RUN_TABLE,
     "study_*.csv": rb"([a-z_]+,)+seed,",
     "manifest.json": rb"{\s*format_version: \d+,\s*command:",
     "auc.csv": rb"protocol,task,sweep,held,",
@@ -43,8 +44,8 @@ _BEGINNINGS = {
     "table.tex": rb"% Agents against conditions, from pessibench",
     "selection.csv": rb"selector,group,agent,regret,",
     "settings.csv": rb"task,agent,setting,mean[\s,]",
-    "leaderboard.md": rb"# .*\nA range of ranks is a tie",
-    "leaderboard.tex": rb"% Needs \\usepackage{booktabs}. A range of ranks is a tie",
+    "leaderboard.md": rb"# .*\n" + _RANKS,
+    "leaderboard.tex": rb"% Needs \\usepackage{booktabs}\..*" + _RANKS,
     "report.html": rb"<!doctype html>.* \xc2\xb7 pessibench</title>",
     "comparison.csv": rb"policy,episodes,estimate,ci_low,",
     "summary.txt": rb"[\d,]+ transitions in [\d,]+ episodes, of which|[^\n]*\n\nValues are the ",
@@ -75,6 +76,11 @@ def _begins(path: Path, pattern: bytes) -> bool:
         return False
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
+    if path.suffix == ".gz":
+        try:
+            head = zlib.decompressobj(_GZIP).decompress(head, _HEAD_BYTES)
+        except zlib.error:
+            return False
     # Binary files count bytes from their start, so only what follows their headers is unquoted.
     fixed = {".png": len(head), ".safetensors": 8}.get(path.suffix, 0)
     head = head[:fixed] + head[fixed:].removeprefix(b"\xef\xbb\xbf").replace(b'"', b"")
