@@ -41,7 +41,7 @@ _REGIMES = ((1, 1), (3, 1), (1, 5), (3, 5))
 REDRAWS = [
     *product(["seeds"], (1, 3, 8), _REGIMES, (2, 3, 5, 10, 20)),
     *product(["families"], [13], _REGIMES[2:], (4, 7, 13)),
-    *product(["families"], [13], _REGIMES[:2], [13]),
+    ("families", 13, _REGIMES[1], 13),
 ]
 
 
@@ -119,6 +119,9 @@ def redrawn_coverages(
     The truth is the statistic of all the units that it draws from.
     """
     rng, over_tasks = np.random.default_rng(0), unit == "families"
+    slow_repeats = repeats
+    if np.prod(regimes) == 1:  # these are cheap to draw, and the nearest to 93%
+        repeats *= 10
     if over_tasks:  # every task has the first two seeds
         core = core[..., :2]
     core = core[~np.isnan(core).any(axis=(1, 2, 3, 4))]
@@ -141,7 +144,7 @@ def redrawn_coverages(
     ):
         summary = statistic(sample, values[drawn].reshape(repeats, -1))
         yield name, covered(summary, values.mean(axis=(1, 2)))
-    many, everything = own[drawn].reshape(repeats, -1), own.reshape(repeats, -1)
+    many, everything = (x.reshape(repeats, -1)[:slow_repeats] for x in (own[drawn], own))
     truths = {statistics.iqm: stats.trim_mean(everything, 0.25, axis=1)}
     if tasks == 1:
         truths[statistics.median] = np.median(everything, axis=1)

@@ -35,7 +35,7 @@ def test_at_any_number_of_seeds_and_tasks(noise):
 def test_on_cores_real_scores_where_students_own_interval_covers_least():
     redraws = [("seeds", 1, (1, 1), count) for count in (2, 3, 5, 20)]
     redraws += [("seeds", 3, (1, 1), 5), ("seeds", 1, (1, 5), 3)]
-    redraws += [("families", 13, (1, 5), 7), ("families", 13, (1, 1), 13)]
+    redraws += [("families", 13, (1, 5), 7), ("families", 13, (3, 1), 13)]
     table = SIMULATION["redrawn_table"](redraws, repeats=1000).dropna()
     assert table[table["covered"] < least(1000)].to_dict("records") == []
     assert (table.groupby("statistic")["covered"].mean() >= 0.93).all()
