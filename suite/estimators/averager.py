@@ -104,10 +104,9 @@ class Averager:
 def _fixed_point(step: Callable[[Array], Array], constant: Array, gamma: float) -> Array:
     """The x for which x = constant + step(x), where the step is linear and shrinks."""
     system = LinearOperator((len(constant),) * 2, lambda x: x - step(x), dtype=float)
-    # A residual adds up over the horizon.
-    solution, failed = gmres(
-        system, constant, rtol=min(1e-4, 1e-2 * (1 - gamma)), restart=40, maxiter=50
-    )
+    # A residual adds up over the horizon, which at γ = 1 the ends of episodes set.
+    tolerance = float(np.clip(1e-2 * (1 - gamma), 1e-6, 1e-4))
+    solution, failed = gmres(system, constant, rtol=tolerance, restart=40, maxiter=50)
     if failed:
         warn_unconverged("fitted Q-evaluation", "GMRES reached its limit of steps")
     return np.asarray(solution)

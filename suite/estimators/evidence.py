@@ -22,22 +22,26 @@ from .sequential import SequentialEvaluator
 from .terms import Terms
 
 _ONE_SIDED = 1.645  # the normal quantile for 95%
+_UNSEEN = 2  # the largest outcomes that a log may lack by chance, as in Wilson's interval
 
 
 class Mean(NamedTuple):
     value: float
     standard_error: float
     samples: int
+    #: How far one reward can move a term.
+    swing: float = 0.0
 
     @classmethod
-    def of(cls, terms: Array) -> Self:
+    def of(cls, terms: Array, swing: float = 0.0) -> Self:
         error = float(terms.std(ddof=1) / math.sqrt(len(terms))) if len(terms) > 1 else 0.0
-        return cls(float(terms.mean()), error, len(terms))
+        return cls(float(terms.mean()), error, len(terms), swing)
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Student's, at 95%."""
-        reach = float(stdtrit(max(self.samples - 1, 1), 0.975)) * self.standard_error
+        """Student's at 95%, widened for rare rewards, with which it can miss half the time."""
+        error = math.hypot(self.standard_error, _UNSEEN * self.swing / self.samples)
+        reach = float(stdtrit(max(self.samples - 1, 1), 0.975)) * error
         return self.value - reach, self.value + reach
 
 
@@ -92,7 +96,7 @@ class Evidence:
 
     @cached_property
     def behavior(self) -> Mean:
-        return Mean.of(self.weighted.behavior())
+        return Mean.of(self.weighted.behavior(), float(np.ptp(self.data.reward_range)))
 
     def terms(self, policy: Policy) -> Terms:
         if policy not in self._terms:
@@ -107,7 +111,10 @@ class Evidence:
 
     def _assessment(self, terms: Terms) -> Assessment:
         (low, high), weights = value_limits(self.data, self.gamma), terms.row_weights
-        robust, gain = (Mean.of(own.terms + terms.delayed) for own in (terms.value, terms.gain))
+        swing = float(np.ptp(self.data.reward_range) * weights.max(initial=1))
+        robust, gain = (
+            Mean.of(own.terms + terms.delayed, swing) for own in (terms.value, terms.gain)
+        )
         value, direct = self.behavior.value + gain.value, float(terms.direct.mean())
         # A forest's errors build up over steps, so where it disagrees the lower is believed.
         is_blurred = isinstance(self.weighted, SequentialEvaluator) and not self.weighted.is_finite

@@ -39,4 +39,4 @@ def leads(evidence: Evidence, policies: Sequence[Policy | Mixture]) -> list[floa
 
     first, reach = gains(policies[0]), -ndtri(_RISK / max(len(policies) - 1, 1))
     differences = [Mean.of(gains(policy) - first) for policy in policies]
-    return [float(mean - reach * error) for mean, error, _ in differences]
+    return [float(own.value - reach * own.standard_error) for own in differences]

@@ -168,3 +168,26 @@ def test_a_log_with_no_simulator_is_swept_and_a_selector_is_chosen(tmp_path):
 def test_a_means_interval_is_students(size):
     terms = np.random.default_rng(size).normal(size=size)
     assert Mean.of(terms).interval == pytest.approx(ttest_1samp(terms, 0).confidence_interval())
+
+
+@pytest.mark.parametrize(("rows", "paid", "share"), [(30, 0.02, 0.5), (200, 0.02, 0.1)])
+def test_intervals_cover_when_rewards_and_the_policys_actions_are_rare(rows, paid, share):
+    """Action 1 pays twice as often as action 0. Student's own interval covers about 60%."""
+    truths, held = (paid * (1 + share), 2 * paid, paid * (1 - share)), []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        actions = rng.random(rows) < share
+        data = Dataset.from_arrays(
+            observations=rng.integers(2, size=rows),
+            actions=1 * actions,
+            action_space=Discrete(2),
+            rewards=1.0 * (rng.random(rows) < paid * (1 + actions)),
+            terminals=np.ones(rows),
+            propensities=np.where(actions, share, 1 - share),
+            reward_range=(0, 1),
+        )
+        evidence = Evidence(data, 1.0, seed)
+        found = evidence.assess(TablePolicy(np.eye(2)[[1, 1]]))
+        low, high = np.transpose([x.interval for x in (evidence.behavior, found.value, found.gain)])
+        held.append((low <= truths) & (truths <= high))
+    assert np.mean(held, axis=0).min() >= 0.93
