@@ -122,7 +122,7 @@ class BellmanEquation:
         low, high = self.bounds
         is_monotone = self.is_contraction and self.is_affine
         limit = _MAX_IMPROVEMENTS if is_monotone else _MAX_NEWTON_STEPS
-        last_weights, last_residual = None, math.inf
+        last_weights, last_residual, tried = None, math.inf, set[int]()
         for step in range(1, limit + 1):
             q = self.backup(values) - self.penalty
             size = float(np.abs(values).max())
@@ -135,7 +135,11 @@ class BellmanEquation:
             is_stable = last_weights is not None and np.array_equal(weights, last_weights)
             rounding = size * _MAX_ROUNDING * (1 if is_stable else 1 - self.gamma)
             is_rounding = last_residual / 2 < residual < rounding
-            if (converged := residual <= tolerance or is_rounding) or step == limit:
+            # Clipping at both bounds can send it in circles, even on a table.
+            key = hash((weights.tobytes(), (best >= high).tobytes()))
+            is_cycle = is_monotone and key in tried and residual > _MAX_ROUNDING * size
+            tried.add(key)
+            if (converged := residual <= tolerance or is_rounding) or is_cycle or step == limit:
                 break
             values = (values + self.evaluate(weights, change)).clip(low, high)
             last_weights, last_residual = weights, residual
