@@ -57,7 +57,7 @@ class _ProductsByShape(InductorChoices):
     ) -> list[Any]:
         triton = [template for template in templates if template.uid == "triton::bmm"]
         if triton and _suits_triton(kernel_inputs):
-            tile = {triton[0].uid: _tile(*kernel_inputs.mnk_hinted(), kernel_inputs.dtype())}
+            tile = {triton[0].uid: _tile(kernel_inputs.mnk_hinted(), kernel_inputs.dtype())}
             return super().get_template_configs(kernel_inputs, triton, op_name, tile)
         return super().get_template_configs(kernel_inputs, templates[:1], op_name, kwarg_overrides)
 
@@ -74,11 +74,11 @@ def _suits_triton(product: Any) -> bool:
     return bool(left[-1] == right[-2] == 1 or product.mnk_hinted()[2] <= _SMALLEST_TILE)
 
 
-def _tile(rows: int, columns: int, depth: int, dtype: torch.dtype) -> dict[str, int]:
-    *limits, warps, stages = _TILES[dtype]
+def _tile(shape: tuple[int, int, int], dtype: torch.dtype) -> dict[str, int]:
+    (*limits, warps, stages), depth = _TILES[dtype], shape[2]
     m, n, k = (
         min(max(1 << (size - 1).bit_length(), _SMALLEST_TILE), limit)
-        for size, limit in zip((rows, columns, depth), limits, strict=True)
+        for size, limit in zip(shape, limits, strict=True)
     )
     sizes = {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k, "EVEN_K": depth % k == 0}
     return sizes | {"num_warps": warps, "num_stages": min(stages, -(-depth // k))}
