@@ -8,6 +8,9 @@ from ...envs.types import Array
 from .sampling import ROUNDING, Sample
 from .statistics import Summary, mean
 
+# A few seeds give so wide an interval that it can include 0 when every difference is large.
+_MIN_CELLS_FOR_SIGN_TEST = 8
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -44,11 +47,13 @@ class Comparison:
     def tied_for_best(self) -> Array:
         """Whether each agent can't be told from the one with the highest mean.
 
-        It can if the leader's paired 95% interval over it is above 0, or if there are several
-        tasks, and one rival beats it on them all.
+        It can if the leader's paired 95% interval over it is above 0, if the leader beats it in
+        each of many cells, or if there are several tasks, and one rival beats it on them all.
         """
         leads, variances = self._moments(self.best)
         beaten = leads > self.sample.margin(variances) + self._rounding
+        if self.scores.shape[1] >= _MIN_CELLS_FOR_SIGN_TEST and self.sample.sizes.min() > 1:
+            beaten |= (self._gaps(self.best) > 0).all(axis=1)
         by_task = self.sample.task_means(self.scores)
         if by_task.shape[1] > 1:
             least_leads = (by_task - by_task[:, None]).min(axis=2)

@@ -64,6 +64,16 @@ def test_an_agent_that_loses_on_every_task_is_never_tied_for_best(over_tasks):
     assert found.tied_for_best().tolist() == [True, False, True]
 
 
+def test_an_agent_that_loses_every_cell_of_one_task_is_not_tied_for_best():
+    """Three seeds at three levels, whose losses vary so much that their intervals include 0."""
+    seeds, losses = np.repeat(range(3), 3), np.repeat([20.0, 50, 80], 3)
+    scores = -np.array([0 * losses, losses, np.append(-1, losses[1:])])
+    found = Comparison(Sample.of(0 * seeds, seeds), scores)
+    assert (found.leads(0)[1][1:] < 0).all()
+    assert found.tied_for_best().tolist() == [True, False, True]
+    assert Comparison(Sample.of(0 * seeds, 0 * seeds), scores).tied_for_best().all()
+
+
 def normal(rng, shape):
     return rng.normal(0, np.linspace(1, 4, shape[1]), shape)
 
