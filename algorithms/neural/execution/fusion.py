@@ -23,10 +23,6 @@ _OPTIONS: dict[str, Any] = {
     "max_autotune_gemm": True,
     "max_autotune_gemm_backends": "ATEN,TRITON",
     "prologue_fusion": False,
-    # Adam then reads each gradient where it was computed, and not from a joined copy.
-    "realize_reads_threshold": 16,
-    "realize_acc_reads_threshold": 30,
-    "realize_opcount_threshold": 300,
 }
 _SMALLEST_TILE = 16
 #: For each precision: a tile's rows, columns and depth, its warps, and its pipeline's stages.

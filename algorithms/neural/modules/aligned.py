@@ -1,4 +1,4 @@
-"""Batches of ReLU networks, in the shapes and layouts that fuse best on a GPU.
+"""Batches of ReLU networks, in the shapes that fuse best on a GPU.
 
 A large stack's step is bound by memory traffic, so each choice here saves a pass over the
 activations, or keeps a product on the tensor cores. Autograd takes the gradient.
@@ -32,9 +32,7 @@ def aligned_perceptron(
         if depth == 1:  # as a column of the product, the bias gets its gradient with no extra pass
             hidden = _padded([hidden, torch.ones_like(hidden[..., :1])], dim=2)
             weight = _padded([weight, bias], dim=2)
-        hidden, weight = hidden.to(dtype), weight.to(dtype)
-        # With the batch as the inner axis, one kernel takes all the sums of the output's gradient.
-        hidden = (weight @ hidden.mT).mT if depth == len(hidden_layers) else hidden @ weight.mT
+        hidden = hidden.to(dtype) @ weight.to(dtype).mT
         hidden = (hidden if depth == 1 else hidden + bias.mT.to(dtype)).relu()
         hidden = norm(hidden.to(inputs.dtype)) if norm else hidden
     return _output(*output_layer, hidden.to(inputs.dtype))
@@ -43,7 +41,7 @@ def aligned_perceptron(
 def _output(weight: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
     if (width := weight.shape[1]) == 1:
         return (hidden * weight).sum(dim=2, keepdim=True) + bias
-    return ((_padded([weight], dim=1) @ hidden.mT)[:, :width] + bias).mT
+    return (hidden @ _padded([weight], dim=1).mT)[..., :width] + bias.mT
 
 
 def _padded(parts: list[Tensor], dim: int) -> Tensor:
