@@ -50,7 +50,7 @@ class Averager:
         self, data: Dataset, regions: Regions, logged: Points, gamma: float, ridge: float
     ) -> None:
         """`ridge` is in rows. It lets a policy out of a loop that never ends."""
-        self._size, self._ridge, self._gamma = regions.size, ridge, gamma
+        self._size, self._ridge = regions.size, ridge
         self._width = int(data.action_space.n) if isinstance(data.action_space, Discrete) else 1
         self._discounts = gamma * ~data.terminals
         self._members = self._cells(logged).T * logged.regions.shape[1]
@@ -73,10 +73,10 @@ class Averager:
         members, discounts = self._members, self._discounts
         (first, first_lost), (onward, lost) = self._averaging(starts), self._averaging(arrivals)
         rewards = rewards + discounts * (1 - onward @ self._counts.ravel()) * prior
-        backups = _fixed_point(lambda y: discounts * (onward @ (members @ y)), rewards, self._gamma)
+        backups = _fixed_point(lambda y: discounts * (onward @ (members @ y)), rewards, discounts)
         inflow = first.T @ np.ones(first.shape[0])
         weights = _fixed_point(
-            lambda w: members.T @ (onward.T @ (discounts * w)), members.T @ inflow, self._gamma
+            lambda w: members.T @ (onward.T @ (discounts * w)), members.T @ inflow, discounts
         )
         flows = (inflow + onward.T @ (discounts * weights)).reshape(self._counts.shape)
         visits = (flows * self._counts).sum(axis=1) * starts.regions.shape[1]
@@ -101,11 +101,11 @@ class Averager:
         return cells, is_lost
 
 
-def _fixed_point(step: Callable[[Array], Array], constant: Array, gamma: float) -> Array:
+def _fixed_point(step: Callable[[Array], Array], constant: Array, discounts: Array) -> Array:
     """The x for which x = constant + step(x), where the step is linear and shrinks."""
     system = LinearOperator((len(constant),) * 2, lambda x: x - step(x), dtype=float)
-    # A residual adds up over the horizon, which at γ = 1 the ends of episodes set.
-    tolerance = float(np.clip(1e-2 * (1 - gamma), 1e-6, 1e-4))
+    # A residual adds up over the horizon, which both γ and the ends of episodes limit.
+    tolerance = float(np.clip(1e-2 * (1 - discounts.mean()), 1e-6, 1e-4))
     solution, failed = gmres(system, constant, rtol=tolerance, restart=40, maxiter=50)
     if failed:
         warn_unconverged("fitted Q-evaluation", "GMRES reached its limit of steps")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from scipy import stats
 
 
 @pytest.fixture
@@ -29,7 +30,8 @@ def test_it_writes_pdfs_and_one_table_apart_from_the_folders_own(call, results):
     assert len(out.splitlines()) < 15
     assert {path.name for path in Path("results").iterdir()} == {"runs.csv", "for-paper"}
     assert Path("results/for-paper/score_vs_size.pdf").read_bytes().startswith(b"%PDF")
-    text, interval = Path("results/for-paper/table.tex").read_text(), r"{\scriptsize$\,\pm$12.7}"
+    text, margin = Path("results/for-paper/table.tex").read_text(), stats.t.ppf(0.985, 1)
+    interval = rf"{{\scriptsize$\,\pm${margin:.1f}}}"  # the standard error is 1
     assert r"\textbf{12.0}" + interval in text
     lines = re.sub(r"{\\scriptsize.*?}", "", text).splitlines()
     assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\bottomrule")] == [

@@ -84,7 +84,7 @@ def test_an_edit_to_what_computes_discards_the_runs_and_one_to_the_reports_does_
     assert computed() == 3
     python.edit("style.py", "import numpy as np", "import numpy as np  # edited")
     assert computed() == 0
-    python.edit("mdp.py", "+ 1e-10", "+ 1.1e-10")
+    python.edit("mdp.py", "np.clip(1e-11,", "np.clip(2e-11,")
     assert computed() == 3
 
 

@@ -44,7 +44,8 @@ def runs_in(folder):
 
 
 def stored(folder):
-    return {path: path.read_bytes() for path in folder.glob("results/e/.cells/*.json")}
+    files = folder.glob("results/e/.cells/*.json")
+    return {path: path.read_bytes() for path in files if not path.name.startswith("cpus-")}
 
 
 def wait_for(condition, seconds=300):
@@ -127,7 +128,8 @@ def test_a_hang_that_cant_be_interrupted_ends_its_worker(write, tmp_path):
     assert "ended at the time limit" in runs_in(tmp_path)["message"][0]
 
 
-def test_a_full_disk_is_named_and_loses_nothing(write, call, tmp_path):
+def test_a_full_disk_is_named_and_loses_nothing(write, call, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would cut its own files short
     write("")
     arguments = "run", "e.toml", "--workers", 0
     call(*arguments)
