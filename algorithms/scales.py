@@ -78,13 +78,14 @@ def td_std(data: Dataset, gamma: float) -> float:
 def default_unit(data: Dataset, gamma: float) -> float:
     """The number that a neural agent divides rewards by, unless it has a `reward_scale`.
 
-    With continuous actions it is proportional to the standard deviation of a return, which adds up
-    the TD errors of H steps. So a hyperparameter in this unit is compared with a critic's errors.
+    With continuous actions it is proportional to σH, for the standard deviation σ of the TD errors.
+    An error of σ in each Bellman backup can move a value that far, so a hyperparameter in this unit
+    is compared with a critic's errors.
     """
     if not isinstance(data.action_space, Box):
         return reward_unit(data)
     steps = max(horizon(data, gamma), _MIN_HORIZON)
-    return float(td_std(data, gamma) * (steps / REFERENCE_HORIZON) ** 0.5)
+    return td_std(data, gamma) * steps / REFERENCE_HORIZON
 
 
 def value_units(data: Dataset, gamma: float, reward_scale: float | str | None) -> dict[str, float]:

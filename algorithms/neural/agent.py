@@ -199,8 +199,8 @@ class CriticAgent(GradientAgent):
     Departures from the paper:
         - Unless `reward_scale` is given, rewards are rescaled, and the next value in a TD target is
           clipped to [V_min, V_max]. With discrete actions they are divided by their range. With
-          continuous actions their unit is proportional to the standard deviation of a return, so
-          that one default suits tasks whose rewards have very different shapes.
+          continuous actions their unit is proportional to the TD errors and to the horizon, so that
+          one default suits tasks whose rewards have very different shapes.
     """
 
     target_rate: Probability | None = None

@@ -22,7 +22,7 @@ RewardScale = Annotated[
     Field(
         description='A factor that multiplies the rewards, or "returns" for 1000 divided by the '
         "range of the episodes' returns, as in IQL. By default rewards are divided by their range. "
-        "With continuous actions they are instead divided by σ √(H/100), where σ is the standard "
+        "With continuous actions they are instead divided by σH/100, where σ is the standard "
         "deviation of the behaviour policy's TD errors, and H is the effective horizon, or 10 if "
         "that is more. Setting this disables that division, and any clipping of TD targets."
     ),
@@ -55,3 +55,12 @@ Standardize = Annotated[
     UsedIf(lambda _, kind: kind != "finite", "the states are tabular"),
     Field(description="Whether each component of an observation is standardised."),
 ]
+
+
+def actor_rate_ratio(steps: int) -> float:
+    """The learning rate of a slow continuous actor, as a fraction of its critics'.
+
+    The distance that such an actor can move is part of what keeps it near the data. So a longer run
+    takes smaller steps, down to ATAC's ratio of 0.001.
+    """
+    return min(max(120 / steps, 0.001), 0.1)

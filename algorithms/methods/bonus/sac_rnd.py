@@ -18,8 +18,8 @@ from ....envs.types import Array, Count, NonNegative, Positive, Probability
 from ...agent import Pessimism
 from ...hyperparameters import Symbol
 from ...neural import Batch, Critics, Learner, Settings, SoftActor, Stack, TrainState, td_loss
-from ...neural.hyperparameters import ActorRate, LayerNorm, Widths
-from ...neural.learners.soft import SoftAgent
+from ...neural.hyperparameters import LayerNorm, Widths
+from ...neural.learners.soft import SlowActorRate, SoftAgent, slow_actor_rate
 from ...neural.modules.losses import assert_shapes
 from ...neural.modules.module import Network, updated
 from ...neural.modules.scaling import Scaling
@@ -52,7 +52,9 @@ class SACRND(StochasticAgent, SoftAgent):
         - The predictor's first layer has terms that are linear in s and in a too. A purely bilinear
           one can't tell (s, a) from (−s, −a), nor see the action at the mean state.
         - The predictor is fitted during the warm start, in which the actor is trained by behaviour
-          cloning. The authors' configurations fit it for 1,000 steps, and don't clone.
+          cloning. The authors' configurations fit it for 1,000 steps, and don't clone. After so few,
+          the error of our smaller predictor is not lowest near the dataset's actions.
+        - The actor's learning rate is a tenth of the critics'.
         - The actor and the critics see standardised observations.
 
     References:
@@ -62,7 +64,7 @@ class SACRND(StochasticAgent, SoftAgent):
 
     paper = "Nikulin, Kurenkov, Tarasov and Kolesnikov 2023"
     pessimism_kind = "pointwise bonus"
-    pessimism = Pessimism("beta", (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0))
+    pessimism = Pessimism("beta", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0))
     action_spaces = (Box,)
 
     beta: Annotated[NonNegative, Symbol("β")] = 30.0
@@ -74,12 +76,12 @@ class SACRND(StochasticAgent, SoftAgent):
     """The widths of the hidden layers of the prior and of the predictor."""
     rnd_outputs: Annotated[Count, Field(le=8192)] = 32
     """The number of outputs of the prior and of the predictor."""
-    rnd_rate: Positive = 1e-3
+    rnd_rate: Positive = 3e-3
     """The predictor's learning rate, which doesn't decay."""
-    warm_start: Annotated[Probability, Field(gt=0)] = 0.1
+    warm_start: Annotated[Probability, Field(gt=0)] = 0.3
     """The fraction of the steps, at the start, in which the predictor is fitted and the actor is
     trained by behaviour cloning."""
-    actor_rate: ActorRate = None
+    actor_rate: SlowActorRate = None
     layer_norm: LayerNorm = True
 
     def learner(self, data: Dataset) -> Learner[Any]:
@@ -88,7 +90,7 @@ class SACRND(StochasticAgent, SoftAgent):
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
         return settings | {
-            "actor_rate": self.actor_rate or settings["learning_rate"],
+            "actor_rate": self.actor_rate or slow_actor_rate(run, settings),
             "warm_steps": max(settings["warm_steps"], 1),  # without one there is no σ
         }
 

@@ -1,7 +1,7 @@
 """MOPO, which plans in a model whose rewards are lowered by its uncertainty."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -20,7 +20,7 @@ from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
 from ...run import Run
-from ...scales import horizon
+from ...scales import horizon, reward_unit
 from ...solvers.empirical_mdp import empirical_mdp
 from ...solvers.linear.function_class import tabular_statistics
 from ...solvers.linear.iteration import td_target_std
@@ -61,32 +61,48 @@ class TabularMOPO(TabularAgent):
 class NeuralMOPO(ModelBasedAgent):
     """MOPO with neural networks: a soft actor-critic on penalised rollouts of a learnt model.
 
-    Each of five models predicts a Gaussian over the change of state and the reward, with a vector
-    of standard deviations σᵢ. The uncertainty is the largest of their norms:
+    Each of five models predicts a Gaussian over the change of state and the reward, with a mean μᵢ
+    and a vector of standard deviations σᵢ. The uncertainty u is one of
 
-        u(s, a) = max_i ‖σᵢ(s, a)‖
+        max_i ‖σᵢ(s, a)‖                      ("aleatoric")
+        max over i, j of ‖μᵢ(s, a) − μⱼ(s, a)‖  ("disagreement")
 
-    `Prediction.largest_deviation` computes u, and `MOPOLearner.penalise` subtracts λ u.
+    `MOPOLearner.penalise` subtracts λ u from the reward.
 
     Departures from the paper:
-        - The σᵢ are measured on the standardised change of state and reward, and the maximum is
-          over the best five of seven models.
+        - With continuous actions u is by default the disagreement, where the paper's main results
+          use the first form. If transitions are noisy, that form measures the noise, which is no
+          larger away from the data. The penalty is then constant, and prevents nothing.
+        - u is measured on the standardised change of state and reward, and the maximum is over the
+          best five of seven models.
         - λ is set from `penalty_scale` and the mean of u, so that one default suits many tasks.
     """
 
     sampled_on = ("vectors",)
 
-    penalty_scale: Annotated[NonNegative | None, Default(vectors=0.001, control=0.3)] = None
+    penalty_scale: Annotated[NonNegative | None, Default(vectors=0.001, control=0.05)] = None
     """λ is set so that the mean penalty λ u, on transitions that the models were not fitted to, is
-    this fraction of the reward range or, with continuous actions, of the default unit that
-    `reward_scale` describes. A larger fraction is more pessimistic."""
+    this fraction of the reward range. A larger fraction is more pessimistic."""
+    uncertainty: Annotated[
+        Literal["aleatoric", "disagreement"] | None,
+        Default(vectors="aleatoric", control="disagreement"),
+    ] = None
+    """Whether u is the largest standard deviation that a model predicts ("aleatoric"), or the
+    largest distance between two models' means ("disagreement")."""
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return MOPOLearner()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        return settings | {"mean_penalty": settings["penalty_scale"] * settings["default_unit"]}
+        reward_range = reward_unit(run.data) / settings["reward_unit"]
+        return settings | {"mean_penalty": settings["penalty_scale"] * reward_range}
+
+
+def _uncertainty(prediction: Prediction, settings: Settings) -> Tensor:
+    """u, shape (M, B)."""
+    is_aleatoric = settings.uncertainty == "aleatoric"
+    return prediction.largest_deviation if is_aleatoric else prediction.disagreement
 
 
 class MOPOLearner(SoftActorCriticInModel):
@@ -94,14 +110,14 @@ class MOPOLearner(SoftActorCriticInModel):
 
     def calibrate(self, held_out: Prediction, settings: Settings) -> Tensor:
         """The λ at which the mean penalty on held-out data is `mean_penalty`."""
-        mean_u = held_out.largest_deviation.mean(dim=1, keepdim=True)
+        mean_u = _uncertainty(held_out, settings).mean(dim=1, keepdim=True)
         lam: Tensor = settings.mean_penalty[:, None] / mean_u
         return lam
 
     def penalise(
         self, state: InModelState, imagined: Batch, prediction: Prediction, settings: Settings
     ) -> Batch:
-        penalty = state.calibration * prediction.largest_deviation
+        penalty = state.calibration * _uncertainty(prediction, settings)
         return imagined._replace(rewards=imagined.rewards - penalty)
 
 
@@ -128,5 +144,5 @@ class MOPO(Method):
         "penalty_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
         vectors=Pessimism("penalty_scale", (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1.0)),
-        control=Pessimism("penalty_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)),
+        control=Pessimism("penalty_scale", (0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 1.0)),
     )

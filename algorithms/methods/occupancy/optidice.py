@@ -67,7 +67,8 @@ class OptiDICE(StochasticAgent, GradientAgent):
         - w comes from single transitions and not from a network for e, so it is biased when
           transitions are stochastic.
         - The policy comes from weighted behaviour cloning, which is one of the authors' two ways.
-          Their default minimises the KL divergence from π to the policy that w implies.
+          Their default minimises the KL divergence from π to the policy that w implies. With
+          continuous actions, a squared error replaces −log π(a | s).
         - There is no absorbing state, so 1/H takes the place of 1 − γ. λ enters as a constant H λ
           that is added to ν. That gives L as above if no episode terminates, and otherwise still
           lets the policy's episodes be longer or shorter than the dataset's.
@@ -152,12 +153,10 @@ class OptiDICELearner(Learner[_State]):
         multipliers = step_together([state.nu, state.lam], critic_loss, settings.learning_rate)
         w = occupancy_ratios(e.detach() / settings.alpha[:, None])
 
-        def weighted_log_likelihood(states: Tensor, _: Tensor) -> Tensor:
-            return w * state.actor.sac_state.module.log_prob(states, batch.actions)
+        def weighted_cloning(states: Tensor, _: Tensor) -> Tensor:
+            return -w * state.actor.sac_state.module.cloning_loss(states, batch.actions)
 
-        actor, actor_loss = state.actor.improve(
-            batch, batch.noise, weighted_log_likelihood, settings
-        )
+        actor, actor_loss = state.actor.improve(batch, batch.noise, weighted_cloning, settings)
         metrics = {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,

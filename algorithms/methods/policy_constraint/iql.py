@@ -204,4 +204,8 @@ class IQL(Method):
 
     paper = "Kostrikov, Nair and Levine 2021"
     pessimism_kind = "policy constraint"
-    pessimism = Pessimism("beta", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
+    pessimism = Pessimism(
+        "beta",
+        (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
+        control=Pessimism("beta", (10.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.1)),
+    )

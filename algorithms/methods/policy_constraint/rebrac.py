@@ -50,7 +50,7 @@ class ReBRAC(DelayedAgent):
 
     paper = "Tarasov, Kurenkov, Nikulin and Kolesnikov 2023"
     pessimism_kind = "policy constraint"
-    pessimism = Pessimism("penalty_scale", (0.2, 0.5, 1.0, 2.0, 4.0, 10.0, 20.0))
+    pessimism = Pessimism("penalty_scale", (0.5, 2.0, 4.0, 10.0, 20.0, 40.0, 100.0))
 
     actor_penalty: Annotated[NonNegative | None, Symbol("β₁")] = None
     """The weight of behaviour cloning relative to Q / E|Q| in the actor's objective. A larger β₁ is

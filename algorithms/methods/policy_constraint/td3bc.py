@@ -43,7 +43,7 @@ class TD3BC(DelayedAgent):
 
     paper = "Fujimoto and Gu 2021"
     pessimism_kind = "policy constraint"
-    pessimism = Pessimism("alpha_scale", (1.0, 0.4, 0.2, 0.1, 0.05, 0.02, 0.01))
+    pessimism = Pessimism("alpha_scale", (0.4, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005))
 
     alpha: Annotated[NonNegative | None, Symbol("α")] = None
     """The weight of Q / E|Q| relative to behaviour cloning in the actor's objective, which is 2.5

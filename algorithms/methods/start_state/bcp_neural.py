@@ -94,7 +94,7 @@ class NeuralBCP(AdversarialAgent):
     pessimism = Pessimism(
         "lam_scale",
         (1e5, 1e4, 1000.0, 300.0, 100.0, 30.0, 3.0),
-        control=Pessimism("lam_scale", (50.0, 20.0, 10.0, 5.0, 3.0, 2.0, 1.0)),
+        control=Pessimism("lam_scale", (20.0, 10.0, 5.0, 3.0, 2.0, 1.0, 0.3)),
     )
 
     lam: Annotated[Positive | None, Symbol("λ")] = None

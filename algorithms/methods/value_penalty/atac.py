@@ -57,7 +57,7 @@ class ATAC(AdversarialAgent):
     pessimism = Pessimism(
         "beta",
         (4096.0, 256.0, 64.0, 16.0, 4.0, 1.0, 0.25),
-        control=Pessimism("beta", (32.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.125)),
+        control=Pessimism("beta", (16.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0625)),
     )
     sampled_on = ("vectors",)
 

@@ -15,7 +15,7 @@ from ...agent import Pessimism
 from ...hyperparameters import Symbol, unless_given
 from ...neural import Batch, Critics, Learner, Settings, Stack, TrainState, td_loss
 from ...neural.agent import CriticAgent
-from ...neural.hyperparameters import ActorRate
+from ...neural.hyperparameters import AFTER_WARM_START, actor_rate_ratio
 from ...neural.learners.delayed import mean_abs_q
 from ...neural.modules.actors import DeterministicActor
 from ...neural.modules.losses import action_mse, assert_shapes
@@ -56,7 +56,8 @@ class SVR(CriticAgent):
         - V_min comes from the dataset's `reward_range`. The authors use the lowest reward in any
           dataset of the environment.
         - The defaults of α and C are computed from the dataset. The authors' C is 10,000.
-        - The actor's learning rate decays linearly, and not along a cosine.
+        - The actor's learning rate is far below the critics', as in `atac`. It decays linearly, and
+          not along a cosine.
 
     References:
         Mao, Zhang, Chen, Xu and Ji (2023). Supported Value Regularization for Offline Reinforcement
@@ -65,7 +66,7 @@ class SVR(CriticAgent):
 
     paper = "Mao, Zhang, Chen, Xu and Ji 2023"
     pessimism_kind = "value penalty"
-    pessimism = Pessimism("alpha_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0))
+    pessimism = Pessimism("alpha_scale", (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0))
     action_spaces = (Box,)
 
     alpha: Annotated[NonNegative | None, Symbol("α")] = None
@@ -86,10 +87,12 @@ class SVR(CriticAgent):
     """The number of critics."""
     policy_delay: Count = 2
     """The number of critic updates for each update of the actor and of the target networks."""
-    warm_start: Annotated[Probability, Field(gt=0)] = 0.1
+    warm_start: Annotated[Probability, Field(gt=0)] = 0.2
     """The fraction of the steps, at the start, in which the actor is trained by behaviour cloning.
     The result is also the behaviour model."""
-    actor_rate: ActorRate = None
+    actor_rate: Annotated[Positive | None, AFTER_WARM_START] = None
+    """The actor's learning rate after the warm start. By default it is `learning_rate` times
+    clip(120 / `steps`, 0.001, 0.1)."""
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return SVRLearner()
@@ -100,10 +103,11 @@ class SVR(CriticAgent):
         mean_value = mean_reward * horizon(run.data, run.gamma)
         gap = max(mean_value - settings["v_min"], settings["default_unit"])
         alpha, clip = self.alpha_scale * settings["default_unit"] / gap, _CLIP_SCALE * gap**2
+        actor_rate = settings["learning_rate"] * actor_rate_ratio(settings["steps"])
         return settings | {
             "alpha": alpha if self.alpha is None else self.alpha,
             "penalty_clip": clip if self.penalty_clip is None else self.penalty_clip,
-            "actor_rate": self.actor_rate or settings["learning_rate"],
+            "actor_rate": self.actor_rate or actor_rate,
         }
 
     def actions_per_transition(self, data: Dataset) -> int:

@@ -6,7 +6,6 @@ Shapes: K critics, M members of a stack, B transitions, and D dimensions of an a
 from abc import abstractmethod
 from typing import Annotated, Any, NamedTuple
 
-import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from pydantic import Field
@@ -17,7 +16,7 @@ from ...hyperparameters import Default, Symbol
 from ...run import Run
 from ...scoring import StochasticAgent
 from ..agent import NeuralAgent
-from ..hyperparameters import AFTER_WARM_START
+from ..hyperparameters import AFTER_WARM_START, actor_rate_ratio
 from ..modules.critics import Critics
 from ..modules.losses import assert_shapes
 from ..modules.scaling import one_hot
@@ -31,9 +30,6 @@ from .soft import SoftAgent
 
 _MAX_NORM = 100.0
 _ACTOR_RATE_RATIO = Default(finite=1.0, vectors=0.1)  # of the learning rate
-# The distance that a continuous actor can move is part of what keeps it near the data, so a longer
-# run takes smaller steps, down to ATAC's ratio of 0.001.
-_TOTAL_RATIO, _RATIO_RANGE = 120, (0.001, 0.1)
 
 
 ResidualWeight = Annotated[
@@ -86,7 +82,7 @@ class AdversarialAgent(StochasticAgent, SoftAgent, NeuralAgent):
         settings = super().settings_for(run)
         ratio = _ACTOR_RATE_RATIO.on(run.kind)
         if isinstance(run.data.action_space, Box):
-            ratio = float(np.clip(_TOTAL_RATIO / settings["steps"], *_RATIO_RANGE))
+            ratio = actor_rate_ratio(settings["steps"])
         return settings | {"actor_rate": self.actor_rate or settings["learning_rate"] * ratio}
 
 

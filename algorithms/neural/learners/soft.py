@@ -51,6 +51,7 @@ class SoftAgent(CriticAgent):
 
     Departures from the paper:
         - The temperature starts at 0.01, where the authors start at 1 (`temperature`).
+        - With continuous actions, any cloning is by squared error, and not by maximum likelihood.
     """
 
     temperature: Temperature = TEMPERATURE

@@ -87,6 +87,10 @@ class StochasticActor(Actor):
     def log_prob(self, states: Tensor, actions: Tensor) -> Tensor:
         """log π(a | s) for given actions, shape (M, B)."""
 
+    def cloning_loss(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Each transition's loss in behaviour cloning, shape (M, B). By default −log π(a | s)."""
+        return -self.log_prob(states, actions)
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianActor(StochasticActor, stored_as="gaussian-actor"):
@@ -112,6 +116,17 @@ class GaussianActor(StochasticActor, stored_as="gaussian-actor"):
         mean, log_std = self._normal(states)
         raw = actions.clamp(-_MAX_ACTION, _MAX_ACTION).atanh()
         return squashed_log_density(raw, (raw - mean) / log_std.exp(), log_std)
+
+    def cloning_loss(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The squared errors of the mean action, and of the standard deviation about it.
+
+        The likelihood would clone worse. An action on its bound is an outlier before the tanh, and
+        pulls the mean far towards that bound.
+        """
+        mean, log_std = self._normal(states)
+        errors = actions - mean.tanh()
+        std_errors = log_std.exp() - math.sqrt(math.pi / 2) * errors.detach().abs()
+        return (errors.square() + std_errors.square()).mean(dim=-1)
 
     def act(self, states: Tensor, noise: Tensor | None) -> Tensor:
         mean, log_std = self._normal(states)

@@ -97,7 +97,7 @@ class SoftActor:
     def bc_update(
         self, states: Tensor, actions: Tensor, learning_rate: Tensor
     ) -> tuple[Self, Tensor]:
-        """Take a step of behaviour cloning, which minimises −E[log π(a | s)].
+        """Take a step of behaviour cloning, which minimises the actor's `cloning_loss`.
 
         Args:
             states: The dataset's states.
@@ -109,7 +109,7 @@ class SoftActor:
         """
         bc_state = self.bc_state.with_module(Parameter(self.frozen.parameters, 0))
         actor = self.frozen.with_parameters(bc_state.module.parameters)
-        loss = -actor.log_prob(states, actions).mean(dim=-1)
+        loss = actor.cloning_loss(states, actions).mean(dim=-1)
         bc_state = bc_state.step(loss, learning_rate)
         sac_state = self.sac_state.with_module(actor.with_parameters(bc_state.frozen.parameters))
         return updated(self, sac_state=sac_state, bc_state=bc_state), loss

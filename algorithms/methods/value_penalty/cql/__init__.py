@@ -39,6 +39,6 @@ class CQL(Method):
         "alpha_scale",
         (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0),
         vectors=Pessimism("alpha_scale", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 30.0)),
-        control=Pessimism("alpha_scale", (0.05, 0.15, 0.3, 0.6, 1.2, 2.5, 10.0)),
+        control=Pessimism("alpha_scale", (0.1, 0.3, 0.6, 1.2, 2.5, 5.0, 10.0)),
     )
     selecting_last = ("steps", "hidden")
