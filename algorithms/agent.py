@@ -277,7 +277,8 @@ class Agent(BaseModel, ABC):
         ):
             if not isinstance(space, types):
                 needed = " or ".join(each.__name__ for each in types)
-                return f"{self.name} needs {needed} {role}, but these are {type(space).__name__}"
+                subject = _name_of(type(self))
+                return f"{subject} needs {needed} {role}, but these are {type(space).__name__}"
         return None
 
     def function_class(self, data: Dataset) -> str:
@@ -391,8 +392,12 @@ def unused_messages(agent: Agent, kinds: Collection[Kind]) -> dict[str, str]:
 
 
 def _no_effect(method: type[Agent], name: str, value: object, reason: str) -> str:
-    subject = getattr(method, "name", method.__name__)
-    return f"{subject}: {name}={value!r} has no effect, because {reason}"
+    return f"{_name_of(method)}: {name}={value!r} has no effect, because {reason}"
+
+
+def _name_of(method: type[Agent]) -> str:
+    """Its registered name or, if it has none, that of its class."""
+    return getattr(method, "name", method.__name__)
 
 
 def _require_trainable(agent: Agent, data: Dataset, gamma: float) -> None:

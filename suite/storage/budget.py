@@ -40,13 +40,13 @@ class Budget(NamedTuple):
 
     def statement(self, hyperparameters: Mapping[str, Any]) -> str:
         """State the budget, and which parts of it can't be checked for a method."""
-        unchecked = [name for name in self._fields if name not in hyperparameters]
-        if not unchecked and isinstance(hyperparameters["hidden"], int):
-            return f"The budget is {self}. Its number of layers rests on its authors' word."
-        lacks = f" It has no hyperparameter {' or '.join(unchecked)}, so"
-        return f"The budget is {self}." + f"{lacks} that rests on its authors' word." * any(
-            unchecked
-        )
+        if lacking := " or ".join(name for name in self._fields if name not in hyperparameters):
+            unchecked = f"It has no hyperparameter {lacking}, so that"
+        elif isinstance(hyperparameters["hidden"], int):
+            unchecked = "Its number of layers"
+        else:
+            return f"The budget is {self}."
+        return f"The budget is {self}. {unchecked} rests on its authors' word."
 
 
 def _is_within(value: Any, limit: int | list[int]) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 from cases import slow_except
 from pessibench.algorithms import Agent, make_agent
@@ -9,6 +10,7 @@ from pessibench.algorithms.contract import check_agent
 from pessibench.algorithms.neural import Learner, NeuralAgent, TrainState
 from pessibench.algorithms.policies import GreedyPolicy
 from pessibench.algorithms.registry import AGENTS
+from pessibench.envs import make_task
 
 RESUMES = "resumes to the same policy"
 SMALL = {"fourier_features": 16, "samples": 2, "critics": 3}
@@ -86,3 +88,13 @@ class Forgetful(NeuralAgent):
 
 def test_the_contract_finds_state_that_a_checkpoint_lacks():
     assert problems(Forgetful()) == {RESUMES}
+
+
+def test_an_unregistered_agent_is_refused_under_the_name_of_its_class():
+    class Unlisted(Agent):
+        action_spaces = (Box,)
+
+        def train(self, run):
+            raise AssertionError
+
+    assert Unlisted().refusal(make_task("chain").dataset(size=20)).startswith("Unlisted needs Box")

@@ -52,8 +52,8 @@ class SACRND(StochasticAgent, SoftAgent):
         - The predictor's first layer has terms that are linear in s and in a too. A purely bilinear
           one can't tell (s, a) from (−s, −a), nor see the action at the mean state.
         - The predictor is fitted during the warm start, in which the actor is trained by behaviour
-          cloning. The authors' configurations fit it for 1,000 steps, and don't clone. After so few,
-          the error of our smaller predictor is not lowest near the dataset's actions.
+          cloning. The authors' configurations fit it for 1,000 steps, and don't clone. With our
+          smaller predictor, so few steps leave the policy far below behaviour cloning on MuJoCo.
         - The actor's learning rate is a tenth of the critics'.
         - The actor and the critics see standardised observations.
 

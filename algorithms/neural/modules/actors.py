@@ -121,7 +121,8 @@ class GaussianActor(StochasticActor, stored_as="gaussian-actor"):
         """The squared errors of the mean action, and of the standard deviation about it.
 
         The likelihood would clone worse. An action on its bound is an outlier before the tanh, and
-        pulls the mean far towards that bound.
+        pulls the mean far towards that bound. The standard deviation is the one before the tanh, so
+        samples near a bound are less spread than the data.
         """
         mean, log_std = self._normal(states)
         errors = actions - mean.tanh()

@@ -111,6 +111,17 @@ def test_actions_on_the_bound_leave_every_loss_finite(label):
         assert (np.abs(policy.act(data.observations, rng)) <= 1).all()
 
 
+@pytest.mark.parametrize(
+    ("label", "settings"), [("cql", {"warm_start": 1.0}), ("optidice", {"alpha": 1e4})]
+)
+def test_a_soft_actor_clones_the_mean_of_actions_that_are_often_clipped(label, settings):
+    """A quarter of them are on the bound. The likeliest tanh-Gaussian has a mean action of 0.9."""
+    actions = np.random.default_rng(3).normal(0.75, 0.4, 2000).clip(-1, 1)
+    data = bandit(actions, actions, -1, 1)
+    policy = small(label, steps=600, learning_rate=0.003, **settings).fit(data)
+    assert policy.act(data.observations).mean() == pytest.approx(actions.mean(), abs=0.03)
+
+
 @pytest.mark.filterwarnings("ignore:.*target_rate=1.0 has no effect")
 @pytest.mark.parametrize("label", [label for label in AGENTS if label not in ("bc", "optidice")])
 def test_a_timeout_is_not_a_terminal(label):
@@ -125,8 +136,9 @@ def test_a_timeout_is_not_a_terminal(label):
     )
     # From plain outputs near 0, so that the value has to be learnt.
     settings = {"steps": 250, "reward_scale": 1.0, "target_rate": 1.0, "learning_rate": 0.02}
-    # BCP lowers the start's value on purpose, and a bonus that of the actions. Here that is all.
-    unbiased = {"bcp-neural": {"lam": 1e4}, "pbrl": {"beta": 0.0}, "sac-rnd": {"beta": 0.0}}
+    # BCP lowers the start's value on purpose, and a penalty that of the actions. Here that is all.
+    unbiased = {"bcp-neural": {"lam": 1e4}, "msg": {"alpha": 0.0}}
+    unbiased |= {"pbrl": {"beta": 0.0}, "sac-rnd": {"beta": 0.0}}
     agent = small(label, **settings, **unbiased.get(AGENTS[label][0], {}))
     values = agent.fit(data, gamma=0.9).action_values(data.observations, data.actions)
     # Read as terminals, the timeouts would give 3.6. PBRL keeps its fixed penalty at s′.
@@ -278,4 +290,5 @@ def test_gaussian_behaviour_cloning_matches_the_datas_mean_and_standard_deviatio
     drawn = policy.act(data.observations, rng)
     for rows in (states == 0, states == 1):
         assert drawn[rows].mean() == pytest.approx(data.actions[rows].mean(), abs=0.04)
-        assert drawn[rows].std() == pytest.approx(data.actions[rows].std(), rel=0.15)
+        before_tanh = np.arctanh(drawn[rows])
+        assert before_tanh.std() == pytest.approx(data.actions[rows].std(), rel=0.15)

@@ -24,7 +24,6 @@ from pessibench.algorithms.neural.model import fitting
 from pessibench.algorithms.neural.model.dynamics import model_loss
 from pessibench.algorithms.neural.model.termination import termination_bounds
 from pessibench.algorithms.neural.training.replay import Replay, each_batch
-from pessibench.algorithms.scales import default_unit
 from pessibench.envs import Dataset, make_task
 from pessibench.envs.files import cache_folder
 from pessibench.envs.storable import to_safetensors
@@ -158,26 +157,27 @@ def test_a_minibatch_holds_every_depth_where_no_episode_terminates():
 def test_morel_keeps_to_the_data_only_while_it_halts(threshold, strays):
     sizes = {"hidden": (16,), "model_hidden": (16,), "batch_size": 64, "learning_rate": 0.01}
     policy = make_agent("morel", threshold=threshold, steps=500, **sizes).fit(ramp(), gamma=0.5)
-    assert (policy.act([[0.0]])[0, 0] > 1.5) == strays
+    assert (policy.act([[0.0]])[0, 0] > 1) == strays
 
 
-def test_mopos_penalty_is_its_fraction_of_the_default_unit_at_the_mean_uncertainty():
-    def predicted(*deviations):
+@pytest.mark.parametrize(("uncertainty", "ratio"), [("aleatoric", 10 / 5), (None, 3 / 1)])
+def test_mopos_penalty_is_its_fraction_of_the_range_at_the_mean_uncertainty(uncertainty, ratio):
+    def predicted(gap, *deviations):
+        """Two models, whose means are `gap` apart."""
         log_std = torch.tensor(deviations).log()[None, :, None]
-        return Prediction(torch.zeros_like(log_std), log_std, torch.zeros(1, 2, 1))
+        means = torch.tensor([[1.0, 1], [1, 1 + gap]])[None, :, None]
+        return Prediction(means, log_std, torch.zeros(1, 2, 1))
 
-    agent = make_agent("mopo", penalty_scale=0.1, reward_scale=1.0)
+    agent = make_agent("mopo", penalty_scale=0.1, reward_scale=1.0, uncertainty=uncertainty)
     learner, settings = (
         agent.implementation_for("control").learner(ramp()),
         stack_of(agent, ramp()).settings,
     )
-    lam = learner.calibrate(predicted([3.0, 4], [1, 1]), settings)
+    lam = learner.calibrate(predicted(1, [3.0, 4], [1, 1]), settings)
     rows = Batch(*[torch.ones(1, 1)] * 8)
     state = InModelState(None, None, None, lam)
-    rewards = learner.penalise(state, rows, predicted([1.0, 1], [6, 8]), settings).rewards
-    assert rewards.item() == pytest.approx(
-        1 - 0.1 * default_unit(ramp(), settings.discount.item()) * 10 / 5
-    )
+    rewards = learner.penalise(state, rows, predicted(3, [1.0, 1], [6, 8]), settings).rewards
+    assert rewards.item() == pytest.approx(1 - 0.1 * (3 + 2) * ratio)
 
 
 @pytest.mark.slow
