@@ -303,6 +303,21 @@ def control_gains() -> pd.DataFrame:
     )
 
 
+def d4rl_small() -> pd.DataFrame:
+    """The agents' scores on each of D4RL's samples, their means, and their gains over `bc`."""
+    runs = scored(read_runs(RESULTS / "d4rl-small"))
+    cells = runs.pivot(index=CELL, columns="agent", values="result")
+    cells = cells[cells.mean().sort_values(ascending=False).index]
+    table = cells.groupby("task").mean().map("{:z.0f}".format)
+    table.index = table.index.str.removesuffix("-v2-10k")
+    table.loc["mean"] = cells.mean().map("{:.1f}".format)
+    table.loc["gain over `bc`"] = {
+        agent: interval(summarise(mean, cells.index.to_frame(), cells[agent] - cells["bc"]))
+        for agent in cells.drop(columns="bc")
+    }
+    return table.rename(columns="`{}`".format).rename_axis("data").reset_index()
+
+
 def bcp_by_form() -> pd.DataFrame:
     """The score and the estimation error of each form of `bcp-neural`, on each task."""
     runs = read_runs(RESULTS / "neural-bcp")
@@ -442,6 +457,7 @@ TABLES = {
     "validation-gains": validation_gains,
     "control-million": lambda: control("control-million"),
     "control-gains": control_gains,
+    "d4rl-small": d4rl_small,
     "bcp-by-form": bcp_by_form,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),

@@ -67,7 +67,7 @@ class SACRND(StochasticAgent, SoftAgent):
     pessimism = Pessimism("beta", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0))
     action_spaces = (Box,)
 
-    beta: Annotated[NonNegative, Symbol("β")] = 30.0
+    beta: Annotated[NonNegative, Symbol("β")] = 100.0
     """The weight of the bonus, for rewards that are scaled as `reward_scale` says. A larger β is
     more pessimistic."""
     critics: Annotated[Count, Field(le=1000)] = 2

@@ -67,7 +67,11 @@ class COMBO(ModelBasedAgent):
 
     paper = "Yu et al. 2021"
     pessimism_kind = "model"
-    pessimism = Pessimism("alpha", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0))
+    pessimism = Pessimism(
+        "alpha",
+        (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0),
+        control=Pessimism("alpha", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
+    )
     is_costly = True
 
     alpha: Annotated[NonNegative | None, Symbol("β"), ALPHA] = None

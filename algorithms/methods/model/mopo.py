@@ -80,7 +80,7 @@ class NeuralMOPO(ModelBasedAgent):
 
     sampled_on = ("vectors",)
 
-    penalty_scale: Annotated[NonNegative | None, Default(vectors=0.001, control=0.05)] = None
+    penalty_scale: Annotated[NonNegative | None, Default(vectors=0.001, control=0.4)] = None
     """λ is set so that the mean penalty λ u, on transitions that the models were not fitted to, is
     this fraction of the reward range. A larger fraction is more pessimistic."""
     uncertainty: Annotated[

@@ -83,7 +83,11 @@ class OptiDICE(StochasticAgent, GradientAgent):
 
     paper = "Lee, Jeon, Lee, Pineau and Kim 2021"
     pessimism_kind = "occupancy"
-    pessimism = Pessimism("alpha", (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0))
+    pessimism = Pessimism(
+        "alpha",
+        (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0),
+        control=Pessimism("alpha", (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
+    )
     observation_spaces = (Box,)
     action_spaces = (Discrete, Box)
     discrete_steps = 5000

@@ -79,7 +79,7 @@ class ContinuousIQL(CriticAgent):
 
     action_spaces = (Box,)
 
-    beta: _Beta = 0.3
+    beta: _Beta = 0.5
     expectile: _Expectile = 0.7
     cloning: Literal["gaussian", "squared"] = "gaussian"
     """Whether the actor's loss is a Gaussian log likelihood with a learnt standard deviation

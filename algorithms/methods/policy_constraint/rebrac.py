@@ -55,7 +55,7 @@ class ReBRAC(DelayedAgent):
     actor_penalty: Annotated[NonNegative | None, Symbol("β₁")] = None
     """The weight of behaviour cloning relative to Q / E|Q| in the actor's objective. A larger β₁ is
     more pessimistic. By default `penalty_scale` sets the weight."""
-    penalty_scale: Annotated[NonNegative, unless_given("actor_penalty")] = 10.0
+    penalty_scale: Annotated[NonNegative, unless_given("actor_penalty")] = 20.0
     """The weight of behaviour cloning relative to Q, for rewards in the default unit that
     `reward_scale` describes. A larger weight is more pessimistic."""
     critic_penalty: Annotated[NonNegative, Symbol("β₂")] = 0.01

@@ -48,7 +48,7 @@ class TD3BC(DelayedAgent):
     alpha: Annotated[NonNegative | None, Symbol("α")] = None
     """The weight of Q / E|Q| relative to behaviour cloning in the actor's objective, which is 2.5
     in the paper. A smaller α is more pessimistic. By default `alpha_scale` sets the weight."""
-    alpha_scale: Annotated[NonNegative, unless_given("alpha")] = 0.05
+    alpha_scale: Annotated[NonNegative, unless_given("alpha")] = 0.02
     """The weight of Q relative to behaviour cloning, for rewards in the default unit that
     `reward_scale` describes. A smaller weight is more pessimistic."""
 

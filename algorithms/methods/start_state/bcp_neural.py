@@ -36,7 +36,7 @@ from ...registry import register
 from ...run import Run
 from ...scales import REFERENCE_HORIZON, horizon, reward_unit, rows_per_input
 
-LAM_SCALE = Default(finite=100.0, vectors=30.0, control=20.0)
+LAM_SCALE = Default(finite=100.0, vectors=30.0, control=2.0)
 _FADING_LAM_SCALE = 0.5  # for the surrogate error, with pessimism at the start
 _DISCRETE_ONLY = UsedIf(
     lambda _, kind: kind != "control", "with continuous actions the actor has no entropy term"

@@ -179,4 +179,8 @@ class ACrab(Method):
 
     paper = "Zhu, Rashidinejad and Jiao 2023"
     pessimism_kind = "value penalty"
-    pessimism = Pessimism("max_weight", (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1))
+    pessimism = Pessimism(
+        "max_weight",
+        (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
+        control=Pessimism("max_weight", (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)),
+    )

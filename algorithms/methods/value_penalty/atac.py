@@ -26,7 +26,7 @@ from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
 
-BETA = Default(finite=64.0, vectors=64.0, control=8.0)
+BETA = Default(finite=64.0, vectors=64.0, control=1.0)
 
 
 @register("atac")

@@ -72,7 +72,7 @@ class SVR(CriticAgent):
     alpha: Annotated[NonNegative | None, Symbol("α")] = None
     """The weight of the penalty. A larger α is more pessimistic. By default it is computed from
     `alpha_scale`."""
-    alpha_scale: Annotated[NonNegative, unless_given("alpha")] = 3.0
+    alpha_scale: Annotated[NonNegative, unless_given("alpha")] = 1.0
     """The default α (V̄ − V_min), which is how hard the penalty pulls on a typical value, in the
     default unit that `reward_scale` describes. V̄ is the value of always earning the dataset's mean
     reward."""

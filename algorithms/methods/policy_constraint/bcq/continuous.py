@@ -61,14 +61,13 @@ class ContinuousBCQ(CriticAgent):
     the highest Q₁.
 
     Departures from the paper:
-        - The default Φ is 0.02, and the paper's is 0.05.
         - The three updates use the weights from before the step, and not each other's results.
         - The trained policy reuses one fixed set of latent vectors, so it is deterministic.
     """
 
     action_spaces = (Box,)
 
-    perturbation: Annotated[Probability, Symbol("Φ")] = 0.02
+    perturbation: Annotated[Probability, Symbol("Φ")] = 0.05
     """The largest perturbation of an action from the VAE, where actions span [−1, 1]. A smaller Φ
     is more pessimistic."""
     samples: Annotated[Count, Symbol("n")] = 10
