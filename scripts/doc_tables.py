@@ -52,6 +52,17 @@ BCP_FORMS = {
     "the paper's error": "minimax, at all states",
     "the paper's objective": "minimax, at initial states",
 }
+#: The manual's names for the labels in `d4rl-small` and its ablation, in the order of their table.
+D4RL_VARIANTS = {
+    "bc": "`bc`",
+    "bc, half the steps": "`bc`, 5,000 steps",
+    "td3bc": "`td3bc`",
+    "td3bc, twice the steps": "`td3bc`, 20,000 steps",
+    "the warm start alone": "the warm start alone",
+    "bcp-neural": "`bcp-neural`",
+    "cql": "`cql`",
+    "cql, most pessimistic": "`cql`, `alpha_scale=5`",
+}
 #: The manual's names for the stored names of `calibration`'s kinds of dataset.
 CALIBRATION_DATA = {
     "finite": "tabular",
@@ -318,6 +329,18 @@ def d4rl_small() -> pd.DataFrame:
     return table.rename(columns="`{}`".format).rename_axis("data").reset_index()
 
 
+def d4rl_small_ablation() -> pd.DataFrame:
+    """The mean scores on D4RL's samples, by kind of data, of four agents and their variants."""
+    runs = pd.concat(read_runs(RESULTS / name) for name in ("d4rl-small", "d4rl-small-ablation"))
+    runs = runs[runs["agent"].isin(D4RL_VARIANTS)].drop_duplicates(["agent", "task", "seed"])
+    runs["data"] = runs["task"].str.extract(r"-(.*)-v2")
+    table = runs.pivot_table("score", "agent", "data")
+    table = table[["expert", "medium-expert", "medium", "medium-replay"]]
+    table["all ten"] = runs.groupby("agent")["score"].mean()
+    table = table.loc[[*D4RL_VARIANTS]].rename(index=D4RL_VARIANTS)
+    return table.round().astype(int).rename_axis("variant").reset_index()
+
+
 def bcp_by_form() -> pd.DataFrame:
     """The score and the estimation error of each form of `bcp-neural`, on each task."""
     runs = read_runs(RESULTS / "neural-bcp")
@@ -458,6 +481,7 @@ TABLES = {
     "control-million": lambda: control("control-million"),
     "control-gains": control_gains,
     "d4rl-small": d4rl_small,
+    "d4rl-small-ablation": d4rl_small_ablation,
     "bcp-by-form": bcp_by_form,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),

@@ -23,14 +23,15 @@ COMMITTED = [
     *("against-d3rlpy", "ablation", "auto", "calibration", "control", "control-defaults"),
     *("control-million", "convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
-    *("features", "neural-bcp"),
+    *("features", "neural-bcp", "critics", "d4rl-small", "d4rl-small-ablation"),
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
 WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 #: Their networks take minutes, and round differently on each CPU. FIRST_STEPS stands for them.
 ALL_GRADIENT = ("binned", "control", "control-defaults", "control-million", "gradient-defaults")
-ALL_GRADIENT += ("network-settings", "networks", "neural-bcp")
+ALL_GRADIENT += ("network-settings", "networks", "neural-bcp", "critics")
+ALL_GRADIENT += ("d4rl-small", "d4rl-small-ablation")
 STUDIES = [
     (name, study)
     for name in COMMITTED
