@@ -37,7 +37,7 @@ from ...neural.training.stack import Stack
 from ...registry import register
 from ...run import Run
 
-ALPHA = Default(finite=1.0, vectors=1.0, control=1.0)
+ALPHA = Default(finite=1.0, vectors=1.0, control=3.0)
 
 
 @register("combo")

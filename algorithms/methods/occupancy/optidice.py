@@ -39,7 +39,6 @@ from ...scoring import StochasticAgent
 from ...solvers.linear.agent import Bandwidth, FourierFeatures
 from ...solvers.linear.function_class import FOURIER_FEATURES
 
-ALPHA = Default(vectors=1.0, control=0.3)
 _LayerNorm = Annotated[
     LayerNorm, Field(description="Whether the network ν has layer normalisation after each ReLU.")
 ]
@@ -92,7 +91,7 @@ class OptiDICE(StochasticAgent, GradientAgent):
     action_spaces = (Discrete, Box)
     discrete_steps = 5000
 
-    alpha: Annotated[Positive | None, Symbol("α"), ALPHA] = None
+    alpha: Annotated[Positive | None, Symbol("α"), Default(vectors=1.0)] = None
     """The weight of the divergence from the dataset's distribution, for rewards that are scaled as
     `reward_scale` says. A larger α is more pessimistic."""
     warm_start: WarmStart = 1 / 6

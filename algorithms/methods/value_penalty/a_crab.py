@@ -16,7 +16,7 @@ from ....envs.data.dataset import Dataset
 from ....envs.policy import Policy
 from ....envs.types import Array, Positive
 from ...agent import Pessimism
-from ...hyperparameters import Symbol
+from ...hyperparameters import Default, Symbol
 from ...method import Method, implemented_by
 from ...neural.learners.adversarial import (
     AdversarialActorCritic,
@@ -38,14 +38,10 @@ from ...solvers.empirical_mdp import EmpiricalMDP, TransitionCounts, estimated_b
 from ...solvers.tabular_agent import TabularAgent, table_policy
 
 _BETA = 2.0  # the paper's
-_MaxWeight = Annotated[
-    Positive,
-    Symbol("C"),
-    Field(
-        description="The upper bound on the importance weight w. A smaller C is more pessimistic, "
-        "and keeps the policy closer to the behaviour policy."
-    ),
-]
+_MAX_WEIGHT = Field(
+    description="The upper bound on the importance weight w. A smaller C is more pessimistic, and "
+    "keeps the policy closer to the behaviour policy."
+)
 
 
 class TabularACrab(StochasticAgent, TabularAgent):
@@ -69,7 +65,7 @@ class TabularACrab(StochasticAgent, TabularAgent):
 
     max_states = 1000
 
-    max_weight: _MaxWeight = 3.0
+    max_weight: Annotated[Positive, Symbol("C"), _MAX_WEIGHT] = 3.0
 
     def train(self, run: Run) -> Policy:
         transitions = TransitionCounts.of(run.data, run.gamma)
@@ -95,7 +91,9 @@ class NeuralACrab(AdversarialAgent):
     with a target network and one without, and the actor has SAC's entropy term.
     """
 
-    max_weight: _MaxWeight = 1.0
+    max_weight: Annotated[
+        Positive | None, Symbol("C"), _MAX_WEIGHT, Default(finite=1.0, vectors=1.0, control=0.3)
+    ] = None
 
     def learner(self, data: Dataset) -> Learner[Any]:
         return ACrabLearner()
