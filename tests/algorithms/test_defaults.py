@@ -81,12 +81,12 @@ def test_with_continuous_actions_one_lucky_value_does_not_decide(tmp_path):
     """The least-squares parabola through these scores peaks at the fourth, and not at the last."""
     copy = shutil.copytree(ROOT / "results" / "control-defaults", tmp_path / "copy")
     runs = pd.read_csv(runs_file(copy), keep_default_na=False).query("agent == 'iql'")
-    labels = [f"beta={value:g}" for value in AGENTS["iql"].pessimism.grid[1:-1]]
+    labels = [f"beta={value:g}" for value in AGENTS["iql"].pessimism.on("control").grid[1:-1]]
     scores = runs["setting"].map(dict(zip(labels, (0, 30, 40, 20, 41), strict=True)))
     runs.assign(score=scores, greedy_score="", sampled_score="").to_csv(
         runs_file(copy), index=False
     )
-    assert choose_defaults([copy])["chosen"].tolist() == [1]
+    assert choose_defaults([copy])["chosen"].tolist() == [0.5]
 
 
 def test_no_default_was_chosen_on_a_held_out_family_or_a_reported_seed():

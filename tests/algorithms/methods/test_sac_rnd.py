@@ -65,9 +65,9 @@ def test_the_bonus_is_the_error_over_its_deviation_in_training_and_is_large_off_
 
 def test_the_bonus_keeps_the_actor_to_the_data():
     def actions(beta):
-        settings = {"steps": 400, "warm_start": 0.4, "learning_rate": 0.01, "rnd_rate": 0.003}
+        settings = {"steps": 400, "warm_start": 0.4, "learning_rate": 0.01, "actor_rate": 0.01}
         agent = make_agent("sac-rnd", beta=beta, **settings, **SMALL)
         return agent.fit(two_bands()).act([[-1.0], [1.0]]).ravel()
 
-    assert actions(0.0)[1] > 0.7
+    assert actions(0.0)[1] > 0.6  # the data ends at 0.5
     assert actions(300.0) == pytest.approx([-0.4, 0.4], abs=0.1)

@@ -59,8 +59,8 @@ def chosen(data, **settings):
 
 
 def test_the_penalty_keeps_the_actor_to_the_support_but_lets_it_improve():
-    assert chosen(ramp(), steps=400, alpha=0.0) > 0.9
-    assert -0.35 < chosen(ramp(), steps=400, alpha=0.3) < 0.3
+    assert chosen(ramp(), steps=400, actor_rate=0.01, alpha=0.0) > 0.9
+    assert -0.35 < chosen(ramp(), steps=400, actor_rate=0.01, alpha=0.3) < 0.3
 
 
 def test_the_defaults_give_one_policy_at_any_scale_of_the_rewards():
