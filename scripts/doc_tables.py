@@ -341,6 +341,14 @@ def d4rl_small_ablation() -> pd.DataFrame:
     return table.round().astype(int).rename_axis("variant").reset_index()
 
 
+def continuous_selectors() -> pd.DataFrame:
+    """Each selector's mean regret over each agent's grid, with the best selector first."""
+    rows = pd.read_csv(RESULTS / "continuous-selectors" / "selection.csv").query("group == 'all'")
+    table = rows.pivot(index="selector", columns="agent", values="regret")
+    table = table.loc[table.mean(axis=1).sort_values().index]
+    return table.rename(index="`{}`".format, columns="`{}`".format).reset_index()
+
+
 def bcp_by_form() -> pd.DataFrame:
     """The score and the estimation error of each form of `bcp-neural`, on each task."""
     runs = read_runs(RESULTS / "neural-bcp")
@@ -482,6 +490,7 @@ TABLES = {
     "control-gains": control_gains,
     "d4rl-small": d4rl_small,
     "d4rl-small-ablation": d4rl_small_ablation,
+    "continuous-selectors": continuous_selectors,
     "bcp-by-form": bcp_by_form,
     "difficulties": lambda: by_task("difficulties", "bcp", "pevi", "fqi"),
     "tuning": lambda: across(leaderboard("tuning").query("group == 'tables'"), "protocol"),

@@ -24,6 +24,7 @@ COMMITTED = [
     *("control-million", "convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
     *("features", "neural-bcp", "critics", "d4rl-small", "d4rl-small-ablation"),
+    "continuous-selectors",
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
@@ -31,7 +32,7 @@ WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 #: Their networks take minutes, and round differently on each CPU. FIRST_STEPS stands for them.
 ALL_GRADIENT = ("binned", "control", "control-defaults", "control-million", "gradient-defaults")
 ALL_GRADIENT += ("network-settings", "networks", "neural-bcp", "critics")
-ALL_GRADIENT += ("d4rl-small", "d4rl-small-ablation")
+ALL_GRADIENT += ("continuous-selectors", "d4rl-small", "d4rl-small-ablation")
 STUDIES = [
     (name, study)
     for name in COMMITTED
