@@ -21,7 +21,7 @@ from ..envs.spaces import kind_of
 from ..envs.streams import stream
 from ..envs.types import Array, Space
 from .agent import Agent
-from .hyperparameters import UnusedSettingWarning
+from .hyperparameters import Default, UnusedSettingWarning
 from .neural.agent import GradientAgent
 from .neural.training.checkpoint import saving_constantly
 from .provenance.fingerprint import code_in_folder_name
@@ -30,7 +30,8 @@ from .settings import pessimism_grid
 
 _TRANSITIONS, _EPISODE_LENGTH, _BRIEF_STEPS, _GAMMA = 240, 12, 8, 0.9
 _RESUMED_STEPS = 60  # a stack can save every 50
-_HIGH_RATE = 0.1  # so that a few steps show the effect of a hyperparameter
+# A high rate lets a few steps show a hyperparameter's effect, but it can saturate a tanh actor.
+_HIGH_RATE = Default(finite=0.1, vectors=0.1, control=0.01)
 _OBSERVATIONS: tuple[Space, ...] = (Discrete(6), Box(-50, 50, (3,)))
 _ACTIONS: tuple[Space, ...] = (Discrete(4), Box(2, 10, (2,)))
 
@@ -208,7 +209,7 @@ def _grid_has_an_effect(agent: Agent, dataset: _DatasetOf) -> None:
     data = dataset(0)
     kind = kind_of(data.observation_space, data.action_space)
     is_neural = isinstance(agent.implementation_for(kind), GradientAgent)
-    quick = _with_hyperparameters(agent, learning_rate=_HIGH_RATE) if is_neural else agent
+    quick = _with_hyperparameters(agent, learning_rate=_HIGH_RATE.on(kind)) if is_neural else agent
     fixed = quick.model_dump(exclude_unset=True, exclude={agent.pessimism.on(kind).parameter})
     grid = pessimism_grid(type(agent), fixed, kind)
     first, last = next(iter(grid)), next(reversed(grid))

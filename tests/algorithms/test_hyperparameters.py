@@ -39,6 +39,7 @@ CHANGED = {
         "raised_reward": True,
         "baseline": "known",
         "bounded": False,
+        "uncertainty": "disagreement",
     },
 }
 #: Hyperparameters that switch others off.
@@ -71,7 +72,7 @@ def test_a_hyperparameter_changes_the_policy_unless_it_is_declared_unused(name, 
         changed["scored"] = "greedy" if default.get("scored") == "sampled" else "sampled"
     changed["layer_norm"] = name not in ("rebrac", "sac-rnd")
     if kind == "control":
-        changed |= {"error": "minimax", "pessimistic_at": "start"}
+        changed |= {"error": "minimax", "pessimistic_at": "start", "uncertainty": "aleatoric"}
     small = {"steps": 6, "batch_size": 32, "fourier_features": 16, "beta_scale": 1.0}
     brief = {
         hyperparameter: value for hyperparameter, value in small.items() if hyperparameter in fields

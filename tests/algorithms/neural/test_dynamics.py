@@ -191,7 +191,7 @@ def test_mopos_penalty_is_its_fraction_of_the_range_at_the_mean_uncertainty(unce
 def test_the_penalties_keep_the_actor_from_where_the_model_guesses(name, settings, strays):
     sizes = {"hidden": (16,), "model_hidden": (16,), "batch_size": 64, "learning_rate": 0.01}
     policy = make_agent(name, steps=500, **sizes, **settings).fit(ramp(), gamma=0.5)
-    assert (policy.act([[0.0]])[0, 0] > 1.5) == strays
+    assert (policy.act([[0.0]])[0, 0] > 1) == strays
 
 
 class Optimist(ModelBasedAgent):
