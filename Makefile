@@ -54,7 +54,7 @@ site: $(INSTALLED) ## Write the leaderboard, with its submissions, and the main 
 	$(BIN)/pessibench report build/leaderboard $(addprefix results/,networks control tuning paper) --site build/site
 
 docs: $(INSTALLED) ## Rewrite the manual's tables, from results/ and the agents' classes
-	$(BIN)/python scripts/doc_tables.py
+	$(BIN)/python -m scripts.doc_tables
 
 manual: $(INSTALLED) $(PACKAGE) ## Build the manual and its generated reference as a site, into build/manual. A broken link is an error
 	rm -rf build/manual-source

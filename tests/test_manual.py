@@ -100,8 +100,10 @@ def test_the_tutorial_compares_bcp_with_pevi_on_a_users_features(call, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_no_table_is_stale(page):
-    with_fresh_tables = runpy.run_path(ROOT / "scripts" / "doc_tables.py")["with_fresh_tables"]
+def test_no_table_is_stale(page, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from doc_tables import with_fresh_tables
+
     assert with_fresh_tables(text := page.read_text("utf-8")) == text, "run make docs"
 
 
