@@ -6,6 +6,8 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 # In a clone of https://github.com/nissymori/JAX-CORL.
 JAX_CORL ?= ../JAX-CORL/algos
 DEVICE ?= cpu
+BENCHMARKS := core
+SITE_PAGES := networks control d4rl-small tuning paper
 ON_GPU := $(filter cuda,$(DEVICE))
 PEER := build/jax-corl$(if $(ON_GPU),-cuda)
 
@@ -49,14 +51,16 @@ lint: $(INSTALLED) $(PACKAGE) ## Check all code with ruff, and the source's type
 figures: $(INSTALLED) ## Rebuild every table, figure and page in results/ from the runs
 	$(BIN)/pessibench report $(dir $(wildcard results/*/manifest.json))
 
-site: $(INSTALLED) ## Write the leaderboard, with its submissions, and the main results as a static site, into build/site
-	$(BIN)/pessibench leaderboard $(wildcard submissions/*/) --benchmark core --out build/leaderboard
-	$(BIN)/pessibench report build/leaderboard $(addprefix results/,networks control tuning paper) --site build/site
+site: manual ## Build the findings, the leaderboards and the manual as one static site, into build/site
+	for name in $(BENCHMARKS); do \
+		$(BIN)/pessibench leaderboard $(wildcard submissions/*/) --benchmark $$name --out build/leaderboards/$$name --no-report || exit; \
+	done
+	$(BIN)/pessibench report $(addprefix build/leaderboards/,$(BENCHMARKS)) $(addprefix results/,$(SITE_PAGES)) --site build/site --manual manual
 
 docs: $(INSTALLED) ## Rewrite the manual's tables, from results/ and the agents' classes
 	$(BIN)/python -m scripts.doc_tables
 
-manual: $(INSTALLED) $(PACKAGE) ## Build the manual and its generated reference as a site, into build/manual. A broken link is an error
+manual: $(INSTALLED) $(PACKAGE) ## Build only the manual and its generated reference, into build/site/manual. A broken link is an error
 	rm -rf build/manual-source
 	$(BIN)/python scripts/manual.py build/manual-source
 	$(BIN)/python -m zensical build --strict --clean

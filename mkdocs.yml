@@ -1,7 +1,7 @@
 # The manual's site. `make manual` has scripts/manual.py assemble docs_dir, and then builds it.
 site_name: pessibench
 docs_dir: build/manual-source
-site_dir: build/manual
+site_dir: build/site/manual
 use_directory_urls: false  # so that the links work when a page is opened as a file
 
 theme:
@@ -48,7 +48,8 @@ plugins:
             show_source: false
 
 nav:
-  - Home: README.md
+  - Overview: README.md
+  - Explore the results: ../index.html
   - Start here:
       - Concepts: docs/concepts.md
       - "Tutorial: add a method": docs/tutorial.md

@@ -6,11 +6,11 @@ import pandas as pd
 
 from pessibench.suite.analysis.gains import differences_from_rivals
 from pessibench.suite.analysis.scores import scored
-from pessibench.suite.commands.ranking import MARK, with_submissions
+from pessibench.suite.commands.ranking import with_submissions
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.reporting.documents import templates
 from pessibench.suite.storage.results import read_runs
-from pessibench.suite.storage.submission import read_submission
+from pessibench.suite.storage.submission import MARK, read_submission
 
 from .formatting import RESULTS, ROOT, interval
 

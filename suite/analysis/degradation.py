@@ -89,6 +89,28 @@ def pair_table(groups: Iterable[Track]) -> pd.DataFrame:
     return stacked_rows(blocks)
 
 
+def curve_table(groups: Iterable[Track]) -> pd.DataFrame:
+    """Return degradation_curves.csv: each agent's mean result at each level of each sweep."""
+    blocks = []
+    for group in groups:
+        for sweep in group.curves:
+            levels = _level_means(group, sweep)
+            block = {"group": group.name, "sweep": sweep, "agent": np.array(group.agents)[:, None]}
+            results = mean(*group.sampled(group.along(sweep, group.scores)))
+            positions = {"position": np.arange(len(levels["level"]))}
+            blocks.append(block | positions | levels | with_interval("mean", results))
+    return stacked_rows(blocks)
+
+
+def _level_means(group: Track, sweep: str) -> dict[str, Array]:
+    """Return the mean level, u and behaviour policy's result at each level of a sweep."""
+    return {
+        "level": group.level_means(sweep, group.column(sweep)),
+        "u": group.coverage(sweep),
+        "behavior": group.level_means(sweep, group.column("baseline")),
+    }
+
+
 def _rows(group: Track, sweep: str, measured: Degradation) -> dict[str, Any]:
     sample, has_scores = measured.sample, group.metric == "score"
     far_below = proportion(sample, measured.far_below) if has_scores else (np.nan,) * 3
@@ -111,9 +133,7 @@ def _ends(group: Track, sweep: str) -> dict[str, float]:
     """Return the mean level, u and behaviour policy's result at each end of a single sweep."""
     means = dict.fromkeys(("level", "u", "behavior"), np.array([np.nan]))
     if sweep != ALL_SWEEPS:
-        means["level"] = group.level_means(sweep, group.column(sweep))
-        means["u"] = group.coverage(sweep)
-        means["behavior"] = group.level_means(sweep, group.column("baseline"))
+        means = _level_means(group, sweep)
     return {
         f"{name}_at_{end}": values[k]
         for name, values in means.items()

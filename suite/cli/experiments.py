@@ -128,6 +128,14 @@ def report(
     site: Annotated[
         Path | None, Option(help="Write the reports of all the folders here, as one static site.")
     ] = None,
+    manual: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="With --site: the folder of the built manual, to which the pages then link. It "
+            "may be relative to the site.",
+        ),
+    ] = None,
 ) -> None:
     """Rebuild a folder's tables, figures and report.html.
 
@@ -144,8 +152,10 @@ def report(
     for_paper = any((agents, tasks, protocol, highlight, figure_format, width, out))
     if site:
         if for_paper or figures_only:
-            raise typer.BadParameter("--site takes no other option")
-        write_site(folders, site)
+            raise typer.BadParameter("--site takes no other option but --manual")
+        write_site(folders, site, manual or None)
+    elif manual:
+        raise typer.BadParameter("--manual needs --site")
     elif for_paper:
         if figures_only or len(folders) > 1:
             raise typer.BadParameter("output for a paper takes one folder, and no --figures-only")

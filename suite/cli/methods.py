@@ -139,9 +139,12 @@ def leaderboard(
         Option(help="The benchmark to rank on.  [default: the submissions', or else core]"),
     ] = None,
     out: Annotated[Path, Option(help="The results folder.")] = Path("results", "leaderboard"),
+    report: Annotated[
+        bool, Option(help="Whether to write its tables, figures and page, or only its runs.")
+    ] = True,
 ) -> None:
     """Rank submissions among the published runs of `core` or `deep`."""
     with fast_imports():
         from ..commands.ranking import write_leaderboard
 
-    write_leaderboard(submissions or (), benchmark, out, command_line())
+    write_leaderboard(submissions or (), benchmark, out, command_line(), report)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...envs.errors import InputError
 from ..reporting.report import write_report
+from ..storage.archive import SUBMISSION_ARCHIVE, archive, archive_stem
 from ..storage.benchmark import published_folder, published_runs
 from ..storage.budget import Budget
 from ..storage.output_folder import writing_to
@@ -19,14 +20,13 @@ from ..storage.results import (
     with_timings,
     write_results,
 )
-from ..storage.submission import Submission, benchmark_for, read_submission
+from ..storage.submission import MARK, Submission, benchmark_for, read_submission
+from ..study import EXPERIMENT_FILE
 from ..verification.checks import without_training
 from ..verification.findings import shown
 from ..verification.origins import Origins
 from ..verification.plan import plan_of
 from .origin import this_origin
-
-MARK = " (submitted)"
 
 
 def with_submissions(
@@ -66,9 +66,9 @@ def _submission(folder: Path) -> Submission:
 
 
 def write_leaderboard(
-    folders: Sequence[Path], benchmark: str | None, out: Path, command: str
+    folders: Sequence[Path], benchmark: str | None, out: Path, command: str, report: bool = True
 ) -> None:
-    """Write a results folder, with its report, of the published and the submitted runs.
+    """Write a results folder of the published and the submitted runs, with their archives.
 
     The benchmark is by default that of the submissions, or `core` if there are none.
     """
@@ -91,7 +91,14 @@ def write_leaderboard(
     tables = {"runs.csv": runs[RUN_COLUMNS], "timings.csv": runs[[*RUN_KEY, "train_seconds"]]}
     with writing_to(out) as output:
         write_results(output, tables, manifest)
-        write_report(output)
+        for stale in out.glob(SUBMISSION_ARCHIVE.format("*")):
+            output.remove(stale.name)
+        for folder in (folder for folder in folders if entered[folder] == benchmark):
+            stem = archive_stem((submission := _submission(folder)).agent)
+            files = [*submission.files, EXPERIMENT_FILE]
+            output.write(SUBMISSION_ARCHIVE.format(stem), archive(folder, stem, files))
+        if report:
+            write_report(output)
     if descriptions:
         print(
             "The submissions' runs were not recomputed. `pessibench verify DIR --run-code` "

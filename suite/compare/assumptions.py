@@ -77,8 +77,8 @@ def _caveats(log: Log, evidence: Evidence) -> Iterator[str]:
     if name := ambiguous_feature(log):
         yield (
             f"the actions are associated with {name}, and the data can't show which came first. If "
-            f"{name} was known before each decision, list the features with --features. If it "
-            "wasn't, leave it out with --ignore"
+            f"{name} was known before each decision, name it as a feature (--features). If it "
+            "wasn't, leave it out (--ignore)"
         )
 
 

@@ -1,6 +1,7 @@
 """comparison.html: a comparison as one web page, which needs no network and runs no script."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from ...algorithms.guards.support import Support
 from ..reporting.documents import templates
 from .ranking import Comparison
 from .subgroups import LOW_COVERAGE_COUNT, Differences
-from .summary import assumptions, conclusion, verdict
+from .summary import assumptions, conclusion, decision
 
 _DRAWN = ["least_gain", "gain_low", "gain", "gain_high"]
 _GROUPS_SHOWN = 10
+_OPTION = re.compile(r" \(--(features|ignore|propensity|reward-range)\)")
 
 
 def comparison_page(
@@ -39,12 +41,12 @@ def comparison_page(
         .get_template("comparison.html")
         .render(
             name=name,
-            verdict=verdict(comparison),
+            decision=decision(comparison, unit),
             unit=unit,
             behavior=comparison.evidence.behavior.value,
-            reasons=list(conclusion(comparison, unit)),
-            assumed=list(assumptions(comparison)),
-            about_log=about_log,
+            reasons=_without_options(conclusion(comparison, unit)),
+            assumed=_without_options(assumptions(comparison)),
+            about_log=_without_options(about_log),
             tested=_chart(table[table["episodes"] == "test"], _DRAWN),
             ranked=_chart(table[table["episodes"] == "selection"], _DRAWN[1:]),
             differences=differences,
@@ -55,6 +57,11 @@ def comparison_page(
             record=record,
         )
     )
+
+
+def _without_options(sentences: Iterable[str]) -> list[str]:
+    """Drop the hints at options, since the page is for readers who didn't run the command."""
+    return [_OPTION.sub("", sentence) for sentence in sentences]
 
 
 def _chart(rows: pd.DataFrame, drawn: list[str]) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def describe_log(log: Log) -> Iterator[str]:
     if log.order_column and not is_one_step(data):
         yield (
             f"The column {log.order_column} orders each episode's rows, and is not a feature. If "
-            "it affects the rewards or the next states, list it with the other --features."
+            "it affects the rewards or the next states, name it as a feature (--features)."
         )
     if isinstance(data.action_space, Discrete):
         frequencies = np.bincount(data.actions, minlength=count(data.action_space)) / len(data)
@@ -138,12 +138,30 @@ def verdict(comparison: Comparison) -> str:
     return f"{_KEEP} The data doesn't show that the chosen policy is better."
 
 
+def decision(comparison: Comparison, unit: str) -> tuple[str, str]:
+    """Return whether to deploy a new policy, and the gain in `unit` on which that rests."""
+    result = headline(comparison)
+    if result.certificate.shows_gain:
+        subject = _subject(result)
+        deploy = f"Deploy {subject[0].lower()}{subject[1:]}."
+        return deploy, f"It raises the {unit} by {_claim(result)}, under the assumptions below."
+    gain = result.estimate.gain
+    change = f"The best candidate changes the {unit} by an estimated {gain.value:+.3g}"
+    if result.certificate.caveat:
+        doubt = "this data can't show how far off that is"
+    elif gain.interval[1] < 0:
+        return "Don't deploy a new policy.", f"{change}, which is a loss."
+    else:
+        doubt = f"the change could be as low as {result.certificate.least_gain:+.3g}"
+    return "Don't deploy a new policy yet.", f"{change}, but {doubt}."
+
+
 def unit_of(comparison: Comparison, reward: str) -> str:
     """Return the unit of values and gains, as text."""
     gamma = comparison.evidence.gamma
     if is_one_step(comparison.evidence.data):
         return f"mean {reward} per decision"
-    return f"total {reward} per episode" + f", discounted by {gamma:g}" * (gamma < 1)
+    return f"total {reward} per episode" + f" (discounted by {gamma:g})" * (gamma < 1)
 
 
 def conclusion(comparison: Comparison, unit: str) -> Iterator[str]:
@@ -198,7 +216,7 @@ def assumptions(comparison: Comparison) -> Iterator[str]:
         low, high = data.reward_range
         yield (
             f"no reward can be under {low:.4g} or over {high:.4g}. "
-            "If a rare one can, give --reward-range"
+            "If a rare one can, the comparison needs a wider range (--reward-range)"
         )
     if data.propensities is None:
         yield "the logged actions depended only on the features (no unobserved confounding)"

@@ -15,7 +15,7 @@ from ..storage.results import METRIC, RUN_KEY
 from .figures import score_panels
 from .style import REFERENCE, Style, Styles, band, legend, log_axis, panels, wrapped
 
-_MAX_STEPS, _MAX_SETTINGS_NAMED, _MAX_LINES = 40, 16, 12
+_MAX_STEPS, _MAX_SETTINGS_NAMED = 40, 16
 _MIN_SEEDS_FOR_BANDS = 5  # with fewer, the bands are so wide that they hide the curves
 _SHOWN = f"IQM over runs, with 95% intervals given {_MIN_SEEDS_FOR_BANDS} or more seeds"
 
@@ -79,15 +79,12 @@ def _label_steps(axes: Axes, points: pd.DataFrame, title: str) -> None:
 
 
 def _agents_figure(points: pd.DataFrame, styles: Styles) -> Figure | None:
-    """Draw the agents' learning curves, with a panel for each task and two for a crowded one."""
+    """Draw the agents' learning curves, with a panel for each task."""
     if points.empty:
         return None
     shown = {name: style for name, style in styles.items() if name in set(points["agent"])}
     title = f"{_SHOWN}. A horizontal line is an agent with only a final score"
-    is_crowded = points.groupby("task")["agent"].transform("nunique") > _MAX_LINES
-    is_partial = points.groupby("agent")["task"].transform("nunique") < points["task"].nunique()
-    apart = points["task"] + ": agents that skip some tasks"
-    tasks = points.groupby(apart.where(is_crowded & is_partial, points["task"]))
+    tasks = points.groupby("task")
     figure, grid = score_panels(len(tasks), shown, title)
     for axes, (name, task) in zip(grid, tasks, strict=True):
         for agent, agent_points in task.groupby("agent"):

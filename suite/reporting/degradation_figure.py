@@ -57,7 +57,7 @@ def agents_to_show(track: Track, focus: Sequence[str], highlight: Collection[str
     if len(chosen) < 2:
         at_worst = Degradation.by_sweep(track)[ALL_SWEEPS].at_worst.mean(axis=1)
         best_first = [track.agents[k] for k in np.argsort(-at_worst, kind="stable")]
-        names = dict.fromkeys([*chosen, *headline_agents(track), *best_first])
+        names = dict.fromkeys([*chosen, *headline_agents(track.agents), *best_first])
         chosen = [name for name in names if name in track.agents][:_MAX_AGENTS]
     return [name for name in dict.fromkeys([*highlight, *chosen]) if name in track.agents]
 

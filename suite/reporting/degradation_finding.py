@@ -1,6 +1,6 @@
 """The sentences that say which agent degrades least as coverage gets worse."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,9 +17,9 @@ _HEADLINE_AGENTS = (("bcp", "bcp-neural"), ("cql",), ("bcq",), ("pevi", "sac-rnd
 _MAX_NAMED = 4
 
 
-def headline_agents(track: Track) -> list[str]:
-    """Return the track's agents that stand for the kinds of pessimism."""
-    present = ([name for name in names if name in track.agents] for names in _HEADLINE_AGENTS)
+def headline_agents(agents: Sequence[str]) -> list[str]:
+    """Return those of the agents that stand for the kinds of pessimism."""
+    present = ([name for name in names if name in agents] for names in _HEADLINE_AGENTS)
     return [names[0] for names in present if names]
 
 
@@ -43,10 +43,44 @@ def degradation_finding(track: Track) -> list[str]:
 
     overall = verdict(track.agents)
     lines = [f"Among all {len(track.agents)} agents: " * (len(track.agents) > 2) + overall]
-    headline = headline_agents(track)
+    headline = headline_agents(track.agents)
     if len(headline) > 1 and (text := verdict(headline)) != overall:
         lines.insert(0, f"Among {join_names(headline)}: {text}")
     return [heading, *lines]
+
+
+def brief_finding(track: Track) -> str:
+    """Say which of the headline agents hold up best, and which other agent ends higher, if any."""
+    measured, headline = Degradation.by_sweep(track)[ALL_SWEEPS], headline_agents(track.agents)
+    names = headline if len(headline) > 1 else track.agents
+    sample, rows = measured.sample, [track.agents.index(name) for name in names]
+    starts, ends = measured.at_best @ sample.weights, measured.at_worst @ sample.weights
+    if len(names) == 1 or sample.sizes.min() == 1 or track.metric != "score":
+        return degradation_finding(track)[1]
+
+    def falls(chosen: Iterable[int]) -> str:
+        best_first = sorted(chosen, key=lambda k: -ends[k])
+        scores = {
+            k: f"{starts[k]:z.0f}\xa0→\xa0{ends[k]:z.0f}".replace("-", "−") for k in best_first
+        }
+        return join_names(_shortened([f"{track.agents[k]} ({scores[k]})" for k in best_first]))
+
+    is_tied = tied_for_highest(sample, measured.at_worst[rows])
+    tied, beaten = np.array(rows)[is_tied], np.array(rows)[~is_tied]
+    verb = "tie for" if len(tied) > 1 else "has"
+    sentences = [f"{falls(tied)} {verb} the highest score at the worst coverage."]
+    if len(beaten):
+        sentences.append(f"{falls(beaten)} {'end' if len(beaten) > 1 else 'ends'} lower.")
+    if (best := int(ends.argmax())) not in rows:
+        sentences.append(f"Of all {len(track.agents)} agents, {falls([best])} ends highest.")
+    return " ".join(sentences)
+
+
+def _shortened(names: Sequence[str]) -> list[str]:
+    """Replace the end of a long list of names by their number."""
+    if len(names) <= _MAX_NAMED:
+        return [*names]
+    return [*names[: _MAX_NAMED - 1], f"{len(names) - _MAX_NAMED + 1} others"]
 
 
 def _verdict(measured: Degradation, rows: list[int], names: Sequence[str], unit: str) -> str:
@@ -87,7 +121,5 @@ def _lead(
     tied = [names[first], *(names[k] for k in others if is_tied[k])]
     rival = next((k for k in others if is_tied[k]), others[0])
     lead, low, high = (part[first, rival] for part in differences(sample, values))
-    if len(tied) > _MAX_NAMED:
-        tied[_MAX_NAMED - 1 :] = [f"{len(tied) - _MAX_NAMED + 1} others"]
-    who = join_names(tied) if len(tied) > 1 else ""
+    who = join_names(_shortened(tied)) if len(tied) > 1 else ""
     return who, f"{lead:{spec}} {word} than {names[rival]}{interval_text(low, high, spec)}"

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from markupsafe import Markup
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
@@ -89,16 +90,24 @@ def templates() -> Environment:
     environment.filters["latex"] = lambda text: text.translate(str.maketrans(LATEX_ESCAPES))
     environment.filters["markdown"] = lambda text: re.sub(r"[\\`*_\[\]<>|~&$#@:]", r"\\\g<0>", text)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["linked"] = _linked
     return environment
 
 
+def _linked(text: str, addresses: Mapping[str, str]) -> Markup:
+    """Escape a text for HTML, and make a link of each name in it that has an address."""
+    names = "|".join(map(re.escape, sorted(addresses, key=len, reverse=True))) or "(?!)"
+    parts = re.split(rf"(?<![\w-])({names})(?![\w-])", text)
+    link = Markup('<a href="{}">{}</a>')
+    return Markup().join(link.format(addresses[p], p) if k % 2 else p for k, p in enumerate(parts))
+
+
 def render(template: str, manifest: Mapping[str, Any], **content: object) -> str:
-    """Render a template, with the experiment's name, description and command from the manifest."""
+    """Render a template, with the experiment's name and description from the manifest."""
     experiment = manifest.get("experiment", {})
     about = {
         "name": experiment.get("name", "Results"),
         "description": " ".join(experiment.get("description", "").split()),
-        "command": manifest.get("command"),
         "tied_note": TIED_NOTE,
     }
     return templates().get_template(template).render(about | content)

@@ -8,6 +8,10 @@ import pandas as pd
 from ..analysis.scores import ALL_TASKS, EXACT_TASKS
 
 _MAX_NAMED = 5
+_TUNING = {
+    "offline": "Choosing hyperparameters offline, instead of using the defaults,",
+    "oracle": "Choosing hyperparameters by true scores on other seeds",
+}
 # The standard terms for the splits that the built-in experiment files name.
 _SPLITS = {"development": "validation", "set aside": "held-out"}
 
@@ -82,7 +86,27 @@ def finding(
     changed, protocol = changes(rows), best["protocol"]
     uses_defaults = protocol == "default" and not changed
     how = "default hyperparameters" if uses_defaults else f"the {protocol} protocol"
-    return [*sentences, f"This uses {how}{rest}.", *changed]
+    sentences.append(f"This uses {how}{rest}.")
+    if left_out := json.loads(best["left_out"]):
+        sentences.append(f"It omits {join_names(left_out)}, which did not run on all of them.")
+    return [*sentences, *changed]
+
+
+def tuning_finding(leaderboard: pd.DataFrame) -> list[str]:
+    """Say what each protocol adds to the defaults, for the headline tasks' agents with a grid."""
+    if (main := headline_rows(leaderboard)).empty or main["protocol"].iloc[0] != "default":
+        return []
+    tuned = leaderboard[leaderboard["group"] == main["group"].iloc[0]]
+    tuned = tuned[(tuned["protocol"] != "default") & (tuned["settings"] > 1)]
+    defaults, sentences = main.set_index("agent")["mean"], []
+    for protocol, rows in tuned.groupby("protocol", sort=False):
+        gains = (rows.set_index("agent")["mean"] - defaults).dropna().sort_values()
+        ends = [f"{gains.iloc[k]:+z.1f} for {gains.index[k]}" for k in (0, -1) if len(gains)]
+        if ends:
+            change = f"by {ends[0]}" if len(gains) == 1 else "by between {} and {}".format(*ends)
+            metric = rows["metric"].iloc[0]
+            sentences.append(f"{_TUNING[str(protocol)]} changes the mean {metric} {change}.")
+    return sentences
 
 
 def interval_text(low: float, high: float, spec: str = "z.1f") -> str:
@@ -109,6 +133,8 @@ def _significance(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
     tied = rows["agent"][rows["tied_for_best"]].tolist()[1:]
     if not tied:
         return [*sentences, "Every other agent is significantly worse, or worse on every task."]
+    if len(tied) == len(rows) - 1 > 1:
+        return [*sentences, "No agent is significantly worse."]
     who = (
         join_names(tied)
         if len(tied) <= _MAX_NAMED
@@ -118,6 +144,16 @@ def _significance(rows: pd.DataFrame, pairs: pd.DataFrame) -> list[str]:
 
 
 def claims_finding(claims: pd.DataFrame) -> list[str]:
-    """Return a sentence that counts the verdicts on the studies' claims, if there are any."""
-    counts = [f"{verdict} ({count})" for verdict, count in claims["verdict"].value_counts().items()]
-    return [f"The verdicts on {len(claims)} claims are {join_names(counts)}."] if counts else []
+    """Count the verdicts on the studies' claims, if there are any, and name those that fail."""
+    if claims.empty:
+        return []
+    counts = claims["verdict"].value_counts().items()
+    verdicts = join_names(f"“{verdict}” for {count}" for verdict, count in counts)
+    sentences = [f"Of {len(claims)} claims, the verdict is {verdicts}."]
+    for claim in claims[claims["verdict"] == "fails"].to_dict("records"):
+        interval = interval_text(claim["ci_low"], claim["ci_high"], ".2g")
+        sentences.append(
+            f"This one fails: “{claim['claim']}” should be {claim['predicted']}, but is "
+            f"{claim['measured']:.2g}{interval}."
+        )
+    return sentences

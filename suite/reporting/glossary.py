@@ -1,4 +1,4 @@
-"""The definitions that report.html gives of its tables, their columns and the behaviours."""
+"""The definitions that report.html gives of its tables and of the terms in them."""
 
 # The tables that the page shows after the leaderboard, with their titles.
 TABLES = {
@@ -11,6 +11,44 @@ TABLES = {
     "selection": "How well each selector chooses hyperparameters",
     "audit": "Whether each agent's value estimate is a lower bound on the true value",
     "auc": "The normalised area under each curve",
+}
+SWEEPS = {
+    "size": "The dataset has fewer transitions. Where tasks differ in size, a level is their mean.",
+    "trajectories": "The dataset has fewer episodes.",
+    "expert_share": "A fraction of the transitions comes from the expert.",
+    "drop_best": "A fraction of the episodes is removed, starting with the highest returns.",
+    "drop_actions": "A fraction of the actions never appears in the dataset.",
+    "hole_on_path": "A fraction of the states that the optimal policy visits is removed.",
+    "hole_off_path": "A fraction of the states that the optimal policy doesn't visit is removed.",
+}
+# The tracks of the benchmarks.
+TRACKS = {
+    "tables": "Tabular MDPs, which are solved exactly.",
+    "features": "Exactly solved MDPs, which agents see through linear features.",
+    "deep": "Continuous states and actions with a known optimum, for small networks.",
+}
+# The words that a group's name is made of, other than the names that an experiment gives.
+GROUPS = {
+    "all": "It pools every task that has normalised scores.",
+    "exact tasks": "It pools the tasks whose scores are computed exactly, and not by simulation.",
+    "development": "These are the tasks on which the agents' defaults were chosen.",
+    "set aside": "These tasks were not used to develop any agent, or to choose its defaults.",
+    "from Q*": "The data comes from the uniform policy, or from one that is derived from the "
+    "optimal Q-function, Q*.",
+    "without Q*": "The data comes from policies that don't know Q*, such as rules of thumb.",
+    "against Q*": "The data comes from a policy that avoids the optimal actions.",
+}
+SELECTORS = {
+    "lead": "It keeps the default, unless a lower confidence bound shows that another value is "
+    "better.",
+    "fqe": "It chooses the highest value under linear fitted Q-evaluation.",
+    "pessimistic_value": "It chooses the highest Bellman-consistent lower bound.",
+    "direct": "It chooses the highest value under a fitted value model.",
+    "importance_weighted": "It chooses the highest importance-weighted estimate.",
+    "doubly_robust": "It chooses the highest doubly robust estimate.",
+    "cautious": "It chooses the highest doubly robust estimate minus 1.645 standard errors.",
+    "bvft": "It chooses the winner of the batch value-function tournament (Xie and Jiang 2021).",
+    "own_estimate": "It chooses the highest estimate by the agent itself.",
 }
 BEHAVIORS = {
     "random": "It takes uniformly random actions.",
@@ -47,6 +85,7 @@ _INTERVALS = {
     f"{prefix}_{end}": f"The {side} end of the 95% confidence interval of {quantity}."
     for prefix, quantity in {
         "ci": "the preceding estimate",
+        "mean": "the mean",
         "iqm_gain": "the IQM of the gains",
         "new_tasks": "the gain on new task families",
         "regret": "the regret",
@@ -128,6 +167,8 @@ COLUMNS = {
     "validity": "The fraction of runs whose value estimate is at most the true value.",
     "slack": "The median of the true value minus the estimate.",
     "error": "The median absolute difference between the true value and the estimate.",
+    "level": "The value of the sweep, averaged over the tasks.",
+    "u": "The geometric mean of u, the measure of coverage. A higher u is worse.",
     "sweep": "The quantity that varies along a curve, or all for the mean over the sweeps.",
     "drop": "The mean result at the sweep's best coverage minus that at its worst. Those are the "
     "levels with the lowest and the highest u.",

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from ..analysis.kinds import sorted_kinds
 from ..analysis.regimes import MAX_MAP_ROWS, Standing, TaskMap, is_informative
-from .style import Style, kind_colour, tint
+from .style import Style, kind_colour
 
 MAP_CAPTION = (
     "Each square lists the three best agents, with their mean score and their gap to the "
@@ -22,11 +22,6 @@ _SQUARE_WIDTH, _SQUARE_HEIGHT, _LEFT, _ABOVE, _MAX_WIDTH = 2.05, 0.66, 1.1, 0.6,
 _CAPTION, _LEGEND = 0.55, 0.4
 _MAX_NAME_LENGTH = 15
 _MAX_MAPS = 12  # with more, only the page shows them
-
-
-def regime_colour(regime: list[Standing]) -> str:
-    """Return a pale colour for the kind of pessimism of a regime's best agent."""
-    return tint(kind_colour(regime[0].kind), 0.16)
 
 
 def regret_label(standing: Standing) -> str:
@@ -50,7 +45,7 @@ def map_figure(maps: list[TaskMap]) -> Figure | None:
     kinds = sorted_kinds(
         {regime[0].kind for task_map in maps for regime in task_map.regimes.values()}
     )
-    dots = [Patch(fc=tint(kind_colour(kind), 0.16), ec="0.6") for kind in kinds]
+    dots = [Patch(fc=kind_colour(kind), ec="0.6") for kind in kinds]
     in_a_row = math.ceil(len(kinds) / math.ceil(1.5 * len(kinds) / width))
     figure.legend(dots, kinds, loc="lower center", ncols=in_a_row, frameon=False)
     return figure
@@ -75,12 +70,13 @@ def _draw_task(axes: Axes, task_map: TaskMap) -> None:
     sizes, behaviors = task_map.sizes, task_map.behaviors
     for (behavior, size), regime in task_map.regimes.items():
         x, y = sizes.index(size), behaviors.index(behavior)
-        axes.add_patch(Rectangle((x, y), 1, 1, fc=regime_colour(regime), ec="0.6", clip_on=False))
+        colour = kind_colour(regime[0].kind)
+        axes.add_patch(Rectangle((x, y), 1, 1, fc=colour, ec="0.6", clip_on=False))
         for k, standing in enumerate(regime[:AGENTS_PER_SQUARE]):
             name = standing.agent[: _MAX_NAME_LENGTH - 1] + "…"
             name = name if len(standing.agent) > _MAX_NAME_LENGTH else standing.agent
             text_style: Style = {"va": "center", "size": 9.5, "weight": "normal" if k else "bold"}
-            text_style["color"] = "black" if standing.tied_for_best else "0.4"
+            text_style["color"] = "black" if standing.tied_for_best else "0.35"
             line = y + 0.21 + 0.3 * k
             axes.text(x + 0.04, line, name, **text_style)
             axes.text(x + 0.72, line, f"{standing.mean:.0f}", ha="right", **text_style)

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib
@@ -44,6 +44,7 @@ _AGENTS = {
     "iql": ("#663333", "1"),
     "td3bc": ("#EE8866", "2"),
     "fqi": ("#D55E00", "^"),
+    "fqi-floor": ("#000000", "<"),
     "bc": ("#888888", "x"),
     "rebrac": ("#BB5566", "3"),
     "sac-n": ("#117733", "4"),
@@ -60,27 +61,28 @@ _AGENTS = {
     "sac-rnd": ("#CC8800", "P"),
     "svr": ("#228877", "v"),
 }
+# These are backgrounds for text, so they are pale, and each has its own hue.
 _KINDS = {
-    "adaptive": "#AA0000",
-    "start state": "#0072B2",
-    "pointwise bonus": "#E69F00",
-    "ensemble": "#56B4E9",
-    "value penalty": "#009E73",
-    "policy constraint": "#CC79A7",
-    "occupancy": "#997700",
-    "model": "#5B2A86",
-    "floor prior": "#777777",
-    "none": "#000000",
+    "adaptive": "#FFF5A0",
+    "start state": "#BBD4F5",
+    "pointwise bonus": "#FFD29A",
+    "ensemble": "#C2F2F0",
+    "value penalty": "#C5E6B0",
+    "policy constraint": "#FFCCDD",
+    "occupancy": "#D9CBB0",
+    "model": "#D8C8F5",
+    "floor prior": "#D8D8D8",
+    "none": "#FFFFFF",
 }
 REFERENCE: Style = {"color": "black", "linestyle": ":", "linewidth": 1.2}
 _DPI, _KMEANS_TOLERANCE = 110, 500
 
 
 def kind_colour(kind: str) -> str:
-    return _KINDS.get(kind, "#D55E00")
+    return _KINDS.get(kind, "#EEEEDD")
 
 
-def tint(colour: str, strength: float) -> str:
+def _tint(colour: str, strength: float) -> str:
     """Mix a colour with white. A `strength` of 1 leaves it unchanged."""
     red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
     return to_hex((red, green, blue))
@@ -89,21 +91,16 @@ def tint(colour: str, strength: float) -> str:
 def styles_of(agents: Iterable[str], highlight: Collection[str] = ()) -> dict[str, Style]:
     """Return each agent's line style.
 
-    A variant such as `cql-wide` looks like `cql`, with a dashed line and hollow markers. Agents to
-    `highlight` are drawn thick and on top, and the others pale.
+    Any other label takes the colour and marker of a method that is absent, with a dashed line and
+    hollow markers. Agents to `highlight` are drawn thick and on top, and the others pale.
     """
     names, known = set(agents), list(_AGENTS)
-    unused_first = sorted(known, key=names.__contains__)
-    dashes = ("--", "-.", (0, (1, 1)))
-    taken: set[tuple[Any, str]] = set()
+    taken = {part for name in names & _AGENTS.keys() for part in _AGENTS[name]}
+    unused_first = sorted(known, key=lambda name: len(taken.intersection(_AGENTS[name])))
+    spare = cycle(product(("--", "-.", (0, (1, 1))), unused_first))
     styles = {}
     for name in sorted(names, key=lambda name: ([*known, name].index(name), name)):
-        parent = sorted((k for k in known if name.startswith((f"{k}-", f"{k} "))), key=len)[-1:]
-        choices = [*product(dashes, parent), *product(dashes, unused_first)]
-        line, base = next((c for c in choices if c not in taken), choices[0])
-        if name in _AGENTS:
-            line, base = "-", name
-        taken.add((line, base))
+        line, base = ("-", name) if name in _AGENTS else next(spare)
         colour, marker = _AGENTS[base]
         styles[name] = {"color": colour, "marker": marker, "linestyle": line, "markersize": 4.5}
         styles[name] |= {} if line == "-" else {"markerfacecolor": "white"}
@@ -112,7 +109,7 @@ def styles_of(agents: Iterable[str], highlight: Collection[str] = ()) -> dict[st
             styles[name] |= {"color": emphasis, "linewidth": 2.8, "markersize": 7, "zorder": 5}
             styles[name] |= {"linestyle": "-", "markerfacecolor": emphasis}
         elif highlight:
-            styles[name]["color"] = tint(colour, 0.6)
+            styles[name]["color"] = _tint(colour, 0.6)
     return styles
 
 

@@ -42,6 +42,7 @@ _BEGINNINGS = {
     "coverage.csv": rb"group,measure,within,",
     "degradation.csv": rb"group,sweep,agent,drop,",
     "degradation_pairs.csv": rb"group,sweep,agent,rival,",
+    "degradation_curves.csv": rb"group,sweep,agent,position,",
     "gains.csv": rb"task,control,agent,mean,",
     "improvement.csv": rb"protocol,group,agent,rival,",
     "leaderboard.csv": rb"protocol,group,agent,iqm,",

@@ -13,6 +13,8 @@ from ...envs.types import Count
 from .results import MANIFEST, read_manifest, runs_file
 
 _FORMAT_VERSION = 2
+#: What follows the label of a submitted agent on a leaderboard.
+MARK = " (submitted)"
 #: What a method may enter: a part of `core`, all of `core`, or `deep`. It runs every cell of it.
 Track = Literal["tables", "features", "all", "deep"]
 

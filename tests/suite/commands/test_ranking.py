@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import html
 import json
 import shutil
 
@@ -163,6 +164,23 @@ def test_it_is_marked_and_described_among_the_published_runs():
     assert set(runs["agent"]) == {"bcp", "count-penalty (submitted)"}
     assert "Settings tried: " in described["count-penalty (submitted)"]
     assert sorted(runs.query("agent != 'bcp'")["score"]) == sorted(read(RELEASED)["score"])
+
+
+def test_a_sites_page_shows_it_with_an_archive_that_verifies(call, folder, tmp_path):
+    (tmp_path / "private.txt").write_text("not for the site")
+    (folder / "critic_errors.csv").symlink_to(tmp_path / "private.txt")
+    assert call("leaderboard", folder, "--out", "ranked", "--no-report")[0] == 0
+    assert not (tmp_path / "ranked" / "report.html").exists()
+    assert call("report", "ranked", "--site", "site")[0] == 0
+    page = html.unescape((tmp_path / "site" / "ranked" / "report.html").read_text("utf-8"))
+    assert (folder / "count_penalty.py").read_text("utf-8") in page
+    assert "pessibench verify count-penalty --run-code" in page
+    shutil.unpack_archive(tmp_path / "site" / "ranked" / "submission-count-penalty.zip", "unpacked")
+    unpacked = tmp_path / "unpacked" / "count-penalty"
+    assert {path.name for path in folder.iterdir() if path.is_file()} - {
+        path.name for path in unpacked.iterdir()
+    } == {"critic_errors.csv"}
+    assert call("verify", unpacked, "--run-code", "--runs", 1)[0] == 0
 
 
 UNFAIR = {

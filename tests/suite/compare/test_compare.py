@@ -1,5 +1,6 @@
 """`pessibench compare`, and the policy that it saves."""
 
+import html
 import re
 from pathlib import Path
 
@@ -76,6 +77,9 @@ def test_labels_come_back_and_no_gain_is_said_plainly(call):
     )
     assert call(*options)[1].startswith(first_line)
     assert Path("out/summary.txt").read_text("utf-8").startswith(first_line)
+    assert "<h1>Don&#39;t deploy a new policy yet." in Path("out/comparison.html").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,6 +102,13 @@ def test_an_a_b_test_needs_only_its_two_columns(call):
     status, out, _ = call("compare", "log.csv", *QUICK, "--action", "arm", "--reward", "bought")
     assert (status, out.startswith('The policy "always new" improves on')) == (0, True)
     assert "no reward can be under 0 or over 1" in out
+    page = html.unescape(Path("out/comparison.html").read_text("utf-8"))
+    bound = out.split("at least ")[1].split()[0]
+    assert (
+        '<h1>Deploy the policy "always new". <span>It raises the mean "bought" per decision by at '
+        f"least {bound} (95% confidence)"
+    ) in page
+    assert ("--reward-range" in out, "--reward-range" in page) == (True, False)
     assert load_policy("out/policy.safetensors").decide({"id": [1, 2]}).tolist() == ["new"] * 2
 
 

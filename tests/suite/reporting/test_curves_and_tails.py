@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 from pessibench.suite import run
-from pessibench.suite.reporting.curve_figures import _agents_figure, learning_curve
+from pessibench.suite.reporting.contents import Results, figures_of, tables_of
+from pessibench.suite.reporting.curve_figures import learning_curve
 from pessibench.suite.reporting.report import report
 from pessibench.suite.reporting.style import styles_of
+from pessibench.suite.reporting.view import View
 
 
 def curve_of(*reports):
@@ -51,11 +53,28 @@ def test_cvar_is_the_mean_of_the_worst_runs_at_each_level(tmp_path):
     assert (tmp_path / "cvar_vs_size.png").exists()
 
 
-@pytest.mark.parametrize(("extra", "lines"), [(10, [2, 12]), (11, [2, 2, 11])])
-def test_a_crowded_task_sets_apart_the_agents_that_skip_others(extra, lines):
-    pairs = [*product("ab", ["x", "y"]), *product("b", map(str, range(extra)))]
-    runs = pd.DataFrame(pairs, columns=["task", "agent"]).assign(
-        seed=0, level=0, setting="", metric="score", baseline=0.0, step=1, result=1.0
-    )
-    figure = _agents_figure(runs, styles_of(runs["agent"]))
-    assert [len(axes.lines) - 1 for axes in figure.axes] == lines  # one line is the behaviour's
+def test_a_panel_has_eight_agents_unless_more_are_asked_for(tmp_path):
+    means = {f"agent {k}": k for k in range(11)} | {"bcp": -1}
+    pd.DataFrame(
+        {"task": task, "size": 10, "behavior": "random", "agent": agent, "seed": seed}
+        | {"function_class": "tabular", "status": "ok", "return": 1, "behavior_return": 1}
+        | {"score": mean + seed, "behavior_score": 0}
+        for task, (agent, mean), seed in product("ab", means.items(), range(2))
+        if task == "a" or mean in (0, 1)
+    ).to_csv(tmp_path / "runs.csv", index=False)
+
+    def profiles(view):
+        results = Results(tmp_path, view)
+        return dict(figures_of(results, tables_of(results), None))["profiles"]
+
+    figure = profiles(View())
+    assert {axes.get_title(): len(axes.lines) for axes in figure.axes} == {"all": 2, "a": 8, "b": 2}
+    assert "bcp" in [text.get_text() for text in figure.legends[0].get_texts()]
+    assert "at most 8 agents" in figure.get_supxlabel()
+    figure = profiles(View(agents=[*means]))
+    assert (max(len(axes.lines) for axes in figure.axes), figure.get_supxlabel()) == (12, "")
+
+
+def test_a_variant_shares_neither_colour_nor_marker_with_its_method():
+    styles = styles_of(["fqi", "fqi-floor", "cql", "cql-wide", "cql (submitted)"]).values()
+    assert [len({style[part] for style in styles}) for part in ("color", "marker")] == [5, 5]

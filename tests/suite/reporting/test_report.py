@@ -10,6 +10,7 @@ import pytest
 from pessibench.envs import InputError
 from pessibench.suite.analysis.published import published_table
 from pessibench.suite.reporting.report import redraw, report, text_files
+from pessibench.suite.reporting.summary import commands_behind
 
 
 def table(agents=("strong", "weak")):
@@ -115,7 +116,8 @@ def test_names_stay_text_in_every_document(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "a&lt;script&gt;x&lt;/script&gt;&amp;_%|$" in page
     assert "pessibench run &#39;&lt;i&gt;.toml&#39;" in page
-    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert set(re.findall(r'src="(\w+)', page)) == {"data"}
+    assert all((tmp_path / name).is_file() for name in re.findall(r'href="([^#][^"]*)', page))
     assert r"a\<script\>x\</script\>\&\_%\|\$" in (tmp_path / "leaderboard.md").read_text()
     latex = (tmp_path / "leaderboard.tex").read_text()
     assert r"/script\textgreater{}\&\_\%\textbar{}\$ & 30.0" in latex
@@ -181,3 +183,36 @@ def test_runs_that_record_no_implementation_leave_it_empty_and_undisplayed(tmp_p
     table().to_csv(tmp_path / "runs.csv", index=False)
     assert set(board_of(tmp_path)["implementation"]) == {""}
     assert "implementation" not in text_files(tmp_path)["leaderboard.md"]
+
+
+def test_the_finding_names_the_agents_that_it_omits_and_our_own(tmp_path):
+    runs = table(("auto", "weak", "partial")).query("agent != 'partial' or task == 'a'")
+    runs.assign(method=runs["agent"]).to_csv(tmp_path / "runs.csv", index=False)
+    text = text_files(tmp_path)["leaderboard.md"]
+    assert "It omits partial, which did not run on all of them." in text
+    assert "auto is pessibench's own method" in text
+
+
+def test_the_finding_on_grids_begins_with_what_tuning_adds(tmp_path):
+    defaults = table().assign(setting="")
+    gains = defaults["agent"].map({"strong": 2, "weak": 7})
+    grid = [
+        defaults.assign(setting=f"x={x}", score=defaults["score"] + x * gains, fqe=-x)
+        for x in (-1, 1)
+    ]
+    pd.concat([defaults, *grid]).to_csv(tmp_path / "runs.csv", index=False)
+    assert (
+        "\nChoosing hyperparameters offline, instead of using the defaults, changes the mean "
+        "score by between -7.0 for weak and -2.0 for strong. Choosing hyperparameters by true "
+        "scores on other seeds changes the mean score by between +2.0 for strong and +7.0 for weak."
+    ) in text_files(tmp_path)["leaderboard.md"]
+
+
+def test_a_merged_folder_gives_every_command_behind_it():
+    parts = [{"command": "run a"}, {"command": "merge", "merged": [{"command": "run b"}, {}]}]
+    assert commands_behind({"command": "last", "merged": parts}) == [
+        "run a",
+        "run b",
+        "merge",
+        "last",
+    ]
