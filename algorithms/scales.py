@@ -93,7 +93,8 @@ def value_units(data: Dataset, gamma: float, reward_scale: float | str | None) -
 
     Rewards are divided by `reward_unit`. A value is `value_level` plus `value_gain` times the
     critic's output, and TD targets are clipped between `lowest_value` and `highest_value`.
-    `default_unit` is the default `reward_unit`, measured in the one that is used.
+    `default_unit` is the default `reward_unit`, and `reward_span` the width of the reward range,
+    both measured in the unit that is used.
     """
     default = default_unit(data, gamma)
     if reward_scale is None:
@@ -106,6 +107,6 @@ def value_units(data: Dataset, gamma: float, reward_scale: float | str | None) -
         unit = by_returns if isinstance(reward_scale, str) else 1 / reward_scale
         level, gain, low, high = 0.0, 1.0, -_UNBOUNDED, _UNBOUNDED
     scale = {"reward_unit": unit, "default_unit": default / unit}
-    scale |= {"value_level": level, "value_gain": gain}
+    scale |= {"reward_span": reward_unit(data) / unit, "value_level": level, "value_gain": gain}
     v_min = data.value_range(gamma)[0] / unit
     return scale | {"lowest_value": low, "highest_value": high, "v_min": v_min}

@@ -38,6 +38,7 @@ from ...registry import register
 from ...run import Run
 
 ALPHA = Default(finite=1.0, vectors=1.0, control=3.0)
+_RANGE_PER_UNIT = 10
 
 
 @register("combo")
@@ -59,6 +60,9 @@ class COMBO(ModelBasedAgent):
           OfflineRL-Kit library splits them into groups, and averages the groups' log-sum-exps.
         - As in `cql`, the target entropy with continuous actions is −2d, and not −d, and the
           log-sum-exp has a temperature.
+        - With continuous actions and no `reward_scale`, β is `alpha` × max(1, R/10), for the width
+          R of the rescaled reward range. The rollouts contain the policy's own actions, so there
+          the penalty lowers a reward by only about β. A wrong model can raise it by up to R.
 
     References:
         Yu et al. (2021). COMBO: Conservative Offline Model-Based Policy Optimization.
@@ -76,7 +80,8 @@ class COMBO(ModelBasedAgent):
 
     alpha: Annotated[NonNegative | None, Symbol("β"), ALPHA] = None
     """The weight of the conservative penalty, for rewards that are scaled as `reward_scale` says.
-    A larger β is more pessimistic. It is named `alpha` to match `cql`."""
+    With continuous actions it is raised if their range is wide. A larger β is more pessimistic. It
+    is named `alpha` to match `cql`."""
     samples: Annotated[Samples, CONTINUOUS_ACTIONS_ONLY] = 10
     penalty_temperature: Annotated[PenaltyTemperature, CONTINUOUS_ACTIONS_ONLY] = None
     real_share: RealShare = 0.5
@@ -86,7 +91,11 @@ class COMBO(ModelBasedAgent):
         return COMBOLearner()
 
     def settings_for(self, run: Run) -> dict[str, Any]:
-        return super().settings_for(run) | {
+        settings, factor = super().settings_for(run), 1.0
+        if run.kind == "control" and self.reward_scale is None:
+            factor = max(1.0, settings["reward_span"] / _RANGE_PER_UNIT)
+        return settings | {
+            "beta": settings["alpha"] * factor,
             "target_entropy": low_target_entropy(run, self.target_entropy),
             "penalty_temperature": penalty_temperature(self.penalty_temperature, self.reward_scale),
         }
@@ -125,4 +134,4 @@ class COMBOLearner(SoftActorCriticInModel):
             q, q_sampled = q_at_data_and_samples(critics, mixture, a_sampled)
             logsumexp_q = sampled_logsumexp(q_sampled, log_p, settings.penalty_temperature)
         q_data = critics(real.observations, real.actions)
-        return combo_loss(q, targets, logsumexp_q, q_data, settings.alpha)
+        return combo_loss(q, targets, logsumexp_q, q_data, settings.beta)

@@ -20,7 +20,7 @@ from ...neural.training.learner import Learner
 from ...neural.training.replay import Batch
 from ...registry import register
 from ...run import Run
-from ...scales import horizon, reward_unit
+from ...scales import horizon
 from ...solvers.empirical_mdp import empirical_mdp
 from ...solvers.linear.function_class import tabular_statistics
 from ...solvers.linear.iteration import td_target_std
@@ -95,8 +95,7 @@ class NeuralMOPO(ModelBasedAgent):
 
     def settings_for(self, run: Run) -> dict[str, Any]:
         settings = super().settings_for(run)
-        reward_range = reward_unit(run.data) / settings["reward_unit"]
-        return settings | {"mean_penalty": settings["penalty_scale"] * reward_range}
+        return settings | {"mean_penalty": settings["penalty_scale"] * settings["reward_span"]}
 
 
 def _uncertainty(prediction: Prediction, settings: Settings) -> Tensor:

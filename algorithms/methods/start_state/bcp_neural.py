@@ -34,7 +34,7 @@ from ...neural.training.stack import Stack
 from ...neural.training.train_state import TrainState
 from ...registry import register
 from ...run import Run
-from ...scales import REFERENCE_HORIZON, horizon, reward_unit, rows_per_input
+from ...scales import REFERENCE_HORIZON, horizon, rows_per_input
 
 LAM_SCALE = Default(finite=100.0, vectors=30.0, control=2.0)
 _FADING_LAM_SCALE = 0.5  # for the surrogate error, with pessimism at the start
@@ -139,7 +139,6 @@ class NeuralBCP(AdversarialAgent):
         if run.kind == "control":
             lam *= steps / REFERENCE_HORIZON
         resolved = {"lam": self.lam or lam, "lam_scale": scale, "horizon": steps}
-        resolved["reward_span"] = reward_unit(run.data) / settings["reward_unit"]
         return settings | resolved | form
 
     def _form(self, kind: Kind) -> dict[str, str]:
