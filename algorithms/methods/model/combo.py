@@ -37,7 +37,6 @@ from ...neural.training.stack import Stack
 from ...registry import register
 from ...run import Run
 
-ALPHA = Default(finite=1.0, vectors=1.0, control=3.0)
 _RANGE_PER_UNIT = 10
 
 
@@ -78,7 +77,7 @@ class COMBO(ModelBasedAgent):
     )
     is_costly = True
 
-    alpha: Annotated[NonNegative | None, Symbol("β"), ALPHA] = None
+    alpha: Annotated[NonNegative | None, Symbol("β"), Default(vectors=1.0)] = None
     """The weight of the conservative penalty, for rewards that are scaled as `reward_scale` says.
     With continuous actions it is raised if their range is wide. A larger β is more pessimistic. It
     is named `alpha` to match `cql`."""
