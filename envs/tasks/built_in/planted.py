@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.stats import ortho_group
 
 from ...streams import stream
-from ...types import Array, Discount, Index
+from ...types import Array, Count, Discount, Index
 from ..continuous import ContinuousTask
 from ..continuous_mdp import ContinuousMDP
 from ..cosines import Cosines
@@ -110,15 +110,23 @@ def _planted(
 
 
 @register_task("planted")
-def planted(*, gamma: Gamma = 0.95, instance: Index = 0) -> ContinuousTask:
+def planted(
+    *,
+    state_dimensions: Annotated[Count, Field(le=256, multiple_of=2)] = 8,
+    action_dimensions: Annotated[Count, Field(le=64)] = 3,
+    gamma: Gamma = 0.95,
+    instance: Index = 0,
+) -> ContinuousTask:
     """An 8-dimensional state rotates slowly, and a 3-dimensional action pushes it. The optimal
     value and the optimal action are random smooth functions of the state.
 
     Args:
+        state_dimensions: The size of a state, which must be even.
+        action_dimensions: The size of an action.
         gamma: The discount factor.
         instance: The seed from which the MDP is drawn.
     """
-    return _planted("planted", (8, 3), gamma, instance)
+    return _planted("planted", (state_dimensions, action_dimensions), gamma, instance)
 
 
 @register_task("planted-wide")
