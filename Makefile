@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 # In a clone of https://github.com/nissymori/JAX-CORL.
 JAX_CORL ?= ../JAX-CORL/algos
 DEVICE ?= cpu
-BENCHMARKS := core
+BENCHMARKS := core deep
 SITE_PAGES := networks control d4rl-small tuning paper
 ON_GPU := $(filter cuda,$(DEVICE))
 PEER := build/jax-corl$(if $(ON_GPU),-cuda)

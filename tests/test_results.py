@@ -24,7 +24,7 @@ COMMITTED = [
     *("control-million", "convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
     *("features", "neural-bcp", "critics", "d4rl-small", "d4rl-small-ablation"),
-    "continuous-selectors",
+    *("continuous-selectors", "deep", "deep-ablation"),
     *("paper", "ranges", "selectors", "sweeps", "tuning"),
 ]
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
@@ -33,6 +33,7 @@ WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 ALL_GRADIENT = ("binned", "control", "control-defaults", "control-million", "gradient-defaults")
 ALL_GRADIENT += ("network-settings", "networks", "neural-bcp", "critics")
 ALL_GRADIENT += ("continuous-selectors", "d4rl-small", "d4rl-small-ablation")
+ALL_GRADIENT += ("deep", "deep-ablation")
 STUDIES = [
     (name, study)
     for name in COMMITTED

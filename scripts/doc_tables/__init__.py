@@ -2,10 +2,14 @@
 
 import re
 
-from . import continuous, methods, rankings, studies, timings
+from . import continuous, deep, methods, rankings, studies, timings
 from .formatting import markdown
 
-TABLES = rankings.TABLES | studies.TABLES | continuous.TABLES | timings.TABLES | methods.TABLES
+TABLES = {
+    name: table
+    for module in (rankings, studies, deep, continuous, timings, methods)
+    for name, table in module.TABLES.items()
+}
 
 
 def with_fresh_tables(text: str) -> str:

@@ -1,5 +1,6 @@
 """The tables that rank agents, from leaderboard.csv and degradation.csv."""
 
+from functools import cache
 from itertools import product
 
 import pandas as pd
@@ -10,11 +11,10 @@ from pessibench.suite.commands.ranking import with_submissions
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.reporting.documents import templates
 from pessibench.suite.storage.results import read_runs
-from pessibench.suite.storage.submission import MARK, read_submission
+from pessibench.suite.storage.submission import MARK, Track, benchmark_for, read_submission
 
 from .formatting import RESULTS, ROOT, interval
 
-CORE = load_experiment("core")
 SHOWN = ["bcp", "pevi", "cql", "bcq", "auto", "fqi-floor", "fqi", "bc"]
 #: The manual's names for groups of tasks, where they differ from the stored names.
 GROUP_NAMES = {"development": "validation", "set aside": "held-out"}
@@ -101,12 +101,12 @@ def by_task(folder: str, *agents: str) -> pd.DataFrame:
 def submissions() -> pd.DataFrame:
     """Each submitted method's mean on each track, and its lead over the best built-in agent."""
     folders = sorted(path.parent for path in ROOT.glob("submissions/*/manifest.json"))
-    runs, rows = scored(with_submissions(folders)[0]), []
-    for stated, track in product(
-        filter(None, map(read_submission, folders)), ("tables", "features")
-    ):
-        tasks = [task.label for task in CORE.tasks if track in task.groups]
-        track_runs = runs[runs["task"].isin(tasks)]
+    runs, rows = cache(lambda benchmark: scored(with_submissions(folders, benchmark)[0])), []
+    tracks: tuple[Track, ...] = "tables", "features", "deep"
+    for stated, track in product(filter(None, map(read_submission, folders)), tracks):
+        benchmark = benchmark_for(track)
+        tasks = [task.label for task in load_experiment(benchmark).tasks if track in task.groups]
+        track_runs = runs(benchmark)[runs(benchmark)["task"].isin(tasks)]
         label = stated.agent + MARK
         if len(leads := differences_from_rivals(label, track_runs)):
             rival, *lead = leads[~leads["rival"].str.endswith(MARK)].iloc[0]

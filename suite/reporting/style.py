@@ -95,9 +95,7 @@ def styles_of(agents: Iterable[str], highlight: Collection[str] = ()) -> dict[st
     hollow markers. Agents to `highlight` are drawn thick and on top, and the others pale.
     """
     names, known = set(agents), list(_AGENTS)
-    taken = {part for name in names & _AGENTS.keys() for part in _AGENTS[name]}
-    unused_first = sorted(known, key=lambda name: len(taken.intersection(_AGENTS[name])))
-    spare = cycle(product(("--", "-.", (0, (1, 1))), unused_first))
+    spare = cycle(product(("--", "-.", (0, (1, 1))), _most_distinct_first(names)))
     styles = {}
     for name in sorted(names, key=lambda name: ([*known, name].index(name), name)):
         line, base = ("-", name) if name in _AGENTS else next(spare)
@@ -111,6 +109,20 @@ def styles_of(agents: Iterable[str], highlight: Collection[str] = ()) -> dict[st
         elif highlight:
             styles[name]["color"] = _tint(colour, 0.6)
     return styles
+
+
+def _most_distinct_first(present: Collection[str]) -> list[str]:
+    """Order the absent methods, so that each looks as unlike those before it as any does."""
+    chosen = [name for name in _AGENTS if name in present]
+
+    def distinctness(name: str) -> tuple[bool, float]:
+        (colour, marker), others = _AGENTS[name], [_AGENTS[other] for other in chosen]
+        distances = (math.dist(to_rgb(colour), to_rgb(other)) for other, _ in others)
+        return all(marker != other for _, other in others), min(distances, default=0)
+
+    while rest := [name for name in _AGENTS if name not in chosen]:
+        chosen.append(max(rest, key=distinctness))
+    return sorted(chosen, key=present.__contains__)
 
 
 def markers_only(style: Style, **changes: Any) -> Style:

@@ -13,7 +13,7 @@ from pessibench.suite.commands import ranking, running
 from pessibench.suite.commands.ranking import with_submissions
 from pessibench.suite.config import experiment_file
 from pessibench.suite.config.experiment_file import load_experiment
-from pessibench.suite.storage.benchmark import PUBLISHED, published_experiment, published_runs
+from pessibench.suite.storage.benchmark import published_experiment, published_runs
 from pessibench.suite.storage.budget import Budget
 from pessibench.suite.storage.results import read_runs
 from pessibench.suite.storage.submission import digest
@@ -73,8 +73,6 @@ def test_every_agent_of_deep_has_the_budget_that_its_description_states():
 
 
 def test_the_published_runs_are_of_todays_deep():
-    if not PUBLISHED["deep"].exists():
-        pytest.skip("deep has no published runs")
     deep, published = load_experiment("deep"), published_experiment("deep")
     ours, theirs = (Part.model_validate(part) for part in (deep.resolved(), published))
     assert (ours.first_seed, ours.tasks) == (theirs.first_seed, theirs.tasks)
