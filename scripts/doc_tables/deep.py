@@ -43,7 +43,7 @@ def by_family() -> pd.DataFrame:
 
 
 def ablation() -> pd.DataFrame:
-    """The gains over cloning on `planted`, and on its forms with a wider state or action, or more data."""
+    """The gains over cloning on `planted`, and on its wider forms."""
     means = read_runs(RESULTS / "deep-ablation").pivot_table("score", "agent", "task")
     labels = [agent.label for agent in load_experiment("deep-ablation").agents]
     tasks = [task.label for task in load_experiment("deep-ablation").tasks]
