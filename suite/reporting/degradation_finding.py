@@ -68,9 +68,11 @@ def brief_finding(track: Track) -> str:
     is_tied = tied_for_highest(sample, measured.at_worst[rows])
     tied, beaten = np.array(rows)[is_tied], np.array(rows)[~is_tied]
     verb = "tie for" if len(tied) > 1 else "has"
-    sentences = [f"{falls(tied)} {verb} the highest score at the worst coverage."]
+    among = "With one method for each kind of pessimism, " * (len(names) < len(track.agents))
+    sentences = [f"{among}{falls(tied)} {verb} the highest score at the worst coverage."]
     if len(beaten):
-        sentences.append(f"{falls(beaten)} {'end' if len(beaten) > 1 else 'ends'} lower.")
+        verb, leader = "end" if len(beaten) > 1 else "ends", names[int(ends[rows].argmax())]
+        sentences.append(f"{falls(beaten)} {verb} significantly below {leader}.")
     if (best := int(ends.argmax())) not in rows:
         sentences.append(f"Of all {len(track.agents)} agents, {falls([best])} ends highest.")
     return " ".join(sentences)

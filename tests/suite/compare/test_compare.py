@@ -135,7 +135,7 @@ def test_the_page_draws_everything_within_its_axis_and_accounts_for_every_change
     for tag, value in (("s", 0), ("b", saved["gain"]), ("u", saved["least_gain"])):
         place = float(re.search(rf"<{tag} [^>]*left: ([\d.]+)%", figure)[1])
         assert np.interp(place, places, values) == pytest.approx(value, abs=0.01)
-    assert "total reward per episode, discounted by 0.95" in figure
+    assert "total reward per episode (discounted by 0.95)" in figure
     assert all(0 <= float(x) <= 100 for x in re.findall(r"(?:left|right): (-?[\d.]+)%", page))
     shares = re.findall(r"<td>state is \d+</td>.*<td>([\d.]+)%</td></tr>", page)
     assert (len(shares), sum(map(float, shares))) == (50, pytest.approx(100, abs=1))

@@ -175,7 +175,7 @@ def test_a_sites_index_leads_to_each_page(browser, folder, call, tmp_path):
     browser.get((tmp_path / "site").rename(tmp_path / "moved").joinpath("index.html").as_uri())
     assert "pevi has the highest mean" in find(browser, ".experiment")[0].text
     answer = find(browser, ".answer")[0].text
-    assert answer.startswith("pevi (80 → 80) has the highest score at the worst coverage. bcp (60")
+    assert "pevi (80 → 80) has the highest score at the worst coverage. bcp (60" in answer
     find(browser, "h2 a")[0].click()
     WebDriverWait(browser, 120).until(lambda _: find(browser, "[data-ready]"))
     assert column(browser, 1) == list(MEANS)
