@@ -18,7 +18,7 @@ function leadSentences(view, chosen, quantity, sign, digits) {
 
 function verdict(view, chosen, digits) {
   if (!chosen.length) return "Tick an agent.";
-  if (chosen.length > 1) return `${leadSentences(view, chosen, "at_worst", 1, digits)} ${leadSentences(view, chosen, "drop", -1, digits)}`;
+  if (chosen.length > 1) return `Of the ticked agents, ${leadSentences(view, chosen, "at_worst", 1, digits)} ${leadSentences(view, chosen, "drop", -1, digits)}`;
   const [k] = chosen;
   return `${view.agents[k]} drops by ${withInterval(view.drop[k], digits)}, to ${fixed(view.at_worst[k][0], digits)}.`;
 }

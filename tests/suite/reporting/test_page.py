@@ -231,7 +231,8 @@ def test_a_track_a_sweep_and_agents_give_curves_drops_and_a_sentence_at_one_addr
         ["group", "sweep", "agent", "rival"]
     )
     lead = pairs.loc["near", "drop_best", "pevi", "cql"]
-    assert find(browser, "#verdict")[0].text.startswith(
+    verdict = find(browser, "#verdict")[0].text
+    assert verdict.removeprefix("Of the ticked agents, ").startswith(
         f"pevi has the highest score at the worst coverage, {means['pevi'][0.5]:.1f}. That is "
         "{:.1f} more than cql (95% interval {:.1f} to {:.1f}). Its lead is significant.".format(
             *lead.filter(like="at_worst")
