@@ -45,8 +45,9 @@ def by_family() -> pd.DataFrame:
 def ablation() -> pd.DataFrame:
     """The gains over cloning on `planted`, and on its wider forms."""
     means = read_runs(RESULTS / "deep-ablation").pivot_table("score", "agent", "task")
-    labels = [agent.label for agent in load_experiment("deep-ablation").agents]
-    tasks = [task.label for task in load_experiment("deep-ablation").tasks]
+    experiment = load_experiment("deep-ablation")
+    labels = [agent.label for agent in experiment.agents]
+    tasks = [task.label for task in experiment.tasks]
     table = (means - means.loc[CLONING]).loc[labels].drop(index=CLONING)
     table = table[tasks].map("{:+z.0f}".format, na_action="ignore")
     return table.rename(columns={"planted": "`planted`"}).rename_axis("variant").reset_index()

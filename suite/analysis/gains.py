@@ -11,7 +11,7 @@ from ...envs.coverage.levels import Level
 from ...envs.types import Array
 from .scores import CELL, comparison_of, is_over_tasks, on_shared_cells, sample_of
 from .statistics import mean, with_interval
-from .tracks import with_tracks
+from .tracks import SIZES, with_tracks
 
 #: The values of the column `data`: every dataset, or those that no sweep has reduced.
 ALL_DATA, FULL_DATA = "all", "full"
@@ -56,7 +56,7 @@ def _parts(runs: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 def _is_full(runs: pd.DataFrame) -> "pd.Series[bool]":
     """Mark the runs on their task's largest datasets, with every other sweep at its default."""
-    sizes = ["size", "trajectories"]
+    sizes = list(SIZES)
     plain = pd.Series(Level._field_defaults).drop("trajectories")
     is_largest = (runs[sizes] == runs.groupby("task")[sizes].transform("max")).all(axis=1)
     return is_largest & (runs[plain.index] == plain).all(axis=1)

@@ -14,8 +14,8 @@ from ..storage.results import LEVEL
 from .sampling import Sample
 from .scores import summarise_each
 from .statistics import Summary, mean, mean_height, tail_mean
+from .tracks import SIZES
 
-_SIZES = ("size", "trajectories")
 # The CVaR columns of cvar.csv, each with the percentage of the runs that it averages.
 TAILS = {"mean": 100, "cvar_10": 10, "cvar_1": 1}
 
@@ -43,14 +43,14 @@ class SweepCurve:
         """Each level's position on the axis: logarithmic for sizes, and even for behaviours."""
         if self.sweep == "behavior":
             return np.arange(len(self.levels), dtype=float)
-        return np.log10(self.levels) if self.sweep in _SIZES else np.array(self.levels)
+        return np.log10(self.levels) if self.sweep in SIZES else np.array(self.levels)
 
     @property
     def fixed_sweeps(self) -> str:
         """The values of the other sweeps, as text for a title."""
         changes = Level(*self.runs[LEVEL].iloc[0]).changes
         shown = {name: f"{name} {value}" for name, value in changes.items()}
-        shown |= {name: f"{changes[name]:,.0f} {AXES[name]}" for name in _SIZES if name in changes}
+        shown |= {name: f"{changes[name]:,.0f} {AXES[name]}" for name in SIZES if name in changes}
         shown["behavior"] = changes["behavior"]
         return ", ".join(text for name, text in shown.items() if name != self.sweep)
 

@@ -28,8 +28,10 @@ from .scores import ALL_TASKS, cells_and_scores, is_over_tasks, on_shared_cells,
 
 # A behaviour policy changes the data's quality as well as its coverage, so it is no sweep here.
 SWEEPS = [name for name in AXES if name != "behavior"]
+# The sweeps whose levels are counts. The others' are fractions.
+SIZES = ("size", "trajectories")
 # The sweeps whose higher levels add data. The others remove it.
-ADDING = ("size", "trajectories", "expert_share")
+ADDING = (*SIZES, "expert_share")
 _ADVERSARIAL = "against Q*"
 
 

@@ -20,7 +20,7 @@ from ...envs.types import Array
 from ..analysis.degradation import ALL_SWEEPS, Degradation, differences
 from ..analysis.sampling import Sample
 from ..analysis.statistics import mean
-from ..analysis.tracks import Track
+from ..analysis.tracks import SIZES, Track
 from .degradation_finding import headline_agents, track_title
 from .style import REFERENCE, Style, Styles, markers_only
 
@@ -308,7 +308,7 @@ class _Row:
         """Name the best and the worst covered level: by value or, if tasks differ, by size."""
         values = self.track.column(sweep)[self.track.curves[sweep]]
         ends = values[:, [0, -1]]
-        if sweep not in ("size", "trajectories"):
+        if sweep not in SIZES:
             ranges = zip(100 * ends.min(axis=0), 100 * ends.max(axis=0), strict=True)
             return " to ".join("–".join(dict.fromkeys(f"{x:.3g}" for x in r)) + "%" for r in ranges)
         if (ends == ends[0]).all():

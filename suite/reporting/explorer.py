@@ -8,10 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..analysis.degradation import ALL_SWEEPS
-from ..analysis.tracks import ADDING
+from ..analysis.tracks import SIZES
 from .finding import group_title
-
-_SIZES = set(ADDING) - {"expert_share"}
 
 
 def explorer_data(tables: Mapping[str, pd.DataFrame]) -> list[dict[str, Any]]:
@@ -51,7 +49,7 @@ def _levels(curves: pd.DataFrame | None, ends: pd.DataFrame) -> list[dict[str, A
     levels = []
     for _, rows in curves.groupby("position"):
         first = rows.iloc[0]
-        is_size = first["sweep"] in _SIZES
+        is_size = first["sweep"] in SIZES
         name = f"{first['level']:,.0f}" if is_size else f"{100 * first['level']:.3g}%"
         u, behavior = _rounded(first[["u", "behavior"]])
         results = _estimates(rows.sort_values("agent"), "mean")
