@@ -24,6 +24,7 @@ from ...neural.modules.losses import assert_shapes
 from ...neural.modules.module import Network, updated
 from ...neural.modules.scaling import Scaling
 from ...neural.training.learner import Metrics
+from ...neural.training.soft_actor import warm_anneal_factor
 from ...registry import register
 from ...run import Run
 from ...scoring import StochasticAgent
@@ -38,17 +39,20 @@ class SACRND(StochasticAgent, SoftAgent):
     actor-critic then subtracts:
 
         b(s, a) = ‖f(s, a) − f̄(s, a)‖² / σ
-        y = r + γ (min_j Q̄ⱼ(s′, a′) − T log π(a′ | s′) − β b(s′, a′)),  a′ ~ π(s′)
+        y = r + γ (min_j Q̄ⱼ(s′, a′) − T log π(a′ | s′) − β (b(s′, a′) − b̄)),  a′ ~ π(s′)
         max over π of  E[min_j Qⱼ(s, a) − T log π(a | s) − β b(s, a)],  a ~ π(s)
 
-    σ is the standard deviation of ‖f − f̄‖² over all of the predictor's training, and T is
-    SAC's learnt temperature. `penalised_value` subtracts the bonus.
+    σ is the standard deviation of ‖f − f̄‖² over all of the predictor's training, b̄ is the
+    mean bonus of a minibatch's own pairs, and T is SAC's learnt temperature. `penalised_value`
+    subtracts the bonus.
 
     The actor must be able to minimise b by gradient descent, which is hard if the prior merely
     concatenates s and a. So the prior is a network of the action, whose last hidden layer the state
     scales and shifts (FiLM). The predictor's first layer is bilinear in s and a.
 
     Departures from the paper:
+        - The paper has no b̄. Our small predictor errs on the data too, which would cost every step
+          more than it earns, so that the agent would end its episodes early.
         - The predictor's first layer has terms that are linear in s and in a too. A purely bilinear
           one can't tell (s, a) from (−s, −a), nor see the action at the mean state.
         - The predictor is fitted during the warm start, in which the actor is trained by behaviour
@@ -64,7 +68,7 @@ class SACRND(StochasticAgent, SoftAgent):
 
     paper = "Nikulin, Kurenkov, Tarasov and Kolesnikov 2023"
     pessimism_kind = "pointwise bonus"
-    pessimism = Pessimism("beta", (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0))
+    pessimism = Pessimism("beta", (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0))
     action_spaces = (Box,)
 
     beta: Annotated[NonNegative, Symbol("β")] = 100.0
@@ -77,7 +81,7 @@ class SACRND(StochasticAgent, SoftAgent):
     rnd_outputs: Annotated[Count, Field(le=8192)] = 32
     """The number of outputs of the prior and of the predictor."""
     rnd_rate: Positive = 3e-3
-    """The predictor's learning rate, which doesn't decay."""
+    """The predictor's learning rate. With `anneal`, it decays to 0 over the warm start."""
     warm_start: Annotated[Probability, Field(gt=0)] = 0.3
     """The fraction of the steps, at the start, in which the predictor is fitted and the actor is
     trained by behaviour cloning."""
@@ -199,7 +203,7 @@ class SACRNDLearner(Learner[_State]):
     def step(self, state: _State, batch: Batch, settings: Settings) -> tuple[_State, Metrics]:
         (actor, critics, rnd), pairs = state, (batch.observations, batch.actions)
         if settings.phase == "warm":
-            rnd, rnd_loss = rnd.update(*pairs, settings.rnd_rate)
+            rnd, rnd_loss = rnd.update(*pairs, settings.rnd_rate * warm_anneal_factor(settings))
             actor, actor_loss = actor.warm_up(batch, settings)
             return _State(actor, critics, rnd), {"rnd_loss": rnd_loss, "actor_loss": actor_loss}
 
@@ -208,7 +212,8 @@ class SACRNDLearner(Learner[_State]):
 
         target_noise, actor_noise = batch.noise.chunk(2, dim=-1)
         next_actions, log_pi = actor.frozen.sample(batch.next_observations, target_noise)
-        next_values = value(critics.target, batch.next_observations, next_actions)
+        baseline = settings.beta[:, None] * rnd.bonus(*pairs).mean(dim=-1, keepdim=True)
+        next_values = value(critics.target, batch.next_observations, next_actions) + baseline
         y = batch.td_target(next_values - actor.temperature.value[:, None] * log_pi)
         critic_loss = td_loss(critics.module(*pairs), y)
         critics = critics.step(critic_loss, settings.learning_rate)

@@ -149,7 +149,7 @@ class SoftActor:
         rate = settings.peak_learning_rate
         # At a constant rate, a Gaussian's mean stays too noisy for locomotion.
         if settings.anneal and self.frozen.noise_width:
-            rate = _BC_RATE_RATIO * rate * (1 - settings.progress / settings.warm_start).relu()
+            rate = _BC_RATE_RATIO * rate * warm_anneal_factor(settings)
         return self.bc_update(batch.observations, batch.actions, rate)
 
     def improve(
@@ -170,3 +170,8 @@ class SoftActor:
             return self.warm_up(batch, settings)
         rate = settings.actor_rate * settings.anneal_factor
         return self.sac_update(batch.observations, noise, value, rate)
+
+
+def warm_anneal_factor(settings: Settings) -> Tensor | float:
+    """A factor that falls from 1 to 0 over the warm start, if the agent has `anneal` set."""
+    return (1 - settings.progress / settings.warm_start).relu() if settings.anneal else 1.0

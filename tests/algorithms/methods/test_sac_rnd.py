@@ -71,3 +71,21 @@ def test_the_bonus_keeps_the_actor_to_the_data():
 
     assert actions(0.0)[1] > 0.6  # the data ends at 0.5
     assert actions(300.0) == pytest.approx([-0.4, 0.4], abs=0.1)
+
+
+def test_the_predictors_error_on_the_data_itself_does_not_make_survival_worthless():
+    # Every step earns 1, and a negative action ends the episode, so the values lie in [1, 10].
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(-1, 1, (1000, 1))
+    states, next_states = rng.normal(size=(2, 1000, 4))
+    data = Dataset.from_arrays(
+        observations=states,
+        next_observations=next_states,
+        actions=actions,
+        rewards=np.ones(1000),
+        terminals=actions[:, 0] < 0,
+        action_space=Box(-1, 1, (1,)),
+    )
+    settings = {"steps": 300, "learning_rate": 0.01, "actor_rate": 0.01}
+    agent = make_agent("sac-rnd", beta=30.0, **settings, **SMALL | {"rnd_hidden": (8,)})
+    assert agent.fit(data, gamma=0.9).value_estimate > 5
