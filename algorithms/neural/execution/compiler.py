@@ -1,7 +1,7 @@
 """Compilation of a training step for a CPU with PyTorch's Inductor, cached across processes."""
 
-import ctypes
 import hashlib
+import inspect
 import os
 import shutil
 import subprocess
@@ -17,8 +17,7 @@ from torch import Tensor
 
 from ....envs.errors import InputError, unknown_name_message
 from ....envs.files import StorageError, cache_folder, cached_file
-from ..modules import products
-from ..modules.layers import CUSTOM_MATMUL
+from . import products
 from .flat_step import FlatStep, Program, RecordingError, operator_graph
 
 MODE_VARIABLE = "PESSIBENCH_COMPILE"
@@ -29,6 +28,8 @@ _MODES = ("auto", "always", "trace", "never")
 _OPTIONS = {
     "cpp.threads": 1,
     "compile_threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+    "aot_inductor.compile_wrapper_opt_level": "O0",  # it only calls the kernels
     # Inductor would leave 280 MB of precompiled headers in the system's temporary folder.
     "aot_inductor.precompile_headers": False,
     "cpp_cache_precompile_headers": False,
@@ -70,8 +71,7 @@ def compiled(step: FlatStep) -> Program:
     try:
         with RecordingError.explaining("compiled"), _scratch_folder():
             step.checked(*step.example)
-            flags = [CUSTOM_MATMUL] if load_product_kernel() else []
-            graph = operator_graph(step, step.example, *flags)
+            graph = operator_graph(step, step.example)
             path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
             with _cached_build(path, partial(_compile, graph, step.example)):
                 return _load(path)
@@ -79,26 +79,6 @@ def compiled(step: FlatStep) -> Program:
         if isinstance(error.__cause__, StorageError):
             raise error.__cause__ from None
         raise
-
-
-def load_product_kernel() -> bool:
-    """Build and load the C++ matrix product, and return whether this CPU supports it."""
-    toolchain = _toolchain(_compiler())
-    if sys.platform != "linux" or products.FEATURE not in toolchain:
-        return False
-    digest = hashlib.sha256(repr((products.KERNEL, toolchain, torch.__version__)).encode())
-    path = cache_folder("steps") / f"{digest.hexdigest()[:32]}.so"
-    torch_folder = Path(torch.__file__).parent
-
-    def build(draft: Path) -> None:
-        flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-std=c++17"
-        paths = f"-I{torch_folder / 'include'}", f"-L{torch_folder / 'lib'}", "-ltorch_cpu"
-        command = [_compiler(), *flags, "-x", "c++", "-", *paths, "-o", str(draft)]
-        subprocess.run(command, input=products.KERNEL.encode(), capture_output=True, check=True)
-
-    with _cached_build(path, build):
-        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # compiled steps then find its function by name
-    return True
 
 
 def _cached_build(path: Path, build: Callable[[Path], None]) -> AbstractContextManager[Path]:
@@ -151,6 +131,7 @@ def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -
     ]
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
     parts = graph.code, constants, shapes, torch.__version__, toolchain, _OPTIONS
+    parts += (inspect.getsource(products),)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -158,13 +139,10 @@ def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> N
     """Compile the graph ahead of time, into a package at `path`."""
     from torch._inductor import aoti_compile_and_package
 
-    options: dict[str, object] = dict(_OPTIONS)
-    operator = torch.ops.pessibench.product.default
-    if graph.graph.find_nodes(op="call_function", target=operator):
-        options["aot_inductor.custom_ops_to_c_shims"] = {operator: [products.SIGNATURE]}
     with torch.no_grad():
         program = torch.export.export(graph, tuple(inputs), strict=False)
-        aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
+        program = program.run_decompositions({torch.ops.aten.bmm.default: products.product_by_sums})
+        aoti_compile_and_package(program, package_path=str(path), inductor_configs=dict(_OPTIONS))
 
 
 @cache

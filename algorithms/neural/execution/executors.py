@@ -1,4 +1,4 @@
-"""Executors, which run a block of training steps eagerly, traced, compiled or as a CUDA graph."""
+"""Executors, which run a block of training steps eagerly, compiled, or as a CUDA graph."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,7 +15,6 @@ from ..training.stack import Stack
 from ..training.tree import member_of, tree_leaves, tree_map, with_leaves
 from .compiler import compile_mode, compiled
 from .flat_step import FlatStep, Program, RecordingError, detached_copy, in_phase
-from .tracing import traced
 
 Executor = Callable[[Any, Batch, Settings, Sequence[str]], tuple[Any, Metrics]]
 """A function from (state, T batches, settings, T phases) to the new state and latest metrics."""
@@ -42,12 +41,9 @@ def executor_for(learner: Learner[Any], stack: Stack, steps: int) -> Executor:
         # With tabular states, fused kernels would sum gradients in a nondeterministic order.
         mode = "trace" if mode == "always" and stack.scaling.moments is None else mode
     else:
-        choices = [
-            (_Compiled(learner), "training is not compiled"),
-            (_Replayed(learner, _trace), ""),
-        ]
-    choices.append((_Eager(learner), ""))
-    return _WithFallbacks(choices[("always", "trace", "never").index(mode) :])
+        choices = [(_Compiled(learner), "training is not compiled")]
+    skipped = {"always": 0, "trace": 1, "never": len(choices)}[mode]
+    return _WithFallbacks([*choices[skipped:], (_Eager(learner), "")])
 
 
 class _WithFallbacks:
@@ -177,22 +173,6 @@ class _Replayed:
             step, replay = self._replays[phase]
             latest.update(zip(step.metric_names, replay(), strict=True))
         return with_leaves(state, state_buffers), tree_map(Tensor.clone, latest)
-
-
-def _trace(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:
-    """Trace the step, and check that a replay on the next state is bit-identical to eager mode."""
-    before = [*map(detached_copy, inputs)]
-    try:
-        with RecordingError.explaining("traced"):
-            replay = traced(lambda: step.in_place(*inputs))
-            expected = [*map(detached_copy, step.checked(*inputs))]
-            replayed = [*(inputs[index] for index in step.changed), *replay()]
-            for actual, wanted in zip(replayed, expected, strict=True):
-                if not torch.allclose(actual, wanted, rtol=0, atol=0, equal_nan=True):
-                    raise ValueError("it is not a pure function")
-            return replay
-    finally:
-        _copy(inputs, before)
 
 
 def _capture(step: FlatStep, inputs: Sequence[Tensor]) -> Replayer:

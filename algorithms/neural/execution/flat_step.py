@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..modules.layers import COMPILING
 from ..training.config import Settings
 from ..training.learner import Learner
 from ..training.replay import Batch
@@ -113,7 +112,7 @@ def operator_graph(
     """Trace the step's forward and backward operators into a graph, with `flags` set."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    tokens = [flag.set(True) for flag in (COMPILING, *flags)]
+    tokens = [flag.set(True) for flag in flags]
     try:
         graph = make_fx(lambda *leaves: step(*leaves))(*example)
     finally:

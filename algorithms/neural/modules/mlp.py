@@ -33,7 +33,7 @@ class MLP(Network, stored_as="mlp"):
         matrix, bias = layer_views(weights, self.widths[:2])
         hidden = (embedding_lookup(matrix.mT, inputs) + bias.mT).relu()
         if self.layer_norm:
-            hidden = normalised(hidden, 2)[0]
+            hidden = normalised(hidden)
         rest = flattened(layer_views(weights, self.widths)[2:])
         return perceptron(rest, hidden, self.widths[1:], self.layer_norm)
 
