@@ -56,12 +56,6 @@ def private_registries(tmp_path_factory):
 
 
 @pytest.fixture
-def eagerly(monkeypatch):
-    """For many fits of a few steps, which don't repay tracing. Tracing is bit-identical to this."""
-    monkeypatch.setenv("PESSIBENCH_COMPILE", "never")
-
-
-@pytest.fixture
 def brief_delegates(monkeypatch):
     """Short training for the agents that `auto` delegates to, which no hyperparameter gives."""
     for name in ("DiscreteCQL", "TD3BC"):

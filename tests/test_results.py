@@ -111,7 +111,6 @@ def first_steps(name, task):
     return {"steps": steps, "estimate": policy.value_estimate or 0, **reports[-1].metrics}
 
 
-@pytest.mark.usefixtures("eagerly")
 def test_gradient_trained_agents_take_the_first_steps_that_the_committed_runs_took():
     """Once the folders that use a changed agent are made again, PIN_FIRST_STEPS=1 records it."""
     measured = {f"{name} on {task}": first_steps(name, task) for name, task in gradient_trained()}

@@ -12,7 +12,6 @@ from pessibench.algorithms.stored_policy import StoredPolicy
 from pessibench.envs import Dataset, InputError, make_task
 from pessibench.envs.policy import Mixture, members_of
 
-pytestmark = pytest.mark.usefixtures("eagerly")
 X = np.random.default_rng(7).uniform(-1, 1, (400, 2))
 CHOICES = np.random.default_rng(8).integers(2, size=400)
 BEST = 1 * (X[:, 1] > 0)

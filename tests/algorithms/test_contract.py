@@ -22,7 +22,7 @@ def problems(agent):
 
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("name", slow_except(sorted(AGENTS), "bcp", "bc", "td3bc"))
-@pytest.mark.usefixtures("eagerly", "brief_delegates")
+@pytest.mark.usefixtures("brief_delegates")
 def test_every_agent_keeps_the_contract(name):
     small = {key: value for key, value in SMALL.items() if key in AGENTS[name].model_fields}
     findings = list(check_agent(make_agent(name, **small)))

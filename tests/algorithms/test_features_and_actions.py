@@ -16,7 +16,7 @@ from pessibench.envs.policy import scored_probs
 
 WITH_FEATURES = ["auto", "bc", "bcp", "bcp-constrained", "bcq", "cql", "fqi", "mbs", "pevi"]
 QUICK = {"cppo": {"steps": 3}, "bcp-finite": {"resamples": 2}}
-pytestmark = pytest.mark.usefixtures("eagerly", "brief_delegates")
+pytestmark = pytest.mark.usefixtures("brief_delegates")
 
 
 def featured(kind):

@@ -60,7 +60,7 @@ def outputs_of(agent, data):
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("kind", DATA)
 @pytest.mark.parametrize("name", sorted(AGENTS))
-@pytest.mark.usefixtures("eagerly", "brief_delegates")
+@pytest.mark.usefixtures("brief_delegates")
 def test_a_hyperparameter_changes_the_policy_unless_it_is_declared_unused(name, kind):
     method, data = AGENTS[name], DATA[kind]
     if method().refusal(data):

@@ -14,7 +14,7 @@ from pessibench.envs import InputError, make_task
 from pessibench.envs.policy import members_of
 from pessibench.suite import run
 
-pytestmark = pytest.mark.usefixtures("eagerly", "brief_delegates")
+pytestmark = pytest.mark.usefixtures("brief_delegates")
 TASKS = {"finite": "gridworld", "vectors": "cartpole", "control": "pendulum"}
 DATA = {kind: make_task(name).dataset(size=150) for kind, name in TASKS.items()}
 

@@ -72,7 +72,7 @@ def test_without_the_mask_it_would_be():
 
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize("name", [n for n in sorted(AGENTS) if Discrete in AGENTS[n].action_spaces])
-def test_every_agent_takes_a_mask(name, eagerly, brief_delegates):
+def test_every_agent_takes_a_mask(name, brief_delegates):
     agent = make_agent(name, **{"steps": 4} if "steps" in AGENTS[name].model_fields else {})
     for data in map(toll_road, (False, True)):
         if not agent.refusal(data):

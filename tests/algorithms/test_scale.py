@@ -32,7 +32,7 @@ def in_other_units(data, factor, shift):
     )
 
 
-@pytest.mark.usefixtures("eagerly", "brief_delegates")
+@pytest.mark.usefixtures("brief_delegates")
 @pytest.mark.parametrize("kind", slow_except(TASKS, "endless"))
 @pytest.mark.parametrize("name", sorted(AGENTS))
 def test_rewards_in_other_units_give_the_same_policy(name, kind):
@@ -54,7 +54,6 @@ def test_rewards_in_other_units_give_the_same_policy(name, kind):
     )
 
 
-@pytest.mark.usefixtures("eagerly")
 @pytest.mark.parametrize("name", sorted(AGENTS))
 def test_with_continuous_actions_too(name):
     data = make_task("planted", instance=1000).dataset(size=200, behavior="random")

@@ -21,8 +21,6 @@ LINEAR = ("fqi", "pevi", "mbs", "bcp", "bcp-constrained", "pacle", "auto")
 GRADIENT = ("bc", "cql", "bcq", "iql", "optidice")
 QUERIES = np.array([[-0.8, 0.3], [0.7, -0.2]])
 
-pytestmark = pytest.mark.usefixtures("eagerly")
-
 
 def signs(size=300, shift=0.0, **changes):
     """Action 1 pays the first column, and action 0 its negative. Half of the logged actions err."""

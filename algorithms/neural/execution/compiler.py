@@ -21,7 +21,7 @@ from . import products
 from .flat_step import FlatStep, Program, RecordingError, operator_graph
 
 MODE_VARIABLE = "PESSIBENCH_COMPILE"
-# Compiling takes about 20 s, and saves 1 to 3 ms per step and member. Tracing takes milliseconds.
+# Compiling takes about 20 s, and saves 1 to 3 ms per step and member.
 # Steps with continuous actions cost more, and so save more.
 _MIN_COMPILED_STEPS = {"discrete": 10_000, "continuous": 5000}
 _MODES = ("auto", "always", "trace", "never")
@@ -40,8 +40,9 @@ _SCRATCH_VARIABLES = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR")
 def compile_mode(steps: int, *, discrete: bool) -> str:
     """The execution mode of a run of `steps` steps: "always" (compile), "trace" or "never" (eager).
 
-    Long runs are compiled and short ones traced, unless PESSIBENCH_COMPILE sets the mode. Compiled
-    code rounds differently, so the choice must not depend on the stack's size or on the cache.
+    "trace" is eager too, except that a GPU replays the step as a CUDA graph. Long runs are
+    compiled, unless PESSIBENCH_COMPILE sets the mode. Compiled code rounds differently, so the
+    choice must not depend on the stack's size or on the cache.
     """
     if (mode := os.environ.get(MODE_VARIABLE) or "auto") not in _MODES:
         raise InputError(f"{MODE_VARIABLE}: {unknown_name_message('value', mode, _MODES)}")

@@ -20,7 +20,7 @@ Program = Callable[[list[Tensor]], list[Tensor]]
 
 
 class RecordingError(Exception):
-    """The error raised when a step can't be traced, compiled, fused or captured."""
+    """The error raised when a step can't be compiled, fused or captured."""
 
     @classmethod
     @contextmanager

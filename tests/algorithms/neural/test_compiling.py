@@ -1,10 +1,6 @@
 """A compiled step matches an eager one up to rounding, and is reproducible bit for bit."""
 
-import ctypes
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from contextlib import nullcontext
 from functools import cache
@@ -13,28 +9,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from torch._C import _aoti
 
 from cases import losses_and_outputs, one_task_for_each_learner
 from pessibench.algorithms import make_agent
-from pessibench.algorithms.neural.execution import compiler, executors
-from pessibench.algorithms.neural.execution.flat_step import (
-    FlatStep,
-    RecordingError,
-    operator_graph,
-)
-from pessibench.algorithms.neural.modules import products
-from pessibench.algorithms.neural.modules.layers import CUSTOM_MATMUL
+from pessibench.algorithms.neural.execution import compiler
+from pessibench.algorithms.neural.execution.flat_step import FlatStep, RecordingError
+from pessibench.algorithms.neural.execution.products import product_by_sums
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
-from pessibench.envs.files import cache_folder, cached_file
+from pessibench.envs.files import cached_file
 from pessibench.envs.storable import to_safetensors
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
 AGENT = make_agent("iql", steps=100, hidden=(16, 16), batch_size=32)
-# These cover discrete actions, two phases, a stochastic actor, and a learnt model.
-BUILT = {("iql", "cartpole"), *((name, "pendulum") for name in ("td3bc", "bcp-neural", "mopo"))}
 
 
 @cache
@@ -81,21 +69,11 @@ def test_compiled_training_is_the_same_alone_stacked_resumed_and_from_the_cache(
 
 @pytest.fixture
 def fast_compiler(monkeypatch, tmp_path_factory):
-    """Speed up compilation, by precompiling PyTorch's headers and not optimising the wrapper."""
-    quick = {
-        "aot_inductor.compile_wrapper_opt_level": "O0",
-        "aot_inductor.precompile_headers": True,
-    }
+    """Speed up compilation, by precompiling PyTorch's headers."""
+    quick = {"aot_inductor.precompile_headers": True}
     monkeypatch.setattr(compiler, "_OPTIONS", compiler._OPTIONS | quick)
     monkeypatch.setattr(compiler, "_scratch_folder", nullcontext)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
-
-
-def replayed(step):
-    """The graph that Inductor would be pointers, with PyTorch running its operators."""
-    step.checked(*step.example)
-    graph = operator_graph(step, step.example, CUSTOM_MATMUL)
-    return torch.no_grad()(lambda leaves: list(graph(*leaves)))
 
 
 @pytest.mark.slow
@@ -104,9 +82,6 @@ def replayed(step):
 @pytest.mark.filterwarnings("error::pessibench.algorithms.settings.EagerTrainingWarning")
 @pytest.mark.parametrize(("name", "task"), one_task_for_each_learner())
 def test_every_agents_compiled_steps_match_its_eager_steps(name, task, monkeypatch):
-    """Compiling is slow, so most agents only run the traced graph, unless BUILD_EVERY_STEP=1."""
-    if (name, task) not in BUILT and not os.environ.get("BUILD_EVERY_STEP"):
-        monkeypatch.setattr(executors, "compiled", replayed)
     eager, compiled = losses_and_outputs(name, task, monkeypatch)
     assert compiled == pytest.approx(eager, rel=1e-3, abs=1e-3)
 
@@ -140,24 +115,6 @@ def test_only_long_runs_are_compiled(monkeypatch):
         compiler.compile_mode(1, discrete=True)
 
 
-@pytest.mark.slow
-@needs_compiler
-def test_a_truncated_library_is_built_again(tmp_path, monkeypatch):
-    """Loading it would kill the process."""
-    monkeypatch.setenv(
-        "PESSIBENCH_CACHE_DIR", str(shutil.copytree(cache_folder(""), tmp_path / "c"))
-    )
-    script = f"from {compiler.__name__} import load_product_kernel as load; print(load())"
-    if not compiler.load_product_kernel():
-        pytest.skip("this CPU has no AVX2")
-    (path,) = cache_folder("steps").glob("*.so")
-    whole = path.read_bytes()
-    path.unlink()  # this process has it mapped
-    path.write_bytes(whole[: len(whole) // 2])
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"True\n"
-    assert len(path.read_bytes()) == len(whole)
-
-
 def test_a_cached_file_is_made_again_only_if_it_is_damaged(tmp_path):
     builds = []
 
@@ -172,54 +129,12 @@ def test_a_cached_file_is_made_again_only_if_it_is_damaged(tmp_path):
     assert len(builds) == 3
 
 
-def kernels_product(left, right, extra, epilogue):
-    handles = _aoti.unsafe_alloc_void_ptrs_from_tensors([left, right, extra])
-    pointer_of, capsule_of = ctypes.pythonapi.PyCapsule_GetPointer, ctypes.pythonapi.PyCapsule_New
-    pointer_of.restype, capsule_of.restype = ctypes.c_void_p, ctypes.py_object
-    pointers = [ctypes.c_void_p(pointer_of(ctypes.py_object(handle), None)) for handle in handles]
-    out = ctypes.c_void_p()
-    assert (
-        ctypes.CDLL(None).aoti_torch_cpu_product(
-            *pointers, ctypes.c_int64(epilogue), ctypes.byref(out)
-        )
-        == 0
-    )
-    return _aoti.alloc_tensor_by_stealing_from_void_ptr(capsule_of(out, None, None))
-
-
-@pytest.mark.slow
-@needs_compiler
-def test_the_custom_matrix_product_matches_numpy_for_any_shape_and_layout():
-    if not compiler.load_product_kernel():
-        pytest.skip("this CPU has no AVX2")
-    rng, tried = np.random.default_rng(0), 0
-
-    def random_tensor(*shape):
-        tensor = torch.tensor(rng.normal(size=shape), dtype=torch.float32)
-        wider = torch.cat([tensor, tensor], dim=2)[..., : shape[2]]
-        return [tensor, tensor.mT.contiguous().mT, wider][rng.integers(3)]
-
-    for _ in range(600):
-        rows, inner, columns = (rng.choice([1, 3, 14, 16, 32, 75, 96]) for _ in range(3))
-        left, right, epilogue = (
-            random_tensor(2, rows, inner),
-            random_tensor(2, inner, columns),
-            rng.choice(products.Epilogue),
-        )
-        if not products.suits(left, right, epilogue := products.Epilogue(epilogue)):
-            continue
-        masks = epilogue is products.Epilogue.MASK
-        extra = random_tensor(2, rows, columns).contiguous() if masks else random_tensor(2, rows, 1)
-        plain, more = left.double().numpy() @ right.double().numpy(), extra.numpy()
-        expected = [plain, plain + more, np.maximum(plain + more, 0), plain * (more > 0)][epilogue]
-        np.testing.assert_allclose(
-            kernels_product(left, right, extra, epilogue), expected, atol=1e-4
-        )
-        np.testing.assert_allclose(
-            products.product(left, right, extra, int(epilogue)), expected, atol=1e-4
-        )
-        tried += 1
-    assert tried > 150
+@pytest.mark.parametrize("rows", [1, 3, 8, 23, 64])
+def test_a_product_by_sums_matches_numpy_in_any_layout(rows):
+    rng = np.random.default_rng(rows)
+    left, right = rng.normal(size=(2, rows, 5)), rng.normal(size=(2, 7, 5)).swapaxes(1, 2)
+    product = product_by_sums(torch.from_numpy(left).float(), torch.from_numpy(right).float())
+    assert product.numpy() == pytest.approx(left @ right, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from pessibench.algorithms.registry import AGENTS
 from pessibench.algorithms.stacking import sharing_work
 from pessibench.envs import Dataset, InputError, make_task
 
-pytestmark = pytest.mark.usefixtures("eagerly")
 DATA = make_task("cartpole").dataset(size=120)
 
 

@@ -12,8 +12,6 @@ from pessibench.algorithms.neural import Learner, NeuralAgent, SoftActor
 from pessibench.envs import make_task
 from pessibench.envs.storable import to_safetensors
 
-pytestmark = pytest.mark.usefixtures("eagerly")
-
 
 def last_report(agent, data):
     reports = []

@@ -43,7 +43,7 @@ def make_older(folder):
         table.unlink()
 
 
-def test_an_older_folder_verifies_merges_and_resumes_with_one_warning_each(call, eagerly):
+def test_an_older_folder_verifies_merges_and_resumes_with_one_warning_each(call):
     def succeeds_with_one_warning(*arguments):
         with warnings.catch_warnings(record=True, action="always") as python_warnings:
             status, out, err = call(*arguments)

@@ -119,7 +119,6 @@ def test_on_the_same_machine_more_than_the_score_must_agree(call, folder, column
     assert (status, f"its {column} is 7" in out or "it is diverged" in out) == (1, True), out
 
 
-@pytest.mark.usefixtures("eagerly")
 @pytest.mark.slow
 def test_raising_some_gradient_trained_runs_never_widens_their_tolerance(call, tmp_path):
     tasks = {"name": "chain", "observations": "vector", "size": 200, "behavior": "random"}

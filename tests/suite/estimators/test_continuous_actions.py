@@ -79,7 +79,6 @@ def test_bvft_finds_the_true_critic():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("eagerly")
 def test_an_experiment_measures_every_selectors_regret(tmp_path):
     agent = {"name": "td3bc", "steps": 4, "grid": {"alpha": [0.1, 10.0]}}
     task = {"name": "lqr", "gamma": 0.5, "instance": 1000, "size": 300, "behavior": "random"}

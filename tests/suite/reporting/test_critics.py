@@ -48,7 +48,6 @@ def test_panels_are_ordered_by_kind_and_a_diverged_critic_does_not_flatten_the_r
     assert grid[1].lines[0].get_xydata().tolist() == [[0, -9.5], [1, -13.5], [3, -21.5]]
 
 
-@pytest.mark.usefixtures("eagerly")
 def test_an_experiment_stores_what_python_measures_and_changes_no_result(tmp_path):
     runs = run(EXPERIMENT, out=tmp_path)
     assert all((tmp_path / name).exists() for name in FILES)
@@ -71,7 +70,6 @@ def test_an_experiment_stores_what_python_measures_and_changes_no_result(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("eagerly")
 def test_merged_folders_keep_their_errors_and_verify(call, tmp_path):
     for seed in (0, 1):
         run(EXPERIMENT | {"first_seed": seed}, out=tmp_path / str(seed))
