@@ -29,7 +29,8 @@ _OPTIONS = {
     "cpp.threads": 1,
     "compile_threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
-    "aot_inductor.compile_wrapper_opt_level": "O0",  # it only calls the kernels
+    "cpp.vec_isa_ok": True,  # testing the CPU's own flags would take 7 s
+    "memory_planning": True,  # one allocation for all intermediate tensors
     # Inductor would leave 280 MB of precompiled headers in the system's temporary folder.
     "aot_inductor.precompile_headers": False,
     "cpp_cache_precompile_headers": False,

@@ -9,13 +9,15 @@ from torch import Tensor
 
 # Inductor fuses this many sums into one loop, where they keep both of a core's multipliers busy.
 _SUMS = 8
+_SHORT_SUM = 24  # with no more terms than this, the CPU overlaps consecutive sums by itself
 
 
 def product_by_sums(left: Tensor, right: Tensor) -> Tensor:
     """A decomposition of `torch.bmm` in float32, with one sum for each block of `left`'s rows."""
     if left.dtype != torch.float32:
         return NotImplemented  # type: ignore[no-any-return]
-    blocks, right = _stored(left).split(max(left.shape[1] // _SUMS, 1), dim=1), _stored(right)
+    sums = _SUMS if left.shape[2] > _SHORT_SUM else 1
+    blocks, right = _stored(left).split(max(left.shape[1] // sums, 1), dim=1), _stored(right)
     return torch.cat([(block[..., None] * right[:, None]).sum(dim=2) for block in blocks], dim=1)
 
 
