@@ -18,7 +18,7 @@ from torch import Tensor
 from ....envs.errors import InputError, unknown_name_message
 from ....envs.files import StorageError, cache_folder, cached_file
 from . import products
-from .flat_step import FlatStep, Program, RecordingError, operator_graph
+from .flat_step import FlatStep, Program, RecordingError, detached_copy, operator_graph
 
 MODE_VARIABLE = "PESSIBENCH_COMPILE"
 # Compiling takes about 20 s, and saves 1 to 3 ms per step and member.
@@ -73,7 +73,7 @@ def compiled(step: FlatStep) -> Program:
     try:
         with RecordingError.explaining("compiled"), _scratch_folder():
             step.checked(*step.example)
-            graph = operator_graph(step, step.example)
+            graph = operator_graph(step.in_place, [*map(detached_copy, step.example)])
             path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
             with _cached_build(path, partial(_compile, graph, step.example)):
                 return _load(path)

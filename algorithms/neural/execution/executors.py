@@ -127,13 +127,10 @@ class _Compiled:
         phases: Sequence[str],
     ) -> tuple[list[Tensor], Metrics]:
         """Take one member's steps, and return its state's leaves and its latest metrics."""
-        state, latest = list(state), Metrics()
+        state, latest = [*map(detached_copy, state)], Metrics()
         for phase, *batch in zip(phases, *(leaf.unbind() for leaf in batches), strict=True):
             step, program = self._programs[phase]
-            outputs = program([*state, *batch, *settings])
-            for index, output in zip(step.changed, outputs, strict=False):
-                state[index] = output
-            latest.update(zip(step.metric_names, outputs[len(step.changed) :], strict=True))
+            latest.update(zip(step.metric_names, program([*state, *batch, *settings]), strict=True))
         return state, latest
 
 
