@@ -23,6 +23,7 @@ from ..solvers.linear.agent import Bandwidth, FourierFeatures
 from ..solvers.linear.features import feature_type
 from ..solvers.linear.function_class import FOURIER_FEATURES
 from .execution.compiler import compile_conditions
+from .execution.precision import default_precision
 from .feature_inputs import FeatureRun, on_features
 from .hyperparameters import HIDDEN, LINEAR_ON_VECTORS, LayerNorm, RewardScale, Widths
 from .stack_size import max_members, split_evenly
@@ -83,11 +84,11 @@ class GradientAgent(Agent):
     tasks, 0.03 with continuous observations, and 0.003 with continuous actions."""
     anneal: StrictBool = True
     """Whether the learning rates decay linearly to 0."""
-    precision: Literal["float32", "ieee", "bfloat16"] = "float32"
-    """The precision of matrix products in training. On a GPU, "float32" uses TensorFloat-32, and
-    "ieee" doesn't. "bfloat16" applies to layers that are at least 128 wide, or to every hidden
-    layer if the training step is compiled on a GPU, as it is by default in long runs. It is faster
-    only on processors that have instructions for it."""
+    precision: Literal["float32", "ieee", "bfloat16"] | None = None
+    """The precision of matrix products in training. "bfloat16" applies to layers that are at least
+    128 wide, or to every hidden layer if the training step is compiled on a GPU, as it is in long
+    runs. It is the default for such wide networks on a CPU that has instructions for it. Elsewhere
+    the default is "float32". On a GPU that uses TensorFloat-32, and "ieee" doesn't."""
 
     @abstractmethod
     def learner(self, data: Dataset) -> Learner[Any]:
@@ -125,6 +126,7 @@ class GradientAgent(Agent):
             "warm_steps": round(settings.get("warm_start", 0) * (self.steps or steps)),
             "batch_size": self.batch_size or batch_size,
             "learning_rate": self.learning_rate or rate,
+            "precision": self.precision or default_precision(hidden, run.device),
             "discount": float(run.gamma),
             "sampled": isinstance(self, StochasticAgent) and self.is_sampled(data),
         }

@@ -1,1 +1,1 @@
-"""The ways to execute a training step: eagerly, traced, compiled, or as a CUDA graph."""
+"""The ways to execute a training step: eagerly, compiled, or as a CUDA graph."""

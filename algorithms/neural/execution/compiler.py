@@ -29,7 +29,7 @@ _OPTIONS = {
     "cpp.threads": 1,
     "compile_threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
-    "cpp.vec_isa_ok": True,  # testing the CPU's own flags would take 7 s
+    "cpp.vec_isa_ok": True,  # Inductor's test of the flags that the CPU reports takes 7 s
     "memory_planning": True,  # one allocation for all intermediate tensors
     # Inductor would leave 280 MB of precompiled headers in the system's temporary folder.
     "aot_inductor.precompile_headers": False,
@@ -63,7 +63,7 @@ def compile_conditions() -> tuple[str, bool]:
 
 
 def compiled(step: FlatStep) -> Program:
-    """Compile the step to machine code, or load it if the same computation is in the cache.
+    """Compile `step.in_place` to machine code, or load it if the cache has that computation.
 
     Raises:
         RecordingError: If there is no C++ compiler, or the step can't be traced.

@@ -16,7 +16,7 @@ from ..training.replay import Batch
 from ..training.tree import tree_leaves, with_leaves
 
 Program = Callable[[list[Tensor]], list[Tensor]]
-"""A compiled `FlatStep`."""
+"""A compiled `FlatStep.in_place`."""
 
 
 class RecordingError(Exception):

@@ -1,11 +1,18 @@
 """The floating-point precision of a training step's matrix products."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
-from ..modules.layers import BFLOAT16
+from ..modules.layers import BFLOAT16, MIN_BFLOAT16_SIZE
+
+
+def default_precision(hidden: Sequence[int], device: str) -> str:
+    """The precision for networks with these hidden widths: bfloat16 where a CPU is faster in it."""
+    is_wide = max(hidden, default=0) >= MIN_BFLOAT16_SIZE
+    is_native = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return "bfloat16" if is_wide and is_native else "float32"
 
 
 @contextmanager

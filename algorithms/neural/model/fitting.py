@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import torch
@@ -19,9 +18,10 @@ from ....envs.streams import stream
 from ....envs.types import Array
 from ...provenance.fingerprint import UntrackedCodeError, data_digest, package_digest
 from ...run import Run
-from ...timing import charge
+from ...timing import charge, training_clock
 from ..execution.compiler import compile_conditions
 from ..trainer import take_steps
+from ..training.checkpoint import Checkpoint
 from ..training.config import Settings
 from ..training.learner import Learner, Metrics
 from ..training.replay import Batch, Replay
@@ -50,7 +50,7 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
     Returns:
         The models, and their prediction for held-out transitions.
     """
-    began, paths = perf_counter(), _paths(stack)
+    began, paths = training_clock(), _paths(stack)
     fitted: dict[Path, dict[str, Tensor]] = {}
 
     def write(path: Path, draft: Path) -> None:
@@ -58,9 +58,8 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
             missing = [
                 other for other in dict.fromkeys(paths) if other == path or not other.exists()
             ]
-            fitted.update(
-                zip(missing, _fitted(stack.part([*map(paths.index, missing)])), strict=True)
-            )
+            part = stack.part([*map(paths.index, missing)])
+            fitted.update(zip(missing, _fitted(part), strict=True))
         draft.write_bytes(save(fitted[path]))
 
     with ExitStack() as locks:  # taken in one order, so that two workers can't block each other
@@ -69,7 +68,7 @@ def learnt_dynamics(stack: Stack) -> tuple[Dynamics, Prediction]:
             for path in sorted(set(paths))
         }
     cost = sum(float(file["seconds"]) for file in stored.values())
-    charge(cost - (perf_counter() - began))  # or a run's time would depend on who came first
+    charge(cost - (training_clock() - began))  # or a run's time would depend on who came first
     weights = torch.stack([stored[path]["weights"] for path in paths]).to(stack.device)
     dynamics, batch = _DynamicsLearner().init(stack).frozen.with_elites(weights), _held_out(stack)
     return dynamics, dynamics(batch.observations, batch.actions)
@@ -122,13 +121,13 @@ class _DynamicsLearner(Learner[TrainState[Dynamics]]):
 
 def _fitted(stack: Stack) -> Sequence[dict[str, Tensor]]:
     """Fit the models, and return the contents of each member's cache file."""
-    began, training = perf_counter(), [subset(run.data, _split(run)[0]) for run in stack.runs]
+    began, training = training_clock(), [subset(run.data, _split(run)[0]) for run in stack.runs]
     overrides = {"steps": stack.settings.model_steps, "warm_steps": 0, "anneal": True}
-    models = take_steps(
-        _DynamicsLearner(), stack, Settings(**vars(stack.settings) | overrides), datasets=training
-    )
+    settings = Settings(**vars(stack.settings) | overrides)
+    saved = Checkpoint((), stack.runs, [path.name for path in _paths(stack)])
+    models = take_steps(_DynamicsLearner(), stack, settings, datasets=training, checkpoint=saved)
     weights = models.frozen.elites(_held_out(stack)).parameters.cpu()
-    seconds = torch.tensor((perf_counter() - began) / len(stack))
+    seconds = torch.tensor((training_clock() - began) / len(stack))
     return [{"weights": member.clone(), "seconds": seconds} for member in weights]
 
 

@@ -13,7 +13,7 @@ ALIGNED = ContextVar("aligned", default=False)
 """Whether the step is being compiled for a GPU, which needs aligned matrix sizes."""
 BFLOAT16 = ContextVar("bfloat16", default=False)
 """Whether the matrix products of wide layers use bfloat16. Weights stay in float32."""
-_MIN_BFLOAT16_SIZE = 128  # if any dimension is smaller, the casts cost more than they save
+MIN_BFLOAT16_SIZE = 128  # if any dimension is smaller, the casts cost more than they save
 _LAYER_NORM_EPSILON = 1e-5
 
 
@@ -58,7 +58,7 @@ def _linear(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
         products = (weight.mT * inputs).sum(dim=1, keepdim=True)
     elif weight.shape[2] == 1:
         products = weight * inputs
-    elif BFLOAT16.get() and min(*weight.shape[1:], inputs.shape[2]) >= _MIN_BFLOAT16_SIZE:
+    elif BFLOAT16.get() and min(*weight.shape[1:], inputs.shape[2]) >= MIN_BFLOAT16_SIZE:
         products = torch.bmm(weight.bfloat16(), inputs.bfloat16())
     else:
         products = torch.bmm(weight, inputs)

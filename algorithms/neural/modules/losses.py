@@ -13,7 +13,7 @@ def assert_shapes(axes: str, *tensors: Tensor) -> None:
     """Check that the tensors have these axes, written as in `einsum`: "MBA, MB, M".
 
     A letter must have one size throughout, and a leading "..." matches any other axes. Only shapes
-    are read, so a traced or compiled step contains nothing of this check.
+    are read, so a compiled step contains nothing of this check.
     """
     sizes: dict[str, int] = {}
     for names, tensor in zip(axes.split(", "), tensors, strict=True):

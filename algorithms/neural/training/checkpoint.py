@@ -59,7 +59,7 @@ class Checkpoint:
     """A stack's file in the runs' `checkpoints` folder, named by a digest of its code and inputs.
 
     Args:
-        agents: Each member's agent.
+        agents: Each member's agent, or none if `conditions` identify what is trained.
         runs: Each member's run.
         conditions: Anything else that affects the arithmetic, such as the compiler.
         always: Whether to save the final state even if no save is due, because other stacks follow.
@@ -78,7 +78,7 @@ class Checkpoint:
         if runs[0].checkpoints is None:
             return
         try:
-            code = checkpoint_code(type(agents[0]))
+            code = checkpoint_code(type(agents[0])) if agents else ""
         except UntrackedCodeError as cause:
             warnings.warn(f"{cause}, so no checkpoint is read or saved", stacklevel=2)
             return

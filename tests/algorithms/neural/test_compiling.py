@@ -129,10 +129,11 @@ def test_a_cached_file_is_made_again_only_if_it_is_damaged(tmp_path):
     assert len(builds) == 3
 
 
+@pytest.mark.parametrize("depth", [5, 40])
 @pytest.mark.parametrize("rows", [1, 3, 8, 23, 64])
-def test_a_product_by_sums_matches_numpy_in_any_layout(rows):
+def test_a_product_by_sums_matches_numpy_in_any_layout(rows, depth):
     rng = np.random.default_rng(rows)
-    left, right = rng.normal(size=(2, rows, 5)), rng.normal(size=(2, 7, 5)).swapaxes(1, 2)
+    left, right = rng.normal(size=(2, rows, depth)), rng.normal(size=(2, 7, depth)).swapaxes(1, 2)
     product = product_by_sums(torch.from_numpy(left).float(), torch.from_numpy(right).float())
     assert product.numpy() == pytest.approx(left @ right, abs=1e-5)
 
@@ -151,3 +152,25 @@ def test_bfloat16_rounds_only_wide_products_and_only_a_little(monkeypatch):
     for mode in ("never", "always"):
         monkeypatch.setenv("PESSIBENCH_COMPILE", mode)
         assert 1e-5 < np.abs(actions(128, "bfloat16") - exact).mean() < 0.02 * exact.std()
+
+
+@pytest.mark.parametrize(
+    ("width", "native", "asked", "used"),
+    [
+        (128, True, None, "bfloat16"),
+        (128, True, "float32", "float32"),
+        (128, False, None, "float32"),
+        (64, True, None, "float32"),
+    ],
+)
+def test_bfloat16_is_the_default_only_where_it_is_faster(width, native, asked, used, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    agent = make_agent("bc", hidden=(width, width), precision=asked)
+    assert agent.resolved_hyperparameters(dataset(0))["precision"] == used
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_wide_network_trains_the_same_alone_and_in_an_eager_stack(precision):
+    agent = make_agent("iql", steps=10, hidden=(128, 128), precision=precision)
+    stacked = agent.fit_many([*map(dataset, range(3))], seeds=range(3))[1]
+    assert to_safetensors(stacked) == to_safetensors(agent.fit(dataset(1), seed=1))

@@ -1,5 +1,6 @@
 """The learnt model, and the agents that plan in it."""
 
+import cProfile
 import sys
 from functools import cache
 
@@ -23,6 +24,7 @@ from pessibench.algorithms.neural.learners.in_model import InModelState
 from pessibench.algorithms.neural.model import fitting
 from pessibench.algorithms.neural.model.dynamics import model_loss
 from pessibench.algorithms.neural.model.termination import termination_bounds
+from pessibench.algorithms.neural.training.checkpoint import Stopped, stopping_when
 from pessibench.algorithms.neural.training.replay import Replay, each_batch
 from pessibench.envs import Dataset, make_task
 from pessibench.envs.files import cache_folder
@@ -225,3 +227,18 @@ def test_a_model_is_fitted_once_for_all_agents_and_again_if_it_is_damaged(monkey
     assert fit(make_agent("mopo", steps=6), 1) == first[2:]
     assert fitted[2:] == [[0], [1]]
     assert cache_folder("dynamics").stat().st_mode & 0o077 == 0
+
+
+def test_an_interrupted_fit_of_the_models_resumes_to_the_same_policy(monkeypatch, tmp_path):
+    agent = make_agent("mopo", steps=10, model_steps=150, hidden=(8,), model_hidden=(8,))
+    data = make_task("pendulum").dataset(size=300)
+    monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path / "whole"))
+    whole = agent.fit(data)
+
+    monkeypatch.setenv("PESSIBENCH_CACHE_DIR", str(tmp_path / "resumed"))
+    with stopping_when(lambda: True), pytest.raises(Stopped):
+        agent.fit(data, checkpoints=tmp_path)
+    with cProfile.Profile() as profile:
+        assert to_safetensors(agent.fit(data, checkpoints=tmp_path)) == to_safetensors(whole)
+    calls = {entry.code: entry.callcount for entry in profile.getstats()}
+    assert calls[fitting._DynamicsLearner.step.__code__] == 100  # it had stopped after 50
