@@ -66,7 +66,7 @@ def compiled(step: FlatStep) -> Program:
     """Compile `step.in_place` to machine code, or load it if the cache has that computation.
 
     Raises:
-        RecordingError: If there is no C++ compiler, or the step can't be traced.
+        RecordingError: If there is no C++ compiler, or the step can't be compiled correctly.
         StorageError: If the cache can't be written. Falling back would change the rounding.
     """
     toolchain = _toolchain(_compiler())
@@ -76,7 +76,7 @@ def compiled(step: FlatStep) -> Program:
             graph = operator_graph(step.in_place, [*map(detached_copy, step.example)])
             path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
             with _cached_build(path, partial(_compile, graph, step.example)):
-                return _load(path)
+                return step.verified(_load(path))
     except RecordingError as error:
         if isinstance(error.__cause__, StorageError):
             raise error.__cause__ from None

@@ -105,6 +105,13 @@ class FlatStep:
         with _NoConversions():
             return self(*leaves)
 
+    def verified(self, program: Program) -> Program:
+        """Return `program`, or raise `AssertionError` if its metrics aren't the eager step's."""
+        actual = program([*map(detached_copy, self.example)])
+        expected = self(*self.example)[len(self.changed) :]
+        torch.testing.assert_close(actual, expected, rtol=0.05, atol=0.05, equal_nan=True)
+        return program
+
 
 def operator_graph(
     step: Callable[..., list[Tensor]], example: list[Tensor], *flags: ContextVar[bool]

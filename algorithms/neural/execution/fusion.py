@@ -36,13 +36,11 @@ def fused(step: FlatStep) -> Program:
         RecordingError: If Inductor fails, or the fused step's metrics differ from the eager step's.
     """
     with RecordingError.explaining("fused"):
-        expected = step.checked(*step.example)[len(step.changed) :]
+        step.checked(*step.example)
         graph = operator_graph(step.in_place, [*map(detached_copy, step.example)], ALIGNED)
         with V.set_choices_handler(_ProductsByShape()):
             program = torch._inductor.compile(graph, [*step.example], options=_OPTIONS)
-        actual = program(*map(detached_copy, step.example))
-        torch.testing.assert_close(list(actual), expected, rtol=0.05, atol=0.05, equal_nan=True)
-        return lambda leaves: list(program(*leaves))
+        return step.verified(lambda leaves: list(program(*leaves)))
 
 
 class _ProductsByShape(InductorChoices):

@@ -104,6 +104,16 @@ def test_a_step_that_goes_through_numpy_is_not_compiled_with_its_first_batch_as_
         compiler.compiled(FlatStep(SimpleNamespace(step=step), torch.zeros(2), torch.ones(2), ()))
 
 
+@needs_compiler
+def test_a_wrongly_compiled_step_is_not_used(monkeypatch):
+    eager = AGENT.fit(dataset(0))
+    monkeypatch.setenv("PESSIBENCH_COMPILE", "always")
+    monkeypatch.setattr(compiler, "_cached_build", lambda *_: nullcontext())
+    monkeypatch.setattr(compiler, "_load", lambda _: lambda _: [torch.full((1,), 99.0)] * 2)
+    with pytest.warns(EagerTrainingWarning, match="not close"):
+        assert to_safetensors(AGENT.fit(dataset(0))) == to_safetensors(eager)
+
+
 def test_only_long_runs_are_compiled(monkeypatch):
     modes = [compiler.compile_mode(steps, discrete=True) for steps in (1, 9_999, 10_000)]
     assert modes == [compiler.compile_mode(steps, discrete=False) for steps in (1, 4999, 5000)]
