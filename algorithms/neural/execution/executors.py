@@ -103,7 +103,7 @@ class _Compiled:
                 example = state, tree_map(lambda leaf: leaf[0], batches), in_phase(settings, phase)
                 step = FlatStep(self._learner, *member_of(example, 0))
                 self._programs[phase] = step, compiled(step)
-        state_leaves = [leaf.detach().contiguous() for leaf in tree_leaves(state)]
+        state_leaves = [*map(detached_copy, tree_leaves(state))]  # the programs overwrite them
         batch_leaves = [
             x if x[0, 0].is_contiguous() else x.contiguous() for x in tree_leaves(batches)
         ]
@@ -113,9 +113,7 @@ class _Compiled:
             _by_member(tree_leaves(settings), 0),
             strict=True,
         )
-        states, reports = zip(*(self._run(*member, phases) for member in members), strict=True)
-        for index in {k for phase in set(phases) for k in self._programs[phase][0].changed}:
-            state_leaves[index] = torch.cat([leaves[index] for leaves in states])
+        reports = [self._run(*member, phases) for member in members]
         metrics = {name: torch.cat([report[name] for report in reports]) for name in reports[0]}
         return with_leaves(state, state_leaves), metrics
 
@@ -125,13 +123,13 @@ class _Compiled:
         batches: Sequence[Tensor],
         settings: Sequence[Tensor],
         phases: Sequence[str],
-    ) -> tuple[list[Tensor], Metrics]:
-        """Take one member's steps, and return its state's leaves and its latest metrics."""
-        state, latest = [*map(detached_copy, state)], Metrics()
+    ) -> Metrics:
+        """Take one member's steps in place, and return its latest metrics."""
+        latest = Metrics()
         for phase, *batch in zip(phases, *(leaf.unbind() for leaf in batches), strict=True):
             step, program = self._programs[phase]
             latest.update(zip(step.metric_names, program([*state, *batch, *settings]), strict=True))
-        return state, latest
+        return latest
 
 
 def _by_member(leaves: Sequence[Tensor], axis: int) -> list[Sequence[Tensor]]:
