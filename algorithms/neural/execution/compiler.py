@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ....envs.errors import InputError, unknown_name_message
 from ....envs.files import StorageError, cache_folder, cached_file
+from ..modules.layers import BLOCKED
 from . import products
 from .flat_step import FlatStep, Program, RecordingError, detached_copy, operator_graph
 
@@ -30,11 +31,13 @@ _OPTIONS = {
     "compile_threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
     "cpp.vec_isa_ok": True,  # Inductor's test of the flags that the CPU reports takes 7 s
-    "memory_planning": True,  # one allocation for all intermediate tensors
     # Inductor would leave 280 MB of precompiled headers in the system's temporary folder.
     "aot_inductor.precompile_headers": False,
     "cpp_cache_precompile_headers": False,
 }
+# Small tensors share one allocation. With larger ones it could pass 32 MB, which glibc would
+# request from the system again at every step.
+_MAX_POOLED_BYTES = 2**20
 _SCRATCH_VARIABLES = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
@@ -73,7 +76,7 @@ def compiled(step: FlatStep) -> Program:
     try:
         with RecordingError.explaining("compiled"), _scratch_folder():
             step.checked(*step.example)
-            graph = operator_graph(step.in_place, [*map(detached_copy, step.example)])
+            graph = operator_graph(step.in_place, [*map(detached_copy, step.example)], BLOCKED)
             path = cache_folder("steps") / f"{_digest(graph, step.example, toolchain)}.pt2"
             with _cached_build(path, partial(_compile, graph, step.example)):
                 return step.verified(_load(path))
@@ -141,15 +144,20 @@ def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], path: Path) -> N
     """Compile the graph ahead of time, into a package at `path`."""
     from torch._inductor import aoti_compile_and_package
 
+    values = [node.meta.get("val") for node in graph.graph.nodes]
+    largest = max(value.nbytes for value in values if isinstance(value, Tensor))
+    options = _OPTIONS | {"memory_planning": largest <= _MAX_POOLED_BYTES}
     with torch.no_grad():
         program = torch.export.export(graph, tuple(inputs), strict=False)
         program = program.run_decompositions({torch.ops.aten.bmm.default: products.product_by_sums})
-        aoti_compile_and_package(program, package_path=str(path), inductor_configs=dict(_OPTIONS))
+        aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
 
 
 @cache
 def _load(path: Path) -> Program:
     """Load a compiled package, once per process."""
+    # Once glibc has freed a block this large, it keeps a step's freed tensors for the next step.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     # `aoti_load_package` would spend seconds probing the CPU's features, which the key covers.
     loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     program: Program = loader.run

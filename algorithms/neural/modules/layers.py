@@ -11,9 +11,12 @@ from . import aligned
 
 ALIGNED = ContextVar("aligned", default=False)
 """Whether the step is being compiled for a GPU, which needs aligned matrix sizes."""
+BLOCKED = ContextVar("blocked", default=False)
+"""Whether the step is being compiled for a CPU, whose products must fit in its cache."""
 BFLOAT16 = ContextVar("bfloat16", default=False)
 """Whether the matrix products of wide layers use bfloat16. Weights stay in float32."""
 MIN_BFLOAT16_SIZE = 128  # if any dimension is smaller, the casts cost more than they save
+_BLOCK_SIZE = 256
 _LAYER_NORM_EPSILON = 1e-5
 
 
@@ -27,6 +30,13 @@ def layer_views(weights: Tensor, widths: Sequence[int]) -> list[Tensor]:
 
 def perceptron(weights: Tensor, inputs: Tensor, widths: Sequence[int], layer_norm: bool) -> Tensor:
     """Apply N ReLU networks with flat `weights`, from (N, B, widths[0]) to (N, B, widths[-1])."""
+    blocks, rest = divmod(inputs.shape[1], _BLOCK_SIZE)
+    if BLOCKED.get() and blocks > 2 and not rest:  # each block gets its own copy of the network
+        copies = weights[:, None].expand(-1, blocks, -1).flatten(0, 1)
+        outputs = perceptron(
+            copies, inputs.reshape(len(copies), _BLOCK_SIZE, -1), widths, layer_norm
+        )
+        return outputs.view(*inputs.shape[:2], -1)
     *views, last_weight, last_bias = layer_views(weights, widths)
     for k, (weight, bias) in enumerate(zip(views[::2], views[1::2], strict=True)):
         if ALIGNED.get():

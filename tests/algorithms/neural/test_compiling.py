@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from contextlib import nullcontext
+from contextvars import copy_context
 from functools import cache
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from pessibench.algorithms import make_agent
 from pessibench.algorithms.neural.execution import compiler
 from pessibench.algorithms.neural.execution.flat_step import FlatStep, RecordingError
 from pessibench.algorithms.neural.execution.products import product_by_sums
+from pessibench.algorithms.neural.modules.layers import BLOCKED, perceptron
 from pessibench.algorithms.neural.training import checkpoint
 from pessibench.algorithms.settings import EagerTrainingWarning
 from pessibench.envs import InputError, make_task
@@ -184,3 +186,19 @@ def test_a_wide_network_trains_the_same_alone_and_in_an_eager_stack(precision):
     agent = make_agent("iql", steps=10, hidden=(128, 128), precision=precision)
     stacked = agent.fit_many([*map(dataset, range(3))], seeds=range(3))[1]
     assert to_safetensors(stacked) == to_safetensors(agent.fit(dataset(1), seed=1))
+
+
+@pytest.mark.parametrize("size", [768, 800])
+def test_a_batch_in_blocks_has_the_outputs_and_gradients_of_the_whole(size):
+    rng = np.random.default_rng(size)
+    weights = torch.tensor(rng.normal(size=(3, 32)), requires_grad=True)
+    inputs = torch.tensor(rng.normal(size=(3, size, 3)), requires_grad=True)
+
+    def outputs_and_gradients(blocked):
+        BLOCKED.set(blocked)
+        outputs = perceptron(weights, inputs, (3, 5, 2), layer_norm=True)
+        return outputs, *torch.autograd.grad(outputs.square().sum(), (weights, inputs))
+
+    torch.testing.assert_close(
+        *(copy_context().run(outputs_and_gradients, x) for x in (True, False))
+    )
