@@ -135,8 +135,8 @@ def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor], toolchain: str) -
         getattr(graph, node.target).tolist() for node in graph.graph.find_nodes(op="get_attr")
     ]
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
-    parts = graph.code, constants, shapes, torch.__version__, toolchain, _OPTIONS
-    parts += (inspect.getsource(products),)
+    rules = _OPTIONS, _MAX_POOLED_BYTES, inspect.getsource(products)
+    parts = graph.code, constants, shapes, torch.__version__, toolchain, rules
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 

@@ -17,7 +17,8 @@ def product_by_sums(left: Tensor, right: Tensor) -> Tensor:
     if left.dtype != torch.float32:
         return NotImplemented  # type: ignore[no-any-return]
     sums = _SUMS if left.shape[2] > _SHORT_SUM else 1
-    blocks, right = _stored(left).split(max(left.shape[1] // sums, 1), dim=1), _stored(right)
+    blocks = torch.split(_stored(left), max(left.shape[1] // sums, 1), dim=1)
+    right = _stored(right)
     return torch.cat([(block[..., None] * right[:, None]).sum(dim=2) for block in blocks], dim=1)
 
 
