@@ -118,7 +118,8 @@ def test_nor_is_a_checkpoint_or_a_learnt_model_shared_between_them(tmp_path, mon
         monkeypatch.setenv("CXX", program)
         with saving_constantly():
             make_agent("mopo", steps=2).fit(data, checkpoints=tmp_path / "kept")
-    assert [len([*tmp_path.glob(f"{n}/*.safetensors")]) for n in ("kept", "dynamics")] == [2, 2]
+    # The agent and its model each have a checkpoint.
+    assert [len([*tmp_path.glob(f"{n}/*.safetensors")]) for n in ("kept", "dynamics")] == [4, 2]
 
 
 @pytest.mark.slow
