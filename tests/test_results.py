@@ -21,7 +21,7 @@ from pessibench.suite.study import study_named
 RESULTS = ROOT / "results"
 COMMITTED = [
     *("against-d3rlpy", "ablation", "auto", "calibration", "control", "control-defaults"),
-    *("control-million", "convergence", "core", "defaults"),
+    *("hopper-hole", "convergence", "core", "defaults"),
     *("dear-defaults", "difficulties", "gradient-defaults", "network-settings", "networks"),
     *("features", "neural-bcp", "critics", "d4rl-small", "d4rl-small-ablation"),
     *("continuous-selectors", "deep", "deep-ablation"),
@@ -30,7 +30,7 @@ COMMITTED = [
 #: The experiment `against-d3rlpy` can be loaded only beside its logs.
 WITH_RUNS = [name for name in COMMITTED[1:] if runs_file(RESULTS / name)]
 #: Their networks take minutes, and round differently on each CPU. FIRST_STEPS stands for them.
-ALL_GRADIENT = ("binned", "control", "control-defaults", "control-million", "gradient-defaults")
+ALL_GRADIENT = ("binned", "control", "control-defaults", "hopper-hole", "gradient-defaults")
 ALL_GRADIENT += ("network-settings", "networks", "neural-bcp", "critics")
 ALL_GRADIENT += ("continuous-selectors", "d4rl-small", "d4rl-small-ablation")
 ALL_GRADIENT += ("deep", "deep-ablation")

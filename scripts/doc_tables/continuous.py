@@ -13,7 +13,7 @@ from pessibench.suite.storage.results import read_runs
 from .formatting import RESULTS, interval
 
 #: TD3+BC's gain over BC on D4RL, near step 100,000 of https://github.com/PreferredAI/ALH's curves.
-PUBLISHED_GAINS = {"medium": 3.3, "medium-replay": 30.5, "medium-expert": 18.5, "all nine": 17.5}
+PUBLISHED_GAINS = {"medium": 3.3, "medium-replay": 30.5, "medium-expert": 18.5}
 #: The manual's names for the labels in `neural-bcp`.
 BCP_FORMS = {
     "bc": "`bc`",
@@ -33,45 +33,49 @@ D4RL_VARIANTS = {
 }
 
 
-def means_by_data(folder: str) -> pd.DataFrame:
-    """Each agent's mean score on each MuJoCo dataset, with the best agent first."""
-    runs = scored(read_runs(RESULTS / folder))
-    runs["data"] = runs["task"].str.removesuffix("-v1") + " " + runs["behavior"]
-    means = runs.pivot_table("result", "agent", "data")
-    return means.loc[means.mean(axis=1).sort_values(ascending=False).index]
-
-
-def control(folder: str = "control") -> pd.DataFrame:
-    """The scores of the agents that ran on every dataset."""
-    return means_by_data(folder).dropna().round().astype(int).reset_index()
-
-
-def control_gains() -> pd.DataFrame:
-    """The paired gains over `bc` of the agents that ran on every dataset."""
-    runs = scored(read_runs(RESULTS / "control"))
-    cells = runs.pivot(index=[*CELL, "behavior"], columns="agent", values="result").dropna(axis=1)
-    gains = cells.drop(columns="bc").sub(cells["bc"], axis=0)
-    return pd.DataFrame(
-        {"data": name}
-        | {f"`{a}`": interval(summarise(mean, part.index.to_frame(), part[a])) for a in part}
-        | {"published TD3+BC": PUBLISHED_GAINS[str(name)]}
-        for name, part in [*gains.groupby("behavior"), ("all nine", gains)]
-    )
-
-
-def d4rl_small() -> pd.DataFrame:
-    """The agents' scores on each of D4RL's samples, their means, and their gains over `bc`."""
-    runs = scored(read_runs(RESULTS / "d4rl-small"))
-    cells = runs.pivot(index=CELL, columns="agent", values="result")
+def scores_and_gains(runs: pd.DataFrame) -> pd.DataFrame:
+    """The agents' scores on each `data`, their means and their gains over `bc`, best first."""
+    cells = runs.pivot(index=[*CELL, "data"], columns="agent", values="result")
     cells = cells[cells.mean().sort_values(ascending=False).index]
-    table = cells.groupby("task").mean().map("{:z.0f}".format)
-    table.index = table.index.str.removesuffix("-v2-10k")
+    table = cells.groupby("data").mean().map("{:z.0f}".format)
     table.loc["mean"] = cells.mean().map("{:.1f}".format)
     table.loc["gain over `bc`"] = {
         agent: interval(summarise(mean, cells.index.to_frame(), cells[agent] - cells["bc"]))
         for agent in cells.drop(columns="bc")
     }
-    return table.rename(columns="`{}`".format).rename_axis("data").reset_index()
+    return table.rename(columns="`{}`".format).reset_index()
+
+
+def control() -> pd.DataFrame:
+    """The scores on the nine MuJoCo datasets."""
+    runs = scored(read_runs(RESULTS / "control"))
+    return scores_and_gains(runs.assign(data=runs["task"] + "-" + runs["behavior"]))
+
+
+def control_gains() -> pd.DataFrame:
+    """The mean gains over `bc` on each kind of MuJoCo data, beside TD3+BC's on D4RL."""
+    means = read_runs(RESULTS / "control").pivot_table("score", "behavior", "agent")
+    gains = means.drop(columns="bc").sub(means["bc"], axis=0)
+    gains = gains[gains.mean().sort_values(ascending=False).index].rename(columns="`{}`".format)
+    gains["published TD3+BC"] = PUBLISHED_GAINS
+    return gains.map("{:+z.0f}".format).rename_axis("data").reset_index()
+
+
+def hopper_hole() -> pd.DataFrame:
+    """The scores at each size of the hole, with the distance to the data that it leaves."""
+    runs = read_runs(RESULTS / "hopper-hole")
+    means = runs.pivot_table("score", "hole_on_path", "agent")
+    table = means[means.mean().sort_values(ascending=False).index].map("{:z.0f}".format)
+    distances = runs.groupby("hole_on_path")["nearest_neighbor_distance"].mean()
+    table = table.rename(columns="`{}`".format)
+    table.insert(0, "distance to the data", distances.map("{:.2f}".format))
+    return table.rename(index="{:g}".format).rename_axis("`hole_on_path`").reset_index()
+
+
+def d4rl_small() -> pd.DataFrame:
+    """The scores on D4RL's samples."""
+    runs = scored(read_runs(RESULTS / "d4rl-small"))
+    return scores_and_gains(runs.assign(data=runs["task"].str.removesuffix("-v2-10k")))
 
 
 def d4rl_small_ablation() -> pd.DataFrame:
@@ -130,8 +134,8 @@ def against_d3rlpy() -> pd.DataFrame:
 
 TABLES = {
     "control": control,
-    "control-million": lambda: control("control-million"),
     "control-gains": control_gains,
+    "hopper-hole": hopper_hole,
     "d4rl-small": d4rl_small,
     "d4rl-small-ablation": d4rl_small_ablation,
     "continuous-selectors": continuous_selectors,

@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from pessibench.suite.analysis.rank_agreement import published_d4rl_runs, rank_agreement
+from pessibench.suite.analysis.scores import scored
 from pessibench.suite.config.experiment_file import load_experiment
 from pessibench.suite.storage.results import read_runs
 
@@ -53,4 +55,27 @@ def ablation() -> pd.DataFrame:
     return table.rename(columns={"planted": "`planted`"}).rename_axis("variant").reset_index()
 
 
-TABLES = {"deep": ranking, "deep-families": by_family, "deep-ablation": ablation}
+def carry_over() -> pd.DataFrame:
+    """The agreement of the deep track's order of the agents with that of other benchmarks."""
+    deep, control, small = (
+        scored(read_runs(RESULTS / name)) for name in ("deep", "control", "d4rl-small")
+    )
+    others = {"`control`": control, "`d4rl-small`": small, "D4RL": published_d4rl_runs()}
+    table, without_forks = (
+        rank_agreement(runs, others) for runs in (deep, deep[~deep["task"].str.startswith("fork")])
+    )
+    taus = ["tau", "tau_low", "tau_high"]
+    columns = {
+        "its order, best first": [", ".join(map("`{}`".format, x)) for x in table["order"]],
+        "τ with `deep`": table[taus].apply(interval, axis=1, digits=2),
+        "τ without the forks": without_forks[taus].apply(interval, axis=1, digits=2),
+    }
+    return table[["benchmark"]].assign(**columns)
+
+
+TABLES = {
+    "deep": ranking,
+    "deep-families": by_family,
+    "deep-ablation": ablation,
+    "carry-over": carry_over,
+}
